@@ -1,0 +1,32 @@
+"""What a formulation attaches to its Problem, so that nothing else knows a method by name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Values = Mapping[str, np.ndarray]
+"""The variables and parameters of a solved Problem, by name."""
+
+
+@dataclass(frozen=True)
+class Notes:
+    """The parts of a formulation that its mathematics does not hold.
+
+    Each function takes the values of a solve. They are module-level functions or partials of
+    them, so that a Problem pickles.
+
+    Attributes:
+        closed_form: the textbook solution by variable name, or None where it does not apply.
+        fitted: what to compare with the closed form where the minimiser need not be unique.
+        model: builds the predictor.
+        infeasible: what it means, and what to do, if the formulation's own constraints conflict.
+        unbounded: the same, if its optimum is never reached.
+    """
+
+    closed_form: Callable[[Values], dict[str, np.ndarray] | None] | None = None
+    fitted: Callable[[Values], np.ndarray] | None = None
+    model: Callable[[Values], Any] | None = None
+    infeasible: str = ""
+    unbounded: str = ""

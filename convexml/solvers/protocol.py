@@ -1,0 +1,78 @@
+"""What a solver is given, and what it gives back."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+import cvxpy as cp
+import numpy as np
+
+if TYPE_CHECKING:
+    from convexml.certificate import Certificate
+    from convexml.structure import Structure
+
+
+class Step(NamedTuple):
+    """One iteration: seconds since the start, the objective, and the solver's estimate of the gap."""
+
+    seconds: float
+    value: float
+    gap: float
+
+
+@dataclass(frozen=True)
+class Task:
+    """A problem to solve.
+
+    `structure` is None where the reader met an expression that it does not know. `start` is a
+    point of the structure near which the answer is likely to lie. `tol` is what the certificate
+    will ask for, so a solver should aim lower.
+    """
+
+    problem: cp.Problem
+    structure: Structure | None = None
+    tol: float = 1e-6
+    deadline: float = math.inf
+    verbose: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    start: np.ndarray | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        """The time until `deadline`, which is a reading of `time.perf_counter`."""
+        return self.deadline - time.perf_counter()
+
+
+@dataclass
+class Answer:
+    """What a solver found. Nothing in it is believed until it has been certified.
+
+    A solver that works on the structure gives `z` and, if it has them, one array of `multipliers`
+    per term. One that works on the cvxpy problem gives `values` by variable id and, if it has them,
+    `duals` by constraint id, with the `certificate` of its cone program.
+    """
+
+    z: np.ndarray | None = None
+    multipliers: list[np.ndarray] | None = None
+    values: dict[int, np.ndarray] | None = None
+    duals: dict[int, Any] | None = None
+    certificate: Certificate | None = None
+    claim: Literal["solved", "stopped", "infeasible", "unbounded"] = "solved"
+    iterations: int = 0
+    history: list[Step] = field(default_factory=list)
+
+
+class Solver(Protocol):
+    """Anything with these three members can be passed to `register_solver`."""
+
+    name: str
+
+    def refusal(self, task: Task) -> str | None:
+        """Say why this solver cannot take the task, or return None if it can."""
+
+    def solve(self, task: Task) -> Answer:
+        """Solve the task. Raise `SolveError` if there is nothing to return."""
