@@ -1,0 +1,306 @@
+"""Kernels k(x, z), and their matrices Kᵢⱼ = k(xᵢ, xⱼ), which are computed block by block.
+
+A kernel is any function of two blocks of rows that returns the matrix of k over their pairs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+
+from convexml.blocks import BLOCK, in_parallel, slices
+from convexml.data import Matrix, as_count, as_number, as_table, dense
+from convexml.limits import require_memory
+
+__all__ = ["RBF", "KernelMatrix", "Linear", "Mercer", "Polynomial", "mercer"]
+
+Kernel: TypeAlias = Callable[[Any, Any], Any] | Literal["precomputed"]
+Index: TypeAlias = np.ndarray | slice
+
+# A matrix that was computed in single precision is indefinite by about this much of its norm.
+_ROUNDING = 1e-6
+_SAMPLE = 300
+_TILE_COLUMNS = 512
+
+
+class _Builtin:
+    def __call__(self, A: Any, B: Any) -> np.ndarray:
+        """The matrix of k(a, b) over the rows a of A and b of B."""
+        left, right = as_table(A, "A", copy=False), as_table(B, "B", copy=False)
+        return KernelMatrix(self, left.values, right.values).dense()
+
+
+@dataclass(frozen=True)
+class Linear(_Builtin):
+    """k(x, z) = xᵀz.
+
+    >>> Linear()([[1, 2]], [[3, 4]])
+    array([[11.]])
+    """
+
+
+@dataclass(frozen=True)
+class Polynomial(_Builtin):
+    """k(x, z) = (γ xᵀz + c)^degree.
+
+    >>> Polynomial(2, 1)([[1, 2]], [[3, 4]])
+    array([[144.]])
+    """
+
+    degree: int = 2
+    c: float = 1.0
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        as_count(self.degree, "degree", least=0)
+        as_number(self.c, "c", signed=True)
+        as_number(self.gamma, "gamma")
+
+
+@dataclass(frozen=True)
+class RBF(_Builtin):
+    """k(x, z) = exp(−γ‖x − z‖²).
+
+    >>> RBF(0.5)([[0, 0]], [[0, 0], [1, 1]]).round(3)
+    array([[1.   , 0.368]])
+    """
+
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        as_number(self.gamma, "gamma")
+
+
+class KernelMatrix:
+    """Kᵢⱼ = k(xᵢ, zⱼ), over the rows of X and of Z, which is X unless given.
+
+    X and Z are clean float64 arrays or CSR arrays, and are not copied.
+    `KernelMatrix("precomputed", K)` holds the matrix K itself.
+    """
+
+    def __init__(self, kernel: Kernel, X: Matrix, Z: Matrix | None = None) -> None:
+        self.kernel, self.X = kernel, X
+        self._dense: np.ndarray | None = None
+        self._last: tuple[np.ndarray, np.ndarray, float] | None = None
+        self._left, self._right = X, X if Z is None else Z
+        self.shape: tuple[int, int] = (X.shape[0], self._right.shape[0])
+        self._exponent_is_product = False
+        if isinstance(kernel, str) and kernel == "precomputed":
+            self._dense, self.shape = dense(X), X.shape
+        elif not callable(kernel) or isinstance(kernel, type):
+            raise ValueError(
+                "kernel must be Linear(), Polynomial(degree, c), RBF(gamma), a function of two "
+                f'blocks of rows, or "precomputed", but is {kernel!r}.'
+            )
+        elif X.shape[1] != self._right.shape[1]:
+            raise ValueError(
+                f"A kernel compares rows of one length, not {X.shape[1]} and "
+                f"{self._right.shape[1]}."
+            )
+        elif isinstance(kernel, RBF) and (factors := _rbf_factors(kernel.gamma, X, self._right)):
+            (self._left, self._right), self._exponent_is_product = factors, True
+
+    def block(self, rows: Index, columns: Index) -> np.ndarray:
+        """K[rows][:, columns], as a new array."""
+        if self._dense is not None:
+            if isinstance(rows, slice) or isinstance(columns, slice):
+                return np.array(self._dense[rows, columns])
+            return self._dense[np.ix_(rows, columns)]
+        left, right = self._left[rows], self._right[columns]
+        result = np.empty((left.shape[0], right.shape[0]))
+        in_parallel(
+            lambda some: self._fill(result[some], left[some], right), self._split(*result.shape)
+        )
+        return result
+
+    def times(self, v: np.ndarray) -> np.ndarray:
+        """Kv, from the columns where v is not zero, or where it differs from the last v."""
+        v = np.array(v, dtype=float)
+        if self._dense is not None or self.shape[0] * self.shape[1] <= BLOCK:
+            return self.dense() @ v
+        if isinstance(self.kernel, Linear):
+            return self._left @ (self._right.T @ v)
+        start, change, size = 0.0, v, float(np.abs(v).sum())
+        summed = size
+        if (last := self._last) is not None and last[0].shape == v.shape:
+            step = v - last[0]
+            # Rounding grows with all that was ever added, so start afresh once that dwarfs v.
+            total = last[2] + float(np.abs(step).sum())
+            if np.count_nonzero(step) < np.count_nonzero(v) and total <= 100 * size:
+                start, change, summed = last[1], step, total  # type: ignore[assignment]
+        product = start + self._product(change)
+        self._last = (v, product, summed)
+        return product.copy()
+
+    def dense(self) -> np.ndarray:
+        """The whole matrix, which is built once."""
+        if self._dense is None:
+            require_memory(
+                8 * self.shape[0] * self.shape[1],
+                f"The whole {self.shape[0]:,} × {self.shape[1]:,} kernel matrix",
+                "Use fewer rows, or a linear model on features.rbf with a few thousand centers.",
+            )
+            self._dense = self.block(slice(None), slice(None))
+        return self._dense
+
+    def require_psd(self) -> None:
+        """Raise unless K is symmetric and positive semidefinite, on a sample if it is large."""
+        n = self.shape[0]
+        if n != self.shape[1]:
+            raise ValueError(f"A precomputed kernel matrix must be square, not {self.shape}.")
+        if isinstance(self.kernel, Linear | RBF):
+            return
+        rows = np.random.default_rng(0).choice(n, min(n, _SAMPLE), replace=False)
+        verdict = _judge(self.block(rows, rows))
+        if not verdict:
+            fault = "positive semidefinite" if verdict.symmetric else "symmetric"
+            raise ValueError(
+                f"The kernel's matrix on X is not {fault}, so this is not a kernel and the "
+                "problem is not convex. kernels.mercer(kernel, X) gives the evidence."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out of a pickle what can be computed again."""
+        kept = self._dense if isinstance(self.kernel, str) else None
+        return {**self.__dict__, "_dense": kept, "_last": None}
+
+    def _split(self, rows: int, columns: int) -> list[slice]:
+        """Blocks of rows for the threads. A user's function need not be safe on threads."""
+        return slices(rows, columns) if isinstance(self.kernel, _Builtin) else [slice(0, rows)]
+
+    def _product(self, v: np.ndarray) -> np.ndarray:
+        used = np.flatnonzero(v if v.ndim == 1 else v.any(axis=1))
+        groups = [used[i : i + _TILE_COLUMNS] for i in range(0, len(used), _TILE_COLUMNS)]
+        parts = [(self._right[group], v[group]) for group in groups]
+        product = np.zeros((self.shape[0], *v.shape[1:]))
+
+        def add(rows: slice) -> None:
+            left = self._left[rows]
+            for right, entries in parts:
+                tile = np.empty((left.shape[0], right.shape[0]))
+                self._fill(tile, left, right)
+                product[rows] += tile @ entries
+
+        blocks = slices(self.shape[0], min(len(used), _TILE_COLUMNS))
+        if isinstance(self.kernel, _Builtin):
+            in_parallel(add, blocks)
+        else:
+            for rows in blocks:
+                add(rows)
+        return product
+
+    def _fill(self, out: np.ndarray, left: Matrix, right: Matrix) -> None:
+        kernel = self.kernel
+        if not isinstance(kernel, _Builtin):
+            out[:] = _call(kernel, left, right)
+        elif isinstance(kernel, RBF) and not self._exponent_is_product:
+            np.exp(-kernel.gamma * _distances(left, right), out=out)
+        else:
+            if sp.issparse(left) or sp.issparse(right):
+                out[:] = dense(left @ right.T)
+            else:
+                np.matmul(left, right.T, out=out)
+            if isinstance(kernel, RBF):
+                np.exp(out, out=out)
+            elif isinstance(kernel, Polynomial):
+                _raise_to_power(out, kernel)
+
+
+def _raise_to_power(products: np.ndarray, kernel: Polynomial) -> None:
+    base = kernel.gamma * products + kernel.c
+    products[:] = 1.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        # Squaring and multiplying is many times faster than pow.
+        for bit in f"{int(kernel.degree):b}":
+            products *= products
+            if bit == "1":
+                products *= base
+    if not np.isfinite(products).all():
+        raise ValueError(f"{kernel} overflows on this data. Scale X, or lower gamma or degree.")
+
+
+def _call(kernel: Any, left: Matrix, right: Matrix) -> np.ndarray:
+    values, shape = dense(kernel(left, right)), (left.shape[0], right.shape[0])
+    if values.shape != shape:
+        raise ValueError(
+            f"kernel must take two blocks of rows and return one value for each pair: shape "
+            f"{shape} here, but it returned shape {values.shape}."
+        )
+    if np.iscomplexobj(values) or not np.isfinite(values).all():
+        raise ValueError("kernel returned a value that is not a finite real number.")
+    return values
+
+
+def _rbf_factors(gamma: float, X: Matrix, Z: Matrix) -> tuple[Matrix, Matrix] | None:
+    """L and R with LRᵀ = −γ‖x − z‖², or None if that product would cancel too many digits."""
+    stack: Any = np.hstack
+    if sp.issparse(X) or sp.issparse(Z):
+        X, Z = sp.csr_array(X), sp.csr_array(Z)
+        stack = lambda parts: sp.hstack([sp.csr_array(p) for p in parts], format="csr")  # noqa: E731
+    elif len(Z):
+        centre = Z.mean(axis=0)
+        X, Z = X - centre, Z - centre
+    x, z = (-gamma * (A * A).sum(axis=1)[:, None] for A in (X, Z))
+    # A row of X that is far from all of Z has k = 0 whatever the rounding.
+    if z.min(initial=0.0) < -1e4:
+        return None
+    return stack([2 * gamma * X, x, np.ones_like(x)]), stack([Z, np.ones_like(z), z])
+
+
+def _distances(A: Matrix, B: Matrix) -> np.ndarray:
+    """Squared distances from differences, which never cancel."""
+    if sp.issparse(A) or sp.issparse(B):
+        A, B = sp.csr_array(A), sp.csr_array(B)
+        result = np.empty((A.shape[0], B.shape[0]))
+        for i in range(A.shape[0]):
+            result[i] = (B - A[np.full(B.shape[0], i)]).power(2).sum(axis=1)
+        return result
+    return cdist(A, B, "sqeuclidean")
+
+
+@dataclass(frozen=True)
+class Mercer:
+    """Whether a Gram matrix K is symmetric and positive semidefinite. It is true if so.
+
+    Attributes:
+        psd: the verdict.
+        symmetric: whether K = Kᵀ.
+        smallest_eigenvalue: that of K's symmetric part.
+        witness: a unit vector v with vᵀKv < 0, or None if there is none.
+    """
+
+    psd: bool
+    symmetric: bool
+    smallest_eigenvalue: float
+    witness: np.ndarray | None
+
+    def __bool__(self) -> bool:
+        return self.psd
+
+
+def mercer(kernel: Kernel, X: Any) -> Mercer:
+    """Mercer's condition on these rows: vᵀKv ≥ 0 for every v, up to rounding.
+
+    >>> bool(mercer(RBF(1.0), [0, 1, 2]))
+    True
+    >>> verdict = mercer(lambda A, B: abs(A - B.T), [0, 1])
+    >>> verdict.psd, verdict.smallest_eigenvalue
+    (False, -1.0)
+    """
+    matrix = KernelMatrix(kernel, as_table(X, copy=False).values)
+    n = matrix.shape[0]
+    if n != matrix.shape[1]:
+        matrix.require_psd()
+    require_memory(40 * n * n, f"Mercer's test on {n:,} rows", "Test a sample of the rows.")
+    return _judge(matrix.dense())
+
+
+def _judge(K: np.ndarray) -> Mercer:
+    symmetric = bool(np.abs(K - K.T).max() <= _ROUNDING * np.abs(K).max())
+    values, vectors = np.linalg.eigh((K + K.T) / 2)
+    negative = values[0] < -_ROUNDING * np.abs(values).max()
+    witness = vectors[:, 0].copy() if negative else None
+    return Mercer(symmetric and not negative, symmetric, float(values[0]), witness)
