@@ -1,0 +1,1 @@
+"""Any cvxpy Problem as mathematics, in text and in LaTeX."""

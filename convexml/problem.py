@@ -1,0 +1,190 @@
+"""A cvxpy Problem that prints as mathematics, finds its parts by name, and pickles."""
+
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Self
+
+import cvxpy as cp
+from cvxpy.lin_ops.lin_utils import get_id
+from cvxpy.utilities.canonical import Canonical
+
+from convexml import notation
+from convexml.leaves import Coefficients
+from convexml.notes import Notes
+
+_NO_NOTES = Notes()
+
+
+class Problem(cp.Problem):
+    """minimize (or maximize) f(x) subject to constraints; built as a `cvxpy.Problem` is.
+
+    >>> x = cp.Variable(3, name="x")
+    >>> problem = Problem(cp.Minimize(cp.sum_squares(x)))
+    >>> print(problem.subject_to(cp.sum(problem["x"]) == 1))
+    minimize    ‖x‖₂²   over  x ∈ ℝ³
+    subject to  Σx = 1
+    """
+
+    notes: Notes = _NO_NOTES
+
+    # Without this, Python would iterate by calling `problem[0]`, `problem[1]` and so on.
+    __iter__ = None
+
+    def noted(self, notes: Notes) -> Self:
+        """Attach a formulation's notes, and return this same Problem."""
+        self.notes = notes
+        return self
+
+    def __getitem__(self, name: str) -> cp.Variable | cp.Parameter:
+        """Return the variable or parameter of this name."""
+        return find(self, name)
+
+    def __contains__(self, name: str) -> bool:
+        """Say whether exactly one variable or parameter has this name."""
+        try:
+            find(self, name)
+        except KeyError:
+            return False
+        return True
+
+    def coef(self, features: str | int | Iterable[str | int]) -> cp.Expression:
+        """Return wⱼ for one feature or a list of them, each given by name or position.
+
+        Where the coefficients are a matrix, these are its rows.
+        """
+        found = [v for v in self.variables() if isinstance(v, Coefficients)]
+        if len(found) != 1:
+            raise ValueError(
+                f"coef needs one linear model, and this problem has {len(found)}. Build it on "
+                "`w, b, scores = convexml.linear(X)`, or index a variable: problem[name][position]."
+            )
+        (w,) = found
+        if isinstance(features, str) or not isinstance(features, Iterable):
+            return w[w.position(features)]
+        positions = [w.position(feature) for feature in features]
+        if not positions:
+            raise ValueError("coef needs at least one feature, but the list is empty.")
+        return w[positions]
+
+    def subject_to(self, *constraints: cp.Constraint | Iterable[cp.Constraint]) -> "Problem":
+        """Return a new Problem with these constraints, or lists of constraints, added."""
+        return self._changed(self.objective, [*self.constraints, *_flattened(constraints)])
+
+    def plus(self, term: cp.Expression | float) -> "Problem":
+        """Return a new Problem whose objective is f(x) + term, in the same direction."""
+        if not isinstance(term, cp.Expression | int | float):
+            raise TypeError(f"plus takes a cvxpy expression, not a {type(term).__name__}.")
+        if isinstance(term, cp.Expression) and term.size != 1:
+            raise ValueError(
+                f"plus takes a scalar term, but this one has shape {term.shape}. "
+                "Wrap it in cvxpy.sum, or in a norm."
+            )
+        return self._changed(type(self.objective)(self.objective.expr + term), self.constraints)
+
+    def _changed(self, objective: Any, constraints: list[cp.Constraint]) -> "Problem":
+        """Return another Problem, which this one's closed form no longer solves."""
+        notes = replace(self.notes, closed_form=None, fitted=None)
+        return Problem(objective, constraints).noted(notes)
+
+    def __str__(self) -> str:
+        return str(notation.statement(self))
+
+    __repr__ = __str__
+
+    def _repr_latex_(self) -> str:
+        return notation.statement(self)._repr_latex_()
+
+    def _parts(self) -> tuple[Any, ...]:
+        """Return what a copy needs. The rest is solvers' state, which cannot be copied."""
+        state = {"notes": self.notes, "_status": self.status, "_value": self._value}
+        return self.objective, self.constraints, state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (type(self), *self._parts())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
+        return _restored(type(self), *deepcopy(self._parts(), memo))
+
+    def __copy__(self) -> "Problem":
+        return type(self)(self.objective, self.constraints).noted(self.notes)
+
+
+def notes_of(problem: cp.Problem) -> Notes:
+    """Return what a formulation attached to this problem; for any other problem, empty notes."""
+    return problem.notes if isinstance(problem, Problem) else _NO_NOTES
+
+
+def find(problem: cp.Problem, name: str) -> cp.Variable | cp.Parameter:
+    """Return the variable or parameter that has this name, or that prints as it.
+
+    >>> lam = cp.Parameter(name="lam")
+    >>> find(cp.Problem(cp.Minimize(lam * cp.Variable())), "λ") is lam
+    True
+    """
+    if not isinstance(name, str):
+        raise KeyError(f"Variables and parameters are found by name, such as 'w', not by {name!r}.")
+    leaves = [*problem.variables(), *problem.parameters()]
+    found = [leaf for leaf in leaves if leaf.name() == name]
+    if len(found) == 1:
+        return found[0]
+    symbols = notation.Symbols(problem)
+    if not found:
+        printed = notation.symbol(name).text
+        found = [leaf for leaf in leaves if symbols.math(leaf).text == printed]
+    if len(found) == 1:
+        return found[0]
+    names = [repr(symbols.name(leaf)) for leaf in found or leaves]
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    if found:
+        raise KeyError(f"The name {name!r} is ambiguous. Use one of {listed}.")
+    raise KeyError(f"No variable or parameter is named {name!r}. The names are: {listed}.")
+
+
+def _flattened(constraints: Iterable[Any]) -> Iterator[cp.Constraint]:
+    for item in constraints:
+        if isinstance(item, cp.Constraint):
+            yield item
+        elif isinstance(item, Iterable) and not isinstance(item, str):
+            yield from _flattened(item)
+        else:
+            raise TypeError(
+                "subject_to takes cvxpy constraints, such as problem['w'] >= 0, "
+                f"not a {type(item).__name__}."
+            )
+
+
+def _restored(
+    kind: type[Problem], objective: Any, constraints: list[cp.Constraint], state: dict[str, Any]
+) -> Problem:
+    """Rebuild a Problem from copied parts. Pickles name this function, so it keeps its name."""
+    _renumber([objective, constraints])
+    problem = kind(objective, constraints)
+    vars(problem).update(state)
+    return problem
+
+
+def _renumber(parts: list[Any]) -> None:
+    """Give every node a fresh id, because cvxpy silently merges variables whose ids are equal."""
+    seen = set()
+    while parts:
+        part = parts.pop()
+        if isinstance(part, list | tuple):
+            parts.extend(part)
+        elif isinstance(part, Canonical) and id(part) not in seen:
+            seen.add(id(part))
+            _renumber_node(part)
+            parts.extend(vars(part).values())
+
+
+def _renumber_node(node: Any) -> None:
+    fields = vars(node)
+    # The compiled form holds the old id, and a constant remembers an address that is now stale.
+    fields.pop("_lazy_canonical_form", None)
+    if "_value_source_id" in fields:
+        node._value_source_id = None
+    if hasattr(node, "id"):
+        old, node.id = node.id, get_id()
+        for prefix in ("var", "param"):
+            if fields.get("_name") == f"{prefix}{old}":
+                node._name = f"{prefix}{node.id}"
