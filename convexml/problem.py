@@ -180,7 +180,8 @@ def _renumber(parts: list[Any]) -> None:
 def _renumber_node(node: Any) -> None:
     fields = vars(node)
     # The compiled form holds the old id, and a constant remembers an address that is now stale.
-    fields.pop("_lazy_canonical_form", None)
+    for cached in [key for key in fields if key.startswith("_lazy")]:
+        del fields[cached]
     if "_value_source_id" in fields:
         node._value_source_id = None
     if hasattr(node, "id"):

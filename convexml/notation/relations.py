@@ -1,0 +1,141 @@
+"""How constraints, and the sets that variables lie in, are written."""
+
+from itertools import islice
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+
+from convexml.notation import typeset as ts
+from convexml.notation.atoms import kind, unbroadcast
+from convexml.notation.loops import nodes
+from convexml.notation.spelling import dimensions, number, words
+from convexml.notation.typeset import Level, Math, call, fill
+
+_SIGNS = {"≤": r"\le", "≥": r"\ge", "⪯": r"\preceq", "⪰": r"\succeq", "=": "=", "∈": r"\in"}
+_MIRRORED = {"≤": "≥", "⪯": "⪰", "=": "="}
+_ZERO = cp.Constant(0)
+_CONES = {
+    "ExpCone": "exponential cone",
+    "PowCone3D": "power cone",
+    "PowConeND": "power cone",
+    "RSOC": "rotated second-order cone",
+    "RelEntrConeQuad": "relative entropy cone",
+    "OpRelEntrConeQuad": "operator relative entropy cone",
+    "SvecPSD": "semidefinite cone",
+}
+_FIELDS = {
+    "boolean": Math("{0, 1}", r"\{0, 1\}"),
+    "integer": Math("ℤ", r"\mathbb{Z}"),
+    "complex": Math("ℂ", r"\mathbb{C}"),
+    "imag": Math("ℂ", r"\mathbb{C}"),
+}
+_REALS = Math("ℝ", r"\mathbb{R}")
+_SYMMETRIC, _HERMITIAN = Math("𝕊", r"\mathbb{S}"), Math("ℍ", r"\mathbb{H}")
+_ORTHANTS = {"nonneg": "+", "pos": "++", "nonpos": "−", "neg": "−−"}
+
+
+class Comparison(NamedTuple):
+    """A constraint as `small sign large`, where the sign is ≤, ⪯ or =."""
+
+    small: Any
+    sign: str
+    large: Any
+
+
+def comparison(constraint: Any) -> Comparison | None:
+    """Return the two sides of a constraint that has them."""
+    args = [unbroadcast(arg) for arg in constraint.args]
+    match kind(constraint):
+        case "Inequality":
+            return Comparison(args[0], "≤", args[1])
+        case "Equality":
+            return Comparison(args[0], "=", args[1])
+        case "NonPos":
+            return Comparison(args[0], "≤", _ZERO)
+        case "NonNeg":
+            return Comparison(_ZERO, "≤", args[0])
+        case "Zero":
+            return Comparison(args[0], "=", _ZERO)
+        case "PSD":
+            # cvxpy keeps A ⪰ B as the difference A − B.
+            terms = [unbroadcast(term) for term in args[0].args]
+            if kind(args[0]) == "AddExpression" and kind(terms[-1]) == "NegExpression":
+                rest = terms[0] if len(terms) == 2 else type(args[0])(args[0].args[:-1])
+                return Comparison(unbroadcast(terms[-1].args[0]), "⪯", rest)
+            return Comparison(_ZERO, "⪯", args[0])
+    return None
+
+
+def sides(constraint: Any) -> list[Any]:
+    """Return the nodes whose mathematics `stated` takes."""
+    if found := comparison(constraint):
+        return [found.small, found.large]
+    alpha = getattr(constraint, "alpha", None)
+    return [*constraint.args, *([] if alpha is None else [cp.Expression.cast_to_const(alpha)])]
+
+
+def stated(constraint: Any, parts: list[Math]) -> Math:
+    """Return the mathematics of a constraint, with the side that says more on the left."""
+    if found := comparison(constraint):
+        small, large = _weight(found.small), _weight(found.large)
+        if large > small and (found.sign != "=" or not small):
+            return related(parts[1], _MIRRORED[found.sign], parts[0])
+        return related(parts[0], found.sign, parts[1])
+    if kind(constraint) == "SOC":
+        norm = fill("‖%s‖₂", r"\lVert %s \rVert_2", parts[1])
+        if constraint.args[0].size > 1:
+            name = ts.subscript(ts.operator(("colnorm", "rownorm")[constraint.axis]), number(2))
+            norm = fill("%s(%s)", "%s(%s)", name, parts[1])
+        return related(norm, "≤", parts[0])
+    if kind(constraint) == "FiniteSet":
+        return related(parts[0], "∈", call("entries", parts[1]))
+    count = len(constraint.args)
+    cone = words(_CONES.get(kind(constraint), kind(constraint)))
+    if parts[count:]:
+        cone = fill("%s(%s)", "%s(%s)", cone, parts[count])
+    return related(fill("(%s)", "(%s)", ts.joined(parts[:count])), "∈", cone)
+
+
+def related(left: Math, sign: str, right: Math) -> Math:
+    """Return `left sign right`, for one of ≤ ≥ ⪯ ⪰ = ∈."""
+    return fill(f"%s {sign} %s", f"%s {_SIGNS[sign]} %s", left, right, level=Level.SUM)
+
+
+def has_variables(node: Any) -> bool:
+    """Say whether any variable stands under the node."""
+    return any(isinstance(below, cp.Variable) for below in nodes(node))
+
+
+def space(shape: tuple[int, ...], attributes: dict[str, Any]) -> Math:
+    """Return the set of arrays of this shape that have these cvxpy attributes, bounds apart."""
+    on = {key for key, value in attributes.items() if value is True}
+    marks, base = _ORTHANTS, next((_FIELDS[key] for key in _FIELDS if key in on), _REALS)
+    if on & {"PSD", "NSD", "symmetric", "hermitian"} and len(shape) == 2:
+        marks, shape = {"PSD": "+", "NSD": "−"}, shape[:1]
+        base = _HERMITIAN if "hermitian" in on else _SYMMETRIC
+    for mark in [marks[key] for key in marks if key in on][:1]:
+        base = ts.subscript(base, Math(mark, mark.replace("−", "-")))
+    return ts.power(base, dimensions(shape)) if shape else base
+
+
+def remarks(attributes: dict[str, Any]) -> list[Math]:
+    """Return in words the attributes that `space` has no sign for."""
+    said = {"diag": "diagonal", "imag": "imaginary", "sparsity": "fixed pattern of zeros"}
+    if any(attributes.get(key) for key in ("PSD", "NSD", "symmetric", "hermitian")):
+        said |= {"nonneg": "nonnegative", "nonpos": "nonpositive", "pos": "positive"}
+        said |= {"neg": "negative", "boolean": "boolean", "integer": "integer"}
+    found = [text for key, text in said.items() if _is_set(attributes.get(key))]
+    for key in ("boolean", "integer"):
+        if _is_set(attributes.get(key)) and attributes[key] is not True:
+            found.append(f"partly {key}")
+    return [words(text) for text in found]
+
+
+def _is_set(attribute: Any) -> bool:
+    return attribute is not None and attribute is not False
+
+
+def _weight(side: Any) -> int:
+    """Return 0 for a side without variables, else its number of leaves, counted up to a point."""
+    leaves = (node for node in nodes(side) if not isinstance(node, list) and not node.args)
+    return len(list(islice(leaves, 20))) if has_variables(side) else 0
