@@ -104,7 +104,11 @@ class Problem(cp.Problem):
         return _restored, (type(self), *self._parts())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
-        return _restored(type(self), *deepcopy(self._parts(), memo))
+        parts = deepcopy(self._parts(), memo)
+        # Unnamed leaves are known by the order of their ids, which cvxpy's copying shuffles.
+        for leaf in [*self.variables(), *self.parameters()]:
+            deepcopy(leaf, memo).id = leaf.id
+        return _restored(type(self), *parts)
 
     def __copy__(self) -> "Problem":
         return type(self)(self.objective, self.constraints).noted(self.notes)
@@ -166,15 +170,16 @@ def _restored(
 
 def _renumber(parts: list[Any]) -> None:
     """Give every node a fresh id, because cvxpy silently merges variables whose ids are equal."""
-    seen = set()
+    found: dict[int, Any] = {}
     while parts:
         part = parts.pop()
         if isinstance(part, list | tuple):
             parts.extend(part)
-        elif isinstance(part, Canonical) and id(part) not in seen:
-            seen.add(id(part))
-            _renumber_node(part)
+        elif isinstance(part, Canonical) and id(part) not in found:
+            found[id(part)] = part
             parts.extend(vars(part).values())
+    for node in sorted(found.values(), key=lambda node: getattr(node, "id", 0)):
+        _renumber_node(node)
 
 
 def _renumber_node(node: Any) -> None:

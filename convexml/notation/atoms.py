@@ -13,7 +13,7 @@ from convexml.notation import typeset as ts
 from convexml.notation.spelling import dimensions, number, words
 from convexml.notation.typeset import DOTS, ONE, Level, Math, call, fill, tight
 
-ONES = Math("𝟏", r"\mathbf{1}")
+_ONES = Math("𝟏", r"\mathbf{1}")
 _TWO, _INFINITY = number(2), number(np.inf)
 _FROBENIUS = Math("F", "F")
 _LONGEST_KEY = 6
@@ -37,8 +37,11 @@ def operands(node: Any) -> list[Any]:
         return [*node.opt_vars, args[0].objective.expr, *args[0].constraints]
     if name == "Sum" and _total(node) and kind(args[0]) == "multiply":
         left, right = args[0].args
-        if left.shape == right.shape and _is_matrix(left):
+        alike = unbroadcast(left).shape == unbroadcast(right).shape and left.size > 1
+        if alike and (_is_matrix(left) or (left.ndim == 1 and not left.args + right.args)):
             return [left, right]
+    if _differenced_axis(node) is not None:
+        return args[0].args
     if name in _BROADCASTING or isinstance(node, cp.atoms.elementwise.elementwise.Elementwise):
         return [unbroadcast(arg) for arg in args]
     if name in ("Pnorm", "norm1", "norm_inf") and _total(node) and kind(args[0]) == "reshape":
@@ -51,6 +54,13 @@ def unbroadcast(node: Any) -> Any:
     while kind(node) in ("Promote", "broadcast_to"):
         node = node.args[0]
     return node
+
+
+def ones(shape: tuple[int, ...]) -> Math:
+    """Return 𝟏, 𝟏ᵀ or 𝟏𝟏ᵀ, whichever has this shape."""
+    if len(shape) != 2 or shape[1] == 1:
+        return _ONES
+    return ts.transposed(_ONES) if shape[0] == 1 else ts.product(_ONES, ts.transposed(_ONES))
 
 
 def written(node: Any, parts: list[Math]) -> Math:
@@ -82,6 +92,30 @@ def _function(node: Any, *parts: Math) -> Math:
     return call(name, *parts, *settings)
 
 
+def _differenced_axis(node: Any) -> int | None:
+    """Return the axis along which the node is x[1:] − x[:-1], as `cvxpy.diff` builds it."""
+    if kind(node) != "AddExpression" or list(map(kind, node.args)) != ["index", "NegExpression"]:
+        return None
+    later, earlier = node.args[0], node.args[1].args[0]
+    if kind(earlier) != "index" or later.args[0] is not earlier.args[0]:
+        return None
+    shape = later.args[0].shape
+    for axis, size in enumerate(shape):
+        before, after = (
+            [slice(0, n, 1) for n in side] for side in (shape[:axis], shape[axis + 1 :])
+        )
+        keys = [(*before, slice(start, size - 1 + start, 1), *after) for start in (1, 0)]
+        if [tuple(later.key), tuple(earlier.key)] == keys and later.ndim == len(shape):
+            return axis
+    return None
+
+
+def _add(node: Any, *terms: Math) -> Math:
+    if (axis := _differenced_axis(node)) is None:
+        return ts.added(terms)
+    return call("diff", *terms, *[words(f"axis={axis}")] * (node.ndim > 1))
+
+
 def _multiply(node: Any, left: Math, right: Math) -> Math:
     a, b = operands(node)
     if b.size == 1 and (a.size > 1 or (_is_coefficient(b) and not _is_coefficient(a))):
@@ -106,6 +140,8 @@ def _matmul(node: Any, left: Math, right: Math) -> Math:
 
 def _sum(node: Any, *parts: Math) -> Math:
     if len(parts) == 2:
+        if node.args[0].ndim == 1:
+            return ts.product(ts.transposed(parts[0]), parts[1])
         if kind(node.args[0].args[1]) == "transpose":
             return call("tr", ts.product(parts[0], ts.transposed(parts[1])))
         return fill("⟨%s, %s⟩", r"\langle %s, %s \rangle", *parts)
@@ -129,19 +165,14 @@ def _norm(node: Any, part: Math, order: Math) -> Math:
     if not _total(node):
         if (axis := _along(node)) is None:
             return _function(node, part, order)
-        name = ts.subscript(ts.operator(("colnorm", "rownorm")[axis]), order)
-        return fill("%s(%s)", "%s(%s)", name, part)
+        return ts.norms_along(axis, part, order)
     argument = operands(node)[0]
     if argument.size == 1:
         return _abs(node, part)
     if not _is_matrix(argument):
-        return _bars(part, order)
+        return ts.norm(part, order)
     # On a matrix, ‖W‖₁ and ‖W‖₂ would mean the induced norms.
-    return _bars(part, _FROBENIUS) if order == _TWO else _bars(call("vec", part), order)
-
-
-def _bars(part: Math, order: Math) -> Math:
-    return ts.subscript(fill("‖%s‖", r"\lVert %s \rVert", part), order)
+    return ts.norm(part, _FROBENIUS) if order == _TWO else ts.norm(call("vec", part), order)
 
 
 def _abs(node: Any, part: Math) -> Math:
@@ -211,7 +242,7 @@ def _transpose(node: Any, part: Math) -> Math:
 
 def _repeated(node: Any, part: Math) -> Math:
     if node.args[0].size == 1:
-        return part if node.size == 1 else ts.scaled(part, ONES)
+        return part if node.size == 1 else ts.scaled(part, ones(node.shape))
     return call("broadcast", part, dimensions(node.shape))
 
 
@@ -269,16 +300,35 @@ _WRAPS = ("nonneg", "nonpos", "psd", "nsd", "symmetric", "hermitian", "skew_symm
 _LAMBDA_MAX = "λ_max(%s)", r"\lambda_{\max}(%s)"
 
 _NAMES = {
-    **{"maximum": "max", "minimum": "min", "Trace": "tr", "Prod": "prod", "Sum": "sum"},
-    **{"diag_vec": "diag", "diag_mat": "diag", "real": "Re", "imag": "Im", "convolve": "conv"},
-    **{"HuberAtom": "huber", "HuberPerspectiveAtom": "huber", "GeoMean": "geomean"},
-    **{"PerspectiveAtom": "perspective", "SuppFuncAtom": "support", "Concatenate": "concatenate"},
-    **{"Pnorm": "norm", "norm1": "norm", "norm_inf": "norm", "quad_over_lin": "norm"},
-    **{"And": "and", "Or": "or", "Not": "not", "Xor": "xor", "log_det": "logdet"},
+    "maximum": "max",
+    "minimum": "min",
+    "Trace": "tr",
+    "Prod": "prod",
+    "Sum": "sum",
+    "diag_vec": "diag",
+    "diag_mat": "diag",
+    "real": "Re",
+    "imag": "Im",
+    "convolve": "conv",
+    "HuberAtom": "huber",
+    "HuberPerspectiveAtom": "huber",
+    "GeoMean": "geomean",
+    "PerspectiveAtom": "perspective",
+    "SuppFuncAtom": "support",
+    "Concatenate": "concatenate",
+    "Pnorm": "norm",
+    "norm1": "norm",
+    "norm_inf": "norm",
+    "quad_over_lin": "norm",
+    "And": "and",
+    "Or": "or",
+    "Not": "not",
+    "Xor": "xor",
+    "log_det": "logdet",
 }
 
 _RULES: dict[str, Rule] = {
-    "AddExpression": lambda node, *terms: ts.added(terms),
+    "AddExpression": _add,
     "NegExpression": lambda node, x: ts.negative(x),
     "DivExpression": lambda node, x, y: ts.quotient(x, y),
     "MulExpression": _matmul,
@@ -302,8 +352,8 @@ _RULES: dict[str, Rule] = {
     "norm1": lambda node, x: _norm(node, x, ONE),
     "norm_inf": lambda node, x: _norm(node, x, _INFINITY),
     "Pnorm": lambda node, x: _norm(node, x, number(float(node.original_p))),
-    "normNuc": lambda node, x: _bars(x, Math("*", "*")),
-    "sigma_max": lambda node, x: _bars(x, _TWO),
+    "normNuc": lambda node, x: ts.norm(x, Math("*", "*")),
+    "sigma_max": lambda node, x: ts.norm(x, _TWO),
     "quad_over_lin": _quad_over_lin,
     "QuadForm": _quad_form,
     "SymbolicQuadForm": _quad_form,

@@ -6,13 +6,12 @@ import sys
 from convexml.notation.spelling import GREEK
 from convexml.notation.typeset import LOWERED, PLAIN, RAISED
 
-_SIGNS = {
-    **{"−": "-", "×": "x", "·": "*", "∘": ".*", "½": "(1/2)", "√": "sqrt", "⊗": "(x)"},
-    **{"≤": "<=", "≥": ">=", "⪯": "<<", "⪰": ">>", "∈": "in", "≈": "~", "≠": "!="},
-    **{"‖": "||", "⟨": "<", "⟩": ">", "⋯": "...", "⋮": "...", "…": "...", "→": "->"},
-    **{"ℝ": "R", "ℂ": "C", "ℤ": "Z", "𝕊": "S", "ℍ": "H", "𝟏": "1", "∞": "inf"},
-    **{"ᵀ": "'", "ᵢ": "_i", "ⱼ": "_j", "∂": "d", "∇": "grad ", "⊥": "_|_"},
-}
+_SPELLINGS = """
+    − -    × x    · *    ∘ .*   ½ (1/2)   √ sqrt   ⊗ (x)   ‖ ||   ⟨ <    ⟩ >    ᵀ '
+    ≤ <=   ≥ >=   ⪯ <<   ⪰ >>   ∈ in      ≈ ~      ≠ !=    → ->   ⋯ ...  ⋮ ...  … ...
+    ℝ R    ℂ C    ℤ Z    𝕊 S    ℍ H       𝟏 1      ∞ inf   ᵢ _i   ⱼ _j   ∂ d    ∇ grad_
+"""
+_SIGNS = dict(re.findall(r"(\S) (\S+)", _SPELLINGS))
 _GREEK = "".join(GREEK)
 _REWRITES = [
     ("‖∞", "‖_inf"),
@@ -21,7 +20,8 @@ _REWRITES = [
     (r"(?<!ᵀ)Σ(?=[(‖|_ᵢⱼ])", "sum"),
     (r"(?<!ᵀ)Σ ?(?=[a-zα-ω])|(?<!ᵀ)Σ (?=[\w(‖|])", "sum "),
     # A spelled-out letter must not run into its neighbours.
-    (rf"(?<=[A-Za-z0-9{_GREEK}])(?=[{_GREEK}𝟏])|(?<=[{_GREEK}])(?=[A-Za-z‖(|])", " "),
+    (rf"(?<=[A-Za-z0-9{_GREEK}])(?=[{_GREEK}𝟏])", " "),
+    (rf"(?<=[{_GREEK}])(?=[A-Za-z]|‖[^_{LOWERED}])", " "),
     (rf"(?<=[{RAISED}{LOWERED}])(?![{RAISED}{LOWERED}ᵀ])(?=[\w‖(])", " "),
 ]
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import cvxpy as cp
@@ -57,7 +58,7 @@ class _Shown(Statement):
             return
         ipython = sys.modules.get("IPython")
         if ipython and ipython.get_ipython():
-            ipython.display.display(Statement(self._rows))
+            import_module("IPython.display").display(Statement(self._rows))
         else:
             print(self)
 

@@ -15,7 +15,9 @@ from convexml.notation.typeset import DOTS, Math, fill
 
 _WIDTH = 100
 _LONGEST_VECTOR = 4
+_WIDEST_VECTOR = 24
 _MOST_GIVEN = 30
+_OVER = r"%s \qquad \text{over} \quad %s"
 
 
 class Row(NamedTuple):
@@ -42,9 +44,6 @@ def rows_of(problem: cp.Problem, symbols: Symbols) -> list[Row]:
     if len(data) > _MOST_GIVEN:
         data[_MOST_GIVEN:] = [DOTS]
     return rows + _packed("where", given + data)
-
-
-_OVER = r"%s \qquad \text{over} \quad %s"
 
 
 def as_text(rows: Sequence[Row]) -> str:
@@ -128,7 +127,7 @@ def _small_value(shape: tuple[int, ...], value: Any) -> Math | None:
     if len(shape) > 1 or not 0 < shape[0] <= _LONGEST_VECTOR:
         return None
     entries = ts.joined([number(entry) for entry in np.ravel(value).tolist()])
-    return fill("(%s)", "(%s)", entries) if len(entries.text) <= 30 else None
+    return fill("(%s)", "(%s)", entries) if len(entries.text) <= _WIDEST_VECTOR else None
 
 
 def _constraints(symbols: Symbols) -> list[tuple[Math, str]]:

@@ -82,10 +82,9 @@ def stated(constraint: Any, parts: list[Math]) -> Math:
             return related(parts[1], _MIRRORED[found.sign], parts[0])
         return related(parts[0], found.sign, parts[1])
     if kind(constraint) == "SOC":
-        norm = fill("‖%s‖₂", r"\lVert %s \rVert_2", parts[1])
+        norm = ts.norm(parts[1], number(2))
         if constraint.args[0].size > 1:
-            name = ts.subscript(ts.operator(("colnorm", "rownorm")[constraint.axis]), number(2))
-            norm = fill("%s(%s)", "%s(%s)", name, parts[1])
+            norm = ts.norms_along(constraint.axis, parts[1], number(2))
         return related(norm, "≤", parts[0])
     if kind(constraint) == "FiniteSet":
         return related(parts[0], "∈", call("entries", parts[1]))

@@ -15,6 +15,7 @@ from convexml.notation.typeset import DOTS, Math
 _LISTS = {"AddExpression", "Hstack", "Vstack", "Concatenate", "maximum", "minimum", "indicator"}
 # An operand longer than this is left out. Nesting in a loop would otherwise grow without limit.
 _LONGEST_OPERAND = 2000
+_LEFT_OUT = ts.fill("(%s)", "(%s)", DOTS)
 
 
 class Symbols:
@@ -111,13 +112,11 @@ class Symbols:
         return atoms.written(node, parts)
 
 
-_LEFT_OUT = ts.fill("(%s)", "(%s)", DOTS)
-
-
 def _literal(leaf: cp.Constant) -> Math | None:
     """Return a constant that needs no name: a number, c𝟏 or I."""
     if (value := uniform_value(leaf)) is not None:
-        return ts.scaled(number(value), atoms.ONES) if leaf.size > 1 and value else number(value)
+        filled = leaf.size > 1 and value
+        return ts.scaled(number(value), atoms.ones(leaf.shape)) if filled else number(value)
     return Math("I", "I") if is_identity(leaf) else None
 
 

@@ -121,6 +121,8 @@ def quotient(top: Math, bottom: Math) -> Math:
         return negative(quotient(*_without_one_sign(top, bottom)))
     if bottom.text == "2":
         return scaled(_FRACTIONS["0.5"], top)
+    if bottom.text.isdigit() and top.level < Level.PRODUCT:
+        return scaled(fill("(1/%s)", r"\frac{1}{%s}", bottom, level=Level.POWER), top)
     text = f"{tight(top, Level.PRODUCT).text}/{tight(bottom, Level.POWER).text}"
     return Math(text, rf"\frac{{{top.latex}}}{{{bottom.latex}}}", Level.OPEN)
 
@@ -158,6 +160,16 @@ def summed(part: Math, indices: str = "") -> Math:
     text = "Σ" + indices.translate(str.maketrans("ij", "ᵢⱼ")) + " " * bool(spaced) + part.text
     below = f"_{{{indices}}}" if indices else ""
     return Math(text, rf"\sum{below} {part.latex}", Level.OPEN)
+
+
+def norm(part: Math, order: Math) -> Math:
+    """Return ‖a‖ₚ."""
+    return subscript(fill("‖%s‖", r"\lVert %s \rVert", part), order)
+
+
+def norms_along(axis: int, part: Math, order: Math) -> Math:
+    """Return the norm of each column (axis 0) or of each row (axis 1)."""
+    return fill("%s(%s)", "%s(%s)", subscript(operator(("colnorm", "rownorm")[axis]), order), part)
 
 
 def _without_one_sign(left: Math, right: Math) -> tuple[Math, Math]:
