@@ -164,7 +164,8 @@ def _restored(
     """Rebuild a Problem from copied parts. Pickles name this function, so it keeps its name."""
     _renumber([objective, constraints])
     problem = kind(objective, constraints)
-    vars(problem).update(state)
+    for key, value in state.items():
+        setattr(problem, key, value)
     return problem
 
 

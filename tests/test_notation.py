@@ -137,6 +137,10 @@ def test_a_whole_problem_in_both_spellings():
     assert r"\lVert X w + b - y \rVert_{2}^{2} + \lambda \lVert w \rVert_{1}" in latex(problem)
 
 
+def test_coefficients_are_declared_first():
+    assert text_of(b + cp.sum(Coefficients(2))).endswith("over  w ∈ ℝ², b ∈ ℝ")
+
+
 def test_bounds_on_one_expression_are_chained_and_keep_their_labels():
     box = [(alpha >= 0).set_label("low"), t @ alpha == 0, (alpha <= C).set_label("high")]
     text = text_of(0, [*box, P >> 0, P << np.eye(3), u >= 0, u >= y])

@@ -34,7 +34,7 @@ def operands(node: Any) -> list[Any]:
         extra = next(getattr(node, key) for key in ("p", "M", "A", "f") if hasattr(node, key))
         args = [*args, cp.Expression.cast_to_const(extra)]
     if name == "PartialProblem":
-        return [*node.opt_vars, args[0].objective.expr, *args[0].constraints]
+        return [*_eliminated(node), args[0].objective.expr, *args[0].constraints]
     if name == "Sum" and _total(node) and kind(args[0]) == "multiply":
         left, right = args[0].args
         alike = unbroadcast(left).shape == unbroadcast(right).shape and left.size > 1
@@ -284,8 +284,14 @@ def _position(k: int) -> Math:
     return Math(str(k).replace("-", "−"), str(k))
 
 
+def _eliminated(node: Any) -> list[Any]:
+    """Return the variables that a partial problem optimises over: copies of its `opt_vars`."""
+    kept = {variable.id for variable in node.dont_opt_vars}
+    return [variable for variable in node.args[0].variables() if variable.id not in kept]
+
+
 def _partial(node: Any, *parts: Math) -> Math:
-    count = len(node.opt_vars)
+    count = len(_eliminated(node))
     name = "inf" if isinstance(node.args[0].objective, cp.Minimize) else "sup"
     over = fill("over %s", r"\text{over } %s", ts.joined(parts[:count]))
     return call(name, parts[count], over, *parts[count + 1 :])

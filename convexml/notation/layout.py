@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from convexml.leaves import Coefficients
 from convexml.notation import typeset as ts
 from convexml.notation.loops import Gap
 from convexml.notation.relations import comparison, has_variables, related, remarks, space
@@ -69,8 +70,9 @@ def as_latex(rows: Sequence[Row]) -> str:
 
 
 def _in_order(leaves: list[Any], symbols: Symbols) -> list[Any]:
-    """Return the leaves in the order in which they were made, with long loops abbreviated."""
-    return symbols.shortened(sorted(leaves, key=lambda leaf: leaf.id))
+    """Return a model's coefficients, then the other leaves as they were made; loops abbreviated."""
+    ordered = sorted(leaves, key=lambda leaf: (not isinstance(leaf, Coefficients), leaf.id))
+    return symbols.shortened(ordered)
 
 
 def _packed(heading: str, items: list[Math]) -> list[Row]:

@@ -172,8 +172,8 @@ def uniform_value(leaf: Any) -> Any:
 
 
 def is_identity(leaf: Any) -> bool:
-    """Say whether an unnamed constant is the identity matrix."""
-    if given_name(leaf) or leaf.ndim != 2 or leaf.shape[0] != leaf.shape[1]:
+    """Say whether a constant is the identity matrix, and has no other name than I."""
+    if given_name(leaf) not in (None, "I") or leaf.ndim != 2 or leaf.shape[0] != leaf.shape[1]:
         return False
     return bool((leaf.value.diagonal() == 1).all() and (leaf.value != 0).sum() == leaf.shape[0])
 
