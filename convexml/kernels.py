@@ -197,7 +197,7 @@ class KernelMatrix:
         if not isinstance(kernel, _Builtin):
             out[:] = _call(kernel, left, right)
         elif isinstance(kernel, RBF) and not self._exponent_is_product:
-            np.exp(-kernel.gamma * _distances(left, right), out=out)
+            np.exp(-kernel.gamma * squared_distances(left, right), out=out)
         else:
             if sp.issparse(left) or sp.issparse(right):
                 out[:] = dense(left @ right.T)
@@ -250,15 +250,17 @@ def _rbf_factors(gamma: float, X: Matrix, Z: Matrix) -> tuple[Matrix, Matrix] | 
     return stack([2 * gamma * X, x, np.ones_like(x)]), stack([Z, np.ones_like(z), z])
 
 
-def _distances(A: Matrix, B: Matrix) -> np.ndarray:
-    """Squared distances from differences, which never cancel."""
-    if sp.issparse(A) or sp.issparse(B):
-        A, B = sp.csr_array(A), sp.csr_array(B)
-        result = np.empty((A.shape[0], B.shape[0]))
-        for i in range(A.shape[0]):
-            result[i] = (B - A[np.full(B.shape[0], i)]).power(2).sum(axis=1)
-        return result
-    return cdist(A, B, "sqeuclidean")
+def squared_distances(A: Matrix, B: Matrix) -> np.ndarray:
+    """‖a − b‖² over the rows of A and of B, from differences wherever products would cancel."""
+    if not (sp.issparse(A) or sp.issparse(B)):
+        return cdist(A, B, "sqeuclidean")
+    A, B = sp.csr_array(A), sp.csr_array(B)
+    squares = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1)
+    result = squares - 2 * dense(A @ B.T)
+    i, j = np.nonzero(result < 1e-4 * squares)
+    for some in slices(len(i), A.nnz // max(A.shape[0], 1)):
+        result[i[some], j[some]] = (A[i[some]] - B[j[some]]).power(2).sum(axis=1)
+    return result
 
 
 @dataclass(frozen=True)

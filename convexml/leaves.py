@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.kernels import KernelMatrix
+from convexml.models import LinearModel
 
 
 class Data(cp.Constant):
@@ -92,6 +93,16 @@ class Coefficients(cp.Variable):
         raise ValueError(
             f"There is no feature named {feature!r}. {_suggestion(str(feature), self.features)}"
         )
+
+
+def linear_model(w: Coefficients, w_value: Any, b_value: Any = None) -> LinearModel:
+    """The predictor Xw + b of a problem that was built on `linear`. No b means b = 0."""
+    b = np.array(0.0 if b_value is None else b_value, dtype=float)
+    return LinearModel(
+        coef=np.array(w_value, dtype=float),
+        intercept=b if b.ndim else float(b),
+        features=w.features,
+    )
 
 
 def _suggestion(name: str, names: Sequence[str]) -> str:

@@ -1,0 +1,68 @@
+"""Projection and least norm: the two faces of a linear system."""
+
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.data import Matrix, as_table, as_vector, dense
+from convexml.formulations.parts import Solution
+from convexml.formulations.textbook import affordable, regress
+from convexml.leaves import Data
+from convexml.notes import Notes, Values
+from convexml.problem import Problem
+
+
+def projection(x: Any, A: Any) -> Problem:
+    """minimize ‖p − x‖²  subject to  p = Ac: the point nearest to x in the span of A's columns.
+
+    >>> projection([1, 2, 3], [[1, 0], [0, 1], [0, 0]])["p"].shape
+    (3,)
+    """
+    table = as_table(A, "A")
+    A, x = table.values, as_vector(x, "x", table)
+    p, c = cp.Variable(A.shape[0], name="p"), cp.Variable(A.shape[1], name="c")
+    problem = Problem(
+        cp.Minimize(cp.sum_squares(p - Data(x, "x"))),
+        [(p == Data(A, "A") @ c).set_label("in the span")],
+    )
+    return problem.noted(Notes(partial(_projection_form, x, A), fitted=itemgetter("p")))
+
+
+def _projection_form(x: np.ndarray, A: Matrix, values: Values) -> Solution | None:
+    """c = (AᵀA)⁺Aᵀx, and p = Ac."""
+    if not affordable(A):
+        return None
+    c, _ = regress(dense(A), x, np.ones(len(x)), intercept=False)
+    return {"p": A @ c, "c": c}
+
+
+def least_norm(A: Any, y: Any) -> Problem:
+    """minimize ‖x‖²  subject to  Ax = y: the shortest solution of a system that has many.
+
+    >>> least_norm([[1, 1, 1]], [3])["x"].shape
+    (3,)
+    """
+    table = as_table(A, "A")
+    A, y = table.values, as_vector(y, "y", table)
+    x = cp.Variable(A.shape[1], name="x")
+    problem = Problem(
+        cp.Minimize(cp.sum_squares(x)), [(Data(A, "A") @ x == Data(y, "y")).set_label("equations")]
+    )
+    infeasible = (
+        "The equations contradict each other, so no x solves them all. For the x that comes "
+        "closest in the least squares sense, use least_squares(A, y, intercept=False)."
+    )
+    return problem.noted(Notes(partial(_least_norm_form, A, y), infeasible=infeasible))
+
+
+def _least_norm_form(A: Matrix, y: np.ndarray, values: Values) -> Solution | None:
+    """x = Aᵀ(AAᵀ)⁺y, with each equation scaled to length 1."""
+    if not affordable(A):
+        return None
+    A = dense(A)
+    length = np.linalg.norm(A, axis=1)
+    length[length == 0] = 1
+    return {"x": regress(A / length[:, None], y / length, np.ones(len(y)), intercept=False)[0]}

@@ -1,0 +1,143 @@
+"""Least squares, alone and with penalties."""
+
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.data import dense
+from convexml.formulations.parts import Sample, Solution, parameter, targets
+from convexml.formulations.textbook import affordable, best_active_set, centred, regress
+from convexml.notes import Values
+from convexml.problem import Problem
+
+
+def least_squares(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:
+    """minimize Σ s r², where r = Xw + b − y. Of several minimisers, the one of least ‖w‖.
+
+    >>> least_squares([[0, 1], [1, 0], [2, 2]], [1, 2, 3])["w"].shape
+    (2,)
+    """
+    data = targets(X, y, intercept, weights)
+    _, r = data.residuals()
+    return Problem(cp.Minimize(data.squares(r))).noted(data.notes(_ridge_form))
+
+
+def ridge(
+    X: Any,
+    y: Any,
+    lam: float | None = None,
+    *,
+    radius: float | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    factors: Any = None,
+) -> Problem:
+    """minimize Σ s r² + λ‖w‖², or Σ s r² subject to ‖w‖ ≤ radius. With neither given, λ = 1.
+
+    >>> float(ridge([0, 1, 2], [1, 2, 3], lam=0.5)["lam"].value)
+    0.5
+    """
+    data = targets(X, y, intercept, weights, factors)
+    w, r = data.residuals()
+    if radius is not None:
+        return _within_radius(data, r, data.norm2(w), lam, radius)
+    objective = data.squares(r) + _lam(lam) * data.norm2_squared(w)
+    return Problem(cp.Minimize(objective)).noted(data.notes(_ridge_form))
+
+
+def _ridge_form(data: Sample, values: Values) -> Solution | None:
+    """w = (XᵀSX + λI)⁺XᵀSy on centred data, and b = ȳ − x̄ᵀw."""
+    if not affordable(data.table.values):
+        return None
+    X, lam = dense(data.table.values), values.get("lam", 0.0)
+    return data.solution(*regress(X, data.y, data.s, data.intercept, ridge=lam * data.f))
+
+
+def lasso(
+    X: Any,
+    y: Any,
+    lam: float | None = None,
+    *,
+    radius: float | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    factors: Any = None,
+) -> Problem:
+    """minimize Σ s r² + λ‖w‖₁, or Σ s r² subject to ‖w‖₁ ≤ radius. With neither given, λ = 1.
+
+    >>> len(lasso([0, 1, 2], [1, 2, 3], radius=0.5).constraints)
+    1
+    """
+    data = targets(X, y, intercept, weights, factors)
+    w, r = data.residuals()
+    if radius is not None:
+        return _within_radius(data, r, data.norm1(w), lam, radius)
+    objective = data.squares(r) + _lam(lam) * data.norm1(w)
+    return Problem(cp.Minimize(objective)).noted(data.notes(partial(_sparse_form, l1_name="lam")))
+
+
+def elastic_net(
+    X: Any,
+    y: Any,
+    l1: float = 1.0,
+    l2: float = 1.0,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    factors: Any = None,
+) -> Problem:
+    """minimize Σ s r² + l1‖w‖₁ + l2‖w‖².
+
+    >>> float(elastic_net([0, 1, 2], [1, 2, 3], l1=2, l2=3)["l2"].value)
+    3.0
+    """
+    data = targets(X, y, intercept, weights, factors)
+    w, r = data.residuals()
+    objective = (
+        data.squares(r)
+        + parameter("l1", l1) * data.norm1(w)
+        + parameter("l2", l2) * data.norm2_squared(w)
+    )
+    return Problem(cp.Minimize(objective)).noted(data.notes(_sparse_form))
+
+
+def _sparse_form(data: Sample, values: Values, l1_name: str = "l1") -> Solution | None:
+    """On the nonzero coefficients, w = (XᵀSX + l2 I)⁺(XᵀSy − ½ l1 sign w); the rest are 0."""
+    if not affordable(data.table.values):
+        return None
+    data = data.counted()
+    X, y, s, solved = dense(data.table.values), data.y, data.s, values["w"]
+    l1, l2 = values[l1_name] * data.f, values.get("l2", 0.0) * data.f
+    Xc, yc = (centred(X, s)[0], centred(y, s)[0]) if data.intercept else (X, y)
+    effect = np.abs(solved) * np.sqrt(s @ Xc**2)
+
+    def read(zero: float) -> np.ndarray:
+        return (effect > zero * np.sqrt(s @ yc**2)) | (l1 == 0)
+
+    def solve(on: np.ndarray) -> Solution:
+        w, slope = np.zeros(len(on)), (l1 * np.sign(solved))[on]
+        w[on], b = regress(
+            X[:, on], y, s, data.intercept, ridge=l2[on], slope=slope, near=solved[on]
+        )
+        return data.solution(w, b)
+
+    def objective(found: Solution) -> float:
+        w = found["w"]
+        return s @ (Xc @ w - yc) ** 2 + l1 @ np.abs(w) + l2 @ w**2
+
+    return best_active_set(read, solve, objective)
+
+
+def _lam(lam: float | None) -> cp.Parameter:
+    return parameter("lam", 1.0 if lam is None else lam)
+
+
+def _within_radius(
+    data: Sample, r: cp.Expression, norm: cp.Expression, lam: float | None, radius: float
+) -> Problem:
+    if lam is not None:
+        raise ValueError("Give lam for a penalty or radius for a constraint, not both.")
+    budget = (norm <= parameter("radius", radius)).set_label("budget")
+    return Problem(cp.Minimize(data.squares(r)), [budget]).noted(data.notes(None))

@@ -1,0 +1,176 @@
+"""Methods that see the data only through a matrix of scatter or of distances."""
+
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.data import as_count, as_table, as_weights
+from convexml.formulations.parts import Solution, labelled
+from convexml.formulations.textbook import EPS
+from convexml.kernels import squared_distances
+from convexml.leaves import Coefficients, Data
+from convexml.limits import require_memory
+from convexml.models import FisherClassifier, Subspace
+from convexml.moments import Moments, moments
+from convexml.notes import Notes, Values
+from convexml.problem import Problem
+
+Names = tuple[str, ...] | None
+
+# A generous allowance for cvxpy's compilation and SCS's factors, per entry of a matrix variable.
+_SEMIDEFINITE_BYTES = 4000
+
+
+def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
+    """minimize wᵀSw  subject to  δᵀw = 1, where δ = μ₊ − μ₋ and S is the within-class scatter.
+
+    The projections Xw then have class means one apart, and as little spread as can be.
+
+    >>> fisher([[0, 1], [1, 0], [3, 3], [4, 5]], [0, 0, 1, 1])["w"].shape
+    (2,)
+    """
+    data = labelled(as_table(X, copy=False), y, True, weights)
+    found, names = (
+        moments(data.table.values, (data.y > 0).astype(int), data.weights),
+        data.table.names,
+    )
+    S, delta = found.scatter, found.difference(1, 0)
+    w = Coefficients(len(S), "w", names)
+    problem = Problem(
+        cp.Minimize(cp.quad_form(w, Data(S, "S"), assume_PSD=True)),
+        [(Data(delta, "delta") @ w == 1).set_label("means one apart")],
+    )
+    notes = Notes(
+        partial(_fisher_form, S, delta),
+        partial(_fisher_fitted, S, delta),
+        partial(_fisher_model, found, data.classes, names),
+        infeasible="The two classes have the same mean, so no direction sets them apart. Add "
+        "features in which they differ, such as features.polynomial, or use kernel_svm.",
+    )
+    return problem.noted(notes)
+
+
+def _eigenpairs(S: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nonzero eigenpairs of S + cδδᵀ scaled to a unit diagonal, and that scale.
+
+    On δᵀw = 1 the added term is constant, so any c > 0 will do; this one keeps it from swamping S.
+    """
+    spread = S.diagonal() > 0
+    c = 1 / max(1.0, float(np.sum(delta[spread] ** 2 / S.diagonal()[spread])))
+    M = S + c * np.outer(delta, delta)
+    scale = np.sqrt(np.where(M.diagonal() > 0, M.diagonal(), 1))
+    values, vectors = np.linalg.eigh(M / np.outer(scale, scale))
+    kept = values > 8 * len(S) * EPS * values[-1]
+    return values[kept], vectors[:, kept], scale
+
+
+def _fisher_form(S: np.ndarray, delta: np.ndarray, values: Values) -> Solution | None:
+    """w ∝ S⁻¹δ. Written as (S + δδᵀ)⁺δ, it holds for a singular S too."""
+    if not delta.any():
+        return None
+    eigenvalues, V, scale = _eigenpairs(S, delta)
+    w = V @ (V.T @ (delta / scale) / eigenvalues) / scale
+    return {"w": w / (delta @ w)}
+
+
+def _fisher_fitted(S: np.ndarray, delta: np.ndarray, values: Values) -> np.ndarray:
+    """The part of w that the centred data sees."""
+    eigenvalues, V, scale = _eigenpairs(S, delta)
+    return np.sqrt(eigenvalues) * (V.T @ (scale * values["w"]))
+
+
+def _fisher_model(
+    found: Moments, classes: np.ndarray, names: Names, values: Values
+) -> FisherClassifier:
+    """The threshold is midway between the means, moved towards the rarer class."""
+    w = np.array(values["w"])
+    variance = w @ found.scatter @ w / found.totals.sum()
+    prior = variance * np.log(found.totals[1] / found.totals[0])
+    intercept = float(prior - found.means.mean(axis=0) @ w)
+    return FisherClassifier(coef=w, intercept=intercept, classes=classes, features=names)
+
+
+def pca(X: Any, k: int = 1, *, weights: Any = None) -> Problem:
+    """maximize tr(ΣP)  subject to  0 ⪯ P ⪯ I, tr P = k, where Σ is the covariance.
+
+    The best P projects onto the k directions of most variance. Σ is the scatter over n − 1,
+    where n is the sum of the weights; if that is less than 2, over n.
+
+    >>> pca([[0, 1], [1, 0], [3, 3]], k=1)["P"].shape
+    (2, 2)
+    """
+    table = as_table(X, copy=False)
+    n, d = table.shape
+    k = as_count(k, "k", most=d)
+    _require_room(d, "features", "Use the PCA estimator, which needs only eigenvectors.")
+    found = moments(table.values, np.zeros(n, dtype=int), as_weights(weights, table))
+    total = found.totals[0]
+    Sigma = found.scatter / (total - 1 if total >= 2 else total)
+    P = cp.Variable((d, d), name="P", symmetric=True)
+    problem = Problem(
+        cp.Maximize(cp.trace(Data(Sigma, "Sigma") @ P)),
+        [
+            (P >> 0).set_label("semidefinite"),
+            (P << Data(np.eye(d), "I")).set_label("at most the identity"),
+            (cp.trace(P) == k).set_label("dimension"),
+        ],
+    )
+    model = partial(_pca_model, Sigma, k, found.means[0], table.names)
+    return problem.noted(Notes(partial(_pca_form, Sigma, k), model=model))
+
+
+def _pca_form(Sigma: np.ndarray, k: int, values: Values) -> Solution | None:
+    """P = VVᵀ for the top k eigenvectors V of Σ, unless the next eigenvalue ties with them."""
+    eigenvalues, V = np.linalg.eigh(Sigma)
+    if k < len(V) and eigenvalues[-k] - eigenvalues[-k - 1] <= 1e-12 * eigenvalues[-1]:
+        return None
+    return {"P": V[:, -k:] @ V[:, -k:].T}
+
+
+def _pca_model(
+    Sigma: np.ndarray, k: int, mean: np.ndarray, names: Names, values: Values
+) -> Subspace:
+    """P gives the subspace, and Σ the axes within it. Each axis's largest entry is positive."""
+    basis = np.linalg.eigh(values["P"]).eigenvectors[:, -k:]
+    variance, rotation = np.linalg.eigh(basis.T @ Sigma @ basis)
+    axes = (basis @ rotation).T[::-1]
+    signs = np.sign(axes[np.arange(k), np.abs(axes).argmax(axis=1)])
+    return Subspace(
+        components=signs[:, None] * axes,
+        mean=mean,
+        explained_variance=np.maximum(variance[::-1], 0),
+        features=names,
+    )
+
+
+def kmeans_relaxation(X: Any, k: int = 2) -> Problem:
+    """minimize ½⟨D, Z⟩  subject to  Z ⪰ 0, Z ≥ 0, Z1 = 1, tr Z = k; D holds squared distances.
+
+    A clustering is the Z with 1 / (cluster size) wherever two rows share a cluster, and then
+    the objective is its inertia. So the optimum is a lower bound on every clustering's inertia.
+
+    >>> kmeans_relaxation([0, 1, 5, 6], k=2)["Z"].shape
+    (4, 4)
+    """
+    table = as_table(X, copy=False)
+    n = table.shape[0]
+    k = as_count(k, "k", most=n)
+    _require_room(n, "rows", "Use a sample of the rows, or the KMeans estimator.")
+    D = Data(squared_distances(table.values, table.values), "D")
+    Z = cp.Variable((n, n), name="Z", symmetric=True)
+    return Problem(
+        cp.Minimize(0.5 * cp.sum(cp.multiply(D, Z))),
+        [
+            (Z >> 0).set_label("semidefinite"),
+            (Z >= 0).set_label("nonnegative"),
+            (cp.sum(Z, axis=1) == 1).set_label("rows sum to one"),
+            (cp.trace(Z) == k).set_label("clusters"),
+        ],
+    )
+
+
+def _require_room(side: int, what: str, alternative: str) -> None:
+    problem = f"A semidefinite problem over {side:,} {what}"
+    require_memory(_SEMIDEFINITE_BYTES * side**2, problem, alternative)

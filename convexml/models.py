@@ -1,0 +1,188 @@
+"""Predictors: what is left of a solved problem, in plain arrays that pickle.
+
+Each takes X in any form that a formulation takes. A frame's columns are matched by name.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit, softmax
+
+from convexml.data import Matrix, aligned, as_table
+from convexml.kernels import Kernel, KernelMatrix, Linear
+
+
+def _rows(X: Any, features: tuple[str, ...] | None, count: int) -> Matrix:
+    return aligned(as_table(X, copy=False), features, count)
+
+
+def _labels(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+
+def _width(norm: float) -> float:
+    return 2 / norm if norm else np.inf
+
+
+@dataclass(eq=False, kw_only=True)
+class LinearModel:
+    """f(x) = xᵀw + b. With several outputs, `coef` has one column for each.
+
+    >>> LinearModel(coef=np.array([2.0]), intercept=1.0).predict([0, 1])
+    array([1., 3.])
+    """
+
+    coef: np.ndarray
+    intercept: float | np.ndarray = 0.0
+    features: tuple[str, ...] | None = None
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Xw + b."""
+        return _rows(X, self.features, len(self.coef)) @ self.coef + self.intercept
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Xw + b."""
+        return self.decision_function(X)
+
+    def distance(self, X: Any) -> np.ndarray:
+        """(Xw + b) / ‖w‖: the signed distance of each row from the hyperplane f(x) = 0."""
+        return self.decision_function(X) / np.linalg.norm(self.coef, axis=0)
+
+
+@dataclass(eq=False, kw_only=True)
+class LinearClassifier(LinearModel):
+    """The last of two classes where xᵀw + b > 0; of more, the one with the highest score."""
+
+    classes: np.ndarray
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row."""
+        return _labels(self.decision_function(X), self.classes)
+
+
+@dataclass(eq=False, kw_only=True)
+class MarginClassifier(LinearClassifier):
+    """A linear classifier whose `support` lists the training rows on or inside the margin."""
+
+    support: np.ndarray = field(repr=False)
+
+    @property
+    def margin(self) -> float:
+        """2 / ‖w‖: the width of the band from f(x) = −1 to f(x) = 1."""
+        return _width(float(np.linalg.norm(self.coef)))
+
+
+@dataclass(eq=False, kw_only=True)
+class LogisticClassifier(LinearClassifier):
+    """A linear classifier whose scores are log-odds."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes`, one column for each."""
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return np.column_stack([expit(-scores), expit(scores)])
+        return softmax(scores, axis=1)
+
+
+@dataclass(eq=False, kw_only=True)
+class FisherClassifier(LinearClassifier):
+    """The last class where the projection xᵀw exceeds `threshold`."""
+
+    @property
+    def threshold(self) -> float:
+        """Where the classes are equally likely, if both are Gaussian with one variance."""
+        return -float(self.intercept)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The projections Xw."""
+        return _rows(X, self.features, len(self.coef)) @ self.coef
+
+
+@dataclass(eq=False, kw_only=True)
+class KernelModel:
+    """f(x) = Σᵢ βᵢ k(x, xᵢ) + b, over the training rows where βᵢ is not zero.
+
+    Attributes:
+        support: the positions of those rows in the training data.
+        support_vectors: the rows xᵢ, or None for a precomputed kernel, where X holds the kernel
+            between new rows and all training rows.
+        dual_coef: β.
+    """
+
+    kernel: Kernel
+    support: np.ndarray = field(repr=False)
+    support_vectors: Matrix | None = field(repr=False)
+    dual_coef: np.ndarray = field(repr=False)
+    n_features: int
+    intercept: float = 0.0
+    features: tuple[str, ...] | None = None
+
+    @property
+    def coef(self) -> np.ndarray:
+        """w = Σᵢ βᵢxᵢ, for the linear kernel."""
+        if not isinstance(self.kernel, Linear) or self.support_vectors is None:
+            raise AttributeError("Only a model with the Linear() kernel has coef.")
+        return self.support_vectors.T @ self.dual_coef
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """f(x) for each row."""
+        rows = _rows(X, self.features, self.n_features)
+        if self.support_vectors is None:
+            return rows[:, self.support] @ self.dual_coef + self.intercept
+        if not len(self.support):
+            return np.full(rows.shape[0], self.intercept)
+        matrix = KernelMatrix(self.kernel, rows, self.support_vectors)
+        return matrix.times(self.dual_coef) + self.intercept
+
+    def predict(self, X: Any) -> np.ndarray:
+        """f(x) for each row."""
+        return self.decision_function(X)
+
+
+@dataclass(eq=False, kw_only=True)
+class KernelClassifier(KernelModel):
+    """The last of two classes where f(x) > 0. `norm` is ‖w‖ = √(βᵀKβ), in feature space."""
+
+    classes: np.ndarray
+    norm: float
+
+    @property
+    def margin(self) -> float:
+        """2 / ‖w‖: the width of the band from f(x) = −1 to f(x) = 1."""
+        return _width(self.norm)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row."""
+        return _labels(self.decision_function(X), self.classes)
+
+    def distance(self, X: Any) -> np.ndarray:
+        """f(x) / ‖w‖: the signed distance of each row from the boundary, in feature space."""
+        return self.decision_function(X) * self.margin / 2
+
+
+@dataclass(eq=False, kw_only=True)
+class Subspace:
+    """The plane through `mean` along the orthonormal rows of `components`, widest first."""
+
+    components: np.ndarray
+    mean: np.ndarray
+    explained_variance: np.ndarray
+    features: tuple[str, ...] | None = None
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The coordinates of each row along the components."""
+        rows = _rows(X, self.features, len(self.mean))
+        if sp.issparse(rows):
+            return rows @ self.components.T - self.mean @ self.components.T
+        return (rows - self.mean) @ self.components.T
+
+    def inverse_transform(self, Z: Any) -> np.ndarray:
+        """The points of the plane that have these coordinates."""
+        coordinates = aligned(as_table(Z, "Z", copy=False), None, len(self.components))
+        return coordinates @ self.components + self.mean
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The point of the plane that is nearest to each row."""
+        return self.inverse_transform(self.transform(X))

@@ -1,0 +1,66 @@
+"""Means and scatter matrices, accurate at any offset and in one pass over the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexml.blocks import BLOCK
+from convexml.data import Matrix, dense
+from convexml.limits import require_memory
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The weight and mean of each group of rows, and the scatter Σ s (x − μ)(x − μ)ᵀ within them.
+
+    A mean is held as `anchors + shifts`, so that the difference of two keeps all its digits.
+    """
+
+    totals: np.ndarray
+    anchors: np.ndarray
+    shifts: np.ndarray
+    scatter: np.ndarray
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.anchors + self.shifts
+
+    def difference(self, i: int, j: int) -> np.ndarray:
+        """μᵢ − μⱼ."""
+        return (self.anchors[i] - self.anchors[j]) + (self.shifts[i] - self.shifts[j])
+
+
+def moments(X: Matrix, groups: np.ndarray, weights: np.ndarray | None = None) -> Moments:
+    """The moments of the rows of X, in groups that are numbered from 0 and all have weight.
+
+    Rows are measured from a rough median of their group, which leaves too little of the mean to
+    cancel, makes a constant column exactly zero, and keeps a sparse column sparse.
+    """
+    n, d = X.shape
+    require_memory(
+        24 * d * d, f"The scatter matrix of {d:,} features", "Select or project features first."
+    )
+    s = np.ones(n) if weights is None else weights
+    totals = np.bincount(groups, s)
+    anchors = np.array([_rough_median(X, s * (groups == g)) for g in range(len(totals))])
+    stored = sp.csr_array(anchors) if sp.issparse(X) else anchors
+    sums, scatter = np.zeros_like(anchors), np.zeros((d, d))
+    step = n if sp.issparse(X) else max(BLOCK // d, 2 * d)
+    for start in range(0, n, step):
+        rows = slice(start, start + step)
+        D, root = X[rows] - stored[groups[rows]], np.sqrt(s[rows])
+        if weights is not None:
+            D = D * root[:, None]
+        sums += (root * (groups[rows] == np.arange(len(totals))[:, None])) @ D
+        scatter += dense(D.T @ D)
+    shifts = sums / totals[:, None]
+    scatter -= sums.T @ shifts
+    return Moments(totals, anchors, shifts, (scatter + scatter.T) / 2)
+
+
+def _rough_median(X: Matrix, s: np.ndarray, count: int = 101) -> np.ndarray:
+    """Each column's median over rows that are spaced evenly by weight."""
+    cumulative = np.cumsum(s)
+    rows = np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
+    return np.sort(dense(X[rows]), axis=0)[count // 2]
