@@ -1,0 +1,265 @@
+"""Residuals of the cone program  minimize ½xᵀPx + cᵀx  subject to  b − Ax ∈ K.
+
+A pair (x, y) is optimal when b − Ax ∈ K, y ∈ K*, Px + Aᵀy + c = 0 and yᵀ(b − Ax) = 0. Each
+condition is measured normwise, after a scaling that removes the units of rows and columns.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Literal
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexml.certificate.report import Certificate
+
+_EPS = float(np.finfo(float).eps)
+
+
+@dataclass(frozen=True)
+class Cones:
+    """K, as a product of cones in the order of these fields.
+
+    A second-order cone is (t, v) with ‖v‖ ≤ t. A semidefinite block is given by its side and
+    stored by columns: whole, or one `triangle` with √2 off the diagonal. An exponential cone is
+    (u, v, w) with v·exp(u/v) ≤ w. A power cone, given by its exponents α, is (u, w) with ∏uᵅ ≥ |w|.
+    """
+
+    zero: int = 0
+    nonneg: int = 0
+    soc: Sequence[int] = ()
+    psd: Sequence[int] = ()
+    exp: int = 0
+    power: Sequence[Sequence[float]] = ()
+    triangle: Literal["upper", "lower"] | None = None
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of rows in each cone. Every linear row is a cone of its own."""
+        psd = [n * (n + 1) // 2 if self.triangle else n * n for n in self.psd]
+        power = [len(alpha) + 1 for alpha in self.power]
+        parts = (np.ones(self.zero + self.nonneg), self.soc, psd, np.full(self.exp, 3), power)
+        return np.concatenate(parts).astype(int)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first row of each cone."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    def violations(self, s: np.ndarray, dual: bool = False) -> np.ndarray:
+        """For each cone, how far s must move along an interior direction to enter K, or K*.
+
+        >>> Cones(nonneg=1, soc=[3]).violations(np.array([2.0, 1.0, 3.0, 4.0]))
+        array([0., 4.])
+        """
+        return np.maximum(np.concatenate(list(self._shifts(s, dual))), 0.0)
+
+    def _shifts(self, s: np.ndarray, dual: bool) -> Iterator[np.ndarray]:
+        def take(count: int, size: int) -> np.ndarray:
+            nonlocal s
+            blocks, s = s[: count * size], s[count * size :]
+            return blocks.reshape(count, size)
+
+        yield np.abs(take(self.zero, 1)[:, 0]) * (not dual)
+        yield -take(self.nonneg, 1)[:, 0]
+        for size, run in groupby(self.soc):
+            blocks = take(len(list(run)), size)
+            yield np.linalg.norm(blocks[:, 1:], axis=1) - blocks[:, 0]
+        for side, run in groupby(self.psd):
+            size = side * (side + 1) // 2 if self.triangle else side * side
+            yield -np.linalg.eigvalsh(self._matrices(take(len(list(run)), size), side))[:, 0]
+        if self.exp:
+            yield _exponential_shift(take(self.exp, 3), dual)
+        for length, alphas in groupby(self.power, key=len):
+            alpha = np.array(list(alphas))
+            yield _power_shift(take(len(alpha), length + 1), alpha, dual)
+
+    def _matrices(self, blocks: np.ndarray, side: int) -> np.ndarray:
+        if self.triangle is None:
+            matrices = blocks.reshape(-1, side, side)
+        else:
+            # One triangle by columns is the other triangle by rows.
+            i, j = np.tril_indices(side) if self.triangle == "upper" else np.triu_indices(side)
+            matrices = np.zeros((len(blocks), side, side))
+            matrices[:, i, j] = blocks * np.where(i == j, 1.0, math.sqrt(2))
+        return (matrices + matrices.transpose(0, 2, 1)) / 2
+
+
+def _exponential_shift(blocks: np.ndarray, dual: bool) -> np.ndarray:
+    u, v, w = blocks.T
+    if dual:
+        u, v = u - v, -u  # This maps the dual cone onto the cone.
+    low, high = _bracket(np.column_stack([u, v, w]))
+    with np.errstate(all="ignore"):
+        for _ in range(_BISECTIONS):
+            t = np.sqrt(low * high)
+            inside = (v + t > 0) & (u - t <= (v + t) * np.log((w + t) / (v + t)))
+            low, high = np.where(inside, low, t), np.where(inside, t, high)
+    return high
+
+
+def _power_shift(blocks: np.ndarray, alpha: np.ndarray, dual: bool) -> np.ndarray:
+    u, w = blocks[:, :-1], blocks[:, -1]
+    weight = alpha if dual else 1.0
+    low, high = _bracket(blocks)
+    with np.errstate(all="ignore"):
+        for _ in range(_BISECTIONS):
+            t = np.sqrt(low * high)
+            inside = np.exp((alpha * np.log((u + t[:, None]) / weight)).sum(axis=1)) >= np.abs(w)
+            low, high = np.where(inside, low, t), np.where(inside, t, high)
+    return high
+
+
+# The logarithm of a shift is bisected, and twelve halvings find the shift to one per cent.
+_BISECTIONS = 12
+
+
+def _bracket(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A shift that is lost in rounding, and one that surely reaches the cone."""
+    size = np.abs(blocks).max(axis=1)
+    return _EPS * size, 4 * size
+
+
+@dataclass(frozen=True)
+class ConeProgram:
+    """minimize ½xᵀPx + cᵀx subject to b − Ax ∈ K, and the tests of what a solver says about it.
+
+    >>> one = sp.csr_array([[1.0]])
+    >>> at_least_two = ConeProgram(0 * one, np.ones(1), -one, np.array([-2.0]), Cones(nonneg=1))
+    >>> [at_least_two.certify(np.array([x]), np.ones(1), 1e-6).ok for x in (1.9, 2.0, 2.1)]
+    [False, True, False]
+    """
+
+    P: sp.csr_array
+    c: np.ndarray
+    A: sp.csr_array
+    b: np.ndarray
+    cones: Cones
+
+    def value(self, x: np.ndarray) -> float:
+        """The objective."""
+        return float(x @ (self.P @ x) / 2 + self.c @ x)
+
+    def units(self, x: np.ndarray) -> np.ndarray:
+        """For each entry of x, the size against which an error in it is judged."""
+        scaled, _, columns = self._scaling
+        return columns * scaled._size(x / columns)
+
+    def objective_scale(self, x: np.ndarray) -> float:
+        """The gap's denominator: the objective, floored at 0.01‖c‖∞‖b‖∞ for optima at zero."""
+        scaled, _, columns = self._scaling
+        size = scaled._size(x / columns)
+        # A far bound, such as x ≤ 1e9, must not raise the floor.
+        reach = min(_norm(scaled.b), size) or size
+        return max(abs(self.value(x)), 0.01 * scaled._slope(size) * reach)
+
+    def certify(self, x: np.ndarray, y: np.ndarray, tol: float) -> Certificate:
+        """Measure how far x and its multipliers y are from optimal."""
+        if not self.c.any() and not self.P.count_nonzero():
+            y = np.zeros_like(y)  # Without an objective, every feasible point is optimal.
+        scaled, rows, columns = self._scaling
+        scale = self.objective_scale(x)
+        x, y = x / columns, y / rows
+        curve, pull = scaled.P @ x, scaled.A.T @ y
+        gradient = curve + pull + scaled.c
+        slope = max(_norm(curve), _norm(pull), scaled._slope(scaled._size(x)))
+        outside = _norm(self.cones.violations(y, dual=True))
+        dual = max(_ratio(_norm(gradient), slope), _ratio(outside, max(_norm(y), slope)))
+        # The two parts of the gap can cancel, so each is counted in full.
+        gap = abs(y @ (scaled.b - scaled.A @ x)) + abs(x @ gradient)
+        return Certificate(scaled._infeasibility(x), dual, _ratio(gap, scale), tol, "residuals")
+
+    def certify_bound(self, x: np.ndarray, bound: float, tol: float) -> Certificate:
+        """Measure x against a lower bound, where there are no multipliers."""
+        scaled, _, columns = self._scaling
+        gap = _ratio(abs(self.value(x) - bound), self.objective_scale(x))
+        return Certificate(scaled._infeasibility(x / columns), 0.0, gap, tol, "residuals")
+
+    def certify_infeasible(self, y: np.ndarray, tol: float) -> Certificate:
+        """Test Farkas's proof that no x is feasible: y ∈ K*, Aᵀy = 0 and bᵀy < 0."""
+        scaled, rows, _ = self._scaling
+        y = y / rows
+        error = max(_norm(scaled.A.T @ y), _norm(self.cones.violations(y, dual=True)))
+        return Certificate(0.0, _ray_error(error, y, scaled.b), 0.0, tol, "residuals")
+
+    def certify_unbounded(self, x: np.ndarray, d: np.ndarray, tol: float) -> Certificate:
+        """Test that the objective falls for ever from a feasible x: −Ad ∈ K, Pd = 0 and cᵀd < 0."""
+        scaled, _, columns = self._scaling
+        x, d = x / columns, d / columns
+        outside = _norm(self.cones.violations(-(scaled.A @ d)))
+        # Each row of P is judged by its own size, since any curvature at all ends the descent.
+        bend = _norm(scaled.P @ d / _or_one(abs(scaled.P).sum(axis=1)))
+        error = _ray_error(max(outside, bend), d, scaled.c)
+        return Certificate(max(scaled._infeasibility(x), error), 0.0, 0.0, tol, "residuals")
+
+    @cached_property
+    def _scaling(self) -> tuple["ConeProgram", np.ndarray, np.ndarray]:
+        """The program in which each cone and each column has entries of mean size one.
+
+        Unlike scaling by the largest entry, this has one fixed point, whatever the units were.
+        """
+        A, sizes = self.A, self.cones.sizes
+        cone_of = np.repeat(np.arange(len(sizes)), sizes)
+        members = sp.csr_array(
+            (np.ones(len(cone_of)), (cone_of, np.arange(len(cone_of)))), (len(sizes), len(cone_of))
+        )
+        rest = abs(sp.vstack([self.P, sp.csr_array(self.c[None])]))
+        entries = sp.vstack([members @ abs(A), rest], format="csr")
+        counts = sp.vstack([members @ abs(A).sign(), rest.sign()], format="csr")
+        in_row, in_column = counts.sum(axis=1), counts.sum(axis=0)
+        columns, transposed = np.ones(len(self.c)), entries.T
+        for _ in range(200):
+            rows = _or_one(in_row) / _or_one(entries @ columns)
+            before, columns = columns, _or_one(in_column) / _or_one(transposed @ rows)
+            if _norm(np.log(columns / before)) < 1e-3:
+                break
+        rows = rows[cone_of]
+        R, C = sp.diags_array(rows), sp.diags_array(columns)
+        scaled = replace(self, P=C @ self.P @ C, c=columns * self.c, A=R @ A @ C, b=rows * self.b)
+        return scaled, rows, columns
+
+    # The methods below are for the scaled program.
+
+    def _size(self, x: np.ndarray) -> float:
+        """‖x‖∞ or, for an optimum at zero, the least size that the data suggest."""
+        hints = np.abs(self.b[abs(self.A).sum(axis=1) > 0])
+        if not hints.any():
+            hints = np.array([_ratio(_norm(self.c), _norm(self.P.data))])
+        hints = hints[(hints > 0) & np.isfinite(hints)]
+        return max(_norm(x), float(hints.min()) if hints.size else 1.0)
+
+    def _slope(self, size: float) -> float:
+        """‖c‖∞, with a floor for quadratic objectives whose gradient vanishes at the optimum."""
+        return max(_norm(self.c), 1e-4 * _norm(self.P.data) * size)
+
+    def _infeasibility(self, x: np.ndarray) -> float:
+        if not len(self.b):
+            return 0.0
+        has_x = abs(self.A).sum(axis=1) > 0
+        scale = np.maximum.reduceat(has_x * self._size(x) + np.abs(self.b), self.cones.starts)
+        return _norm(self.cones.violations(self.b - self.A @ x) / _or_one(scale))
+
+
+def _ray_error(error: float, ray: np.ndarray, cost: np.ndarray) -> float:
+    """A ray's relative error, over the share of costᵀray < 0 that does not cancel."""
+    descent = -float(cost @ ray)
+    if not descent > 0:
+        return math.inf
+    return (error / _norm(ray) + _EPS) * float(np.abs(cost) @ np.abs(ray)) / descent
+
+
+def _norm(v: np.ndarray) -> float:
+    return float(np.abs(v).max(initial=0.0))
+
+
+def _or_one(v: np.ndarray) -> np.ndarray:
+    return np.where(v > 0, v, 1.0)
+
+
+def _ratio(error: float, scale: float) -> float:
+    if error == 0:
+        return 0.0
+    return float(error / scale) if scale > 0 and math.isfinite(error) else math.inf

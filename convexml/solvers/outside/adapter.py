@@ -1,0 +1,193 @@
+"""Run one of cvxpy's solvers, and check what it says."""
+
+import math
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.reductions.solution import Solution
+from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
+
+from convexml.certificate import Certificate
+from convexml.errors import NotConvexError, SolveError
+from convexml.solvers.outside.compiled import Compiled
+from convexml.solvers.outside.dialects import DIALECTS, Call, Dialect
+from convexml.solvers.outside.quiet import quietly
+from convexml.solvers.outside.refusal import choose_interface, memory_refusal
+from convexml.solvers.protocol import Answer, Step, Task
+
+_INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+
+# cvxpy numbers its variables and constraints from one counter, which has no lock.
+_compiler = threading.Lock()
+
+
+@dataclass(frozen=True)
+class OutsideSolver:
+    """One of cvxpy's solvers, by its name there.
+
+    >>> x = cp.Variable()
+    >>> answer = OutsideSolver("ECOS").solve(Task(cp.Problem(cp.Minimize(cp.exp(x) - 2 * x))))
+    >>> round(float(answer.values[x.id]), 3), answer.certificate.ok
+    (0.693, True)
+    """
+
+    name: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name.upper())
+        if self.name not in _installed():
+            raise ValueError(
+                f"cvxpy finds no solver {self.name}. It has {', '.join(_installed())}."
+            )
+
+    @property
+    def dialect(self) -> Dialect:
+        """What we know of this solver's options and output."""
+        return DIALECTS.get(self.name, Dialect())
+
+    def refusal(self, task: Task) -> str | None:
+        """Say why this solver cannot take the task, without compiling the problem."""
+        if not task.problem.variables():
+            return "the problem has no variables"
+        if math.isfinite(task.deadline) and not self.dialect.keeps_time:
+            return "time_limit cannot be passed to it; use the solver's own option instead"
+        with _compiler, quietly():
+            _, obstacle = choose_interface(self.name, task.problem)
+        return obstacle or memory_refusal(task.problem, self.dialect)
+
+    def solve(self, task: Task) -> Answer:
+        """Solve a private copy of the problem, leaving the user's variables and duals alone."""
+        return Attempt(self, task).answer()
+
+
+@cache
+def _installed() -> list[str]:
+    """The solvers that we know come first, the most dependable at the head."""
+    names = [n for n in cp.installed_solvers() if n in SOLVER_MAP_CONIC or n in SOLVER_MAP_QP]
+    return [n for n in DIALECTS if n in names] + [n for n in names if n not in DIALECTS]
+
+
+def outside_solvers() -> list[OutsideSolver]:
+    """Every convex solver that cvxpy finds."""
+    return [OutsideSolver(name) for name in _installed()]
+
+
+class Attempt:
+    """One solver at work on one task. After `answer`, `x` is the point it found, if any."""
+
+    def __init__(self, solver: OutsideSolver, task: Task) -> None:
+        if reason := solver.refusal(task):
+            raise SolveError(f"{solver.name} cannot take this problem: {reason}")
+        if unset := [p.name() for p in task.problem.parameters() if p.value is None]:
+            raise ValueError(f"The parameter {unset[0]} has no value.")
+        self.name, self.dialect, self.task = solver.name, solver.dialect, task
+        self.x: np.ndarray | None = None
+        with _compiler, self._guard():
+            interface, _ = choose_interface(self.name, task.problem)
+            self.compiled = Compiled(task.problem, interface, self.dialect.stalled)
+            cone = self.compiled.cone
+        if not all(np.isfinite(part).all() for part in (cone.P.data, cone.c, cone.A.data, cone.b)):
+            raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
+
+    def answer(self) -> Answer:
+        """Run the solver. Raise `SolveError` if it has neither a point nor a verdict."""
+        compiled = self.compiled
+        with self._guard():
+            raw, solution, history = self._run(compiled.data)
+            if solution.status in _INFEASIBLE:
+                answer = self._infeasible(solution)
+            elif solution.status in cp.settings.INF_OR_UNB:
+                answer = self._unbounded(raw)
+            else:
+                answer = self._solved(raw, solution)
+        answer.iterations = max(int(solution.attr.get(cp.settings.NUM_ITERS) or 0), 0)
+        answer.history = [
+            step._replace(value=compiled.sign * (step.value + compiled.offset)) for step in history
+        ]
+        return answer
+
+    def _run(self, data: dict[str, Any]) -> tuple[Any, Solution, list[Step]]:
+        task, compiled = self.task, self.compiled
+        aim = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
+        options = self.dialect.options(aim, task.seconds_left, compiled.integer, task.options)
+        call = Call(compiled.interface, data, options, task.verbose, task.seconds_left)
+        raw, history = self.dialect.run(call)
+        return raw, compiled.read(raw), history
+
+    def _solved(self, raw: Any, solution: Solution) -> Answer:
+        compiled = self.compiled
+        self.x = x = compiled.point(solution)
+        if x is None:
+            late = self.task.seconds_left <= 0
+            cause = "ran out of time" if late else f"stopped with the status {solution.status}"
+            raise SolveError(f"{self.name} {cause}, and has no point to return.")
+        return Answer(
+            values=compiled.values(x),
+            duals=compiled.duals(solution),
+            certificate=self._certify(raw, solution, x) if self.task.structure is None else None,
+            # SCS calls whatever it holds at a limit "optimal_inaccurate".
+            claim="solved" if solution.status == cp.OPTIMAL else "stopped",
+        )
+
+    def _certify(self, raw: Any, solution: Solution, x: np.ndarray) -> Certificate:
+        compiled, tol = self.compiled, self.task.tol
+        y = None if compiled.integer else compiled.multipliers(solution)
+        if y is not None:
+            return compiled.confirm(compiled.cone.certify(x, y, tol), x)
+        bound = self.dialect.bound(raw) if compiled.integer and self.dialect.bound else -math.inf
+        return compiled.confirm(compiled.cone.certify_bound(x, bound, tol), x)
+
+    def _infeasible(self, solution: Solution) -> Answer:
+        y = self.compiled.multipliers(solution)
+        if y is None:
+            return Answer(claim="infeasible")
+        certificate = self.compiled.cone.certify_infeasible(y, self.task.tol)
+        return Answer(
+            duals=self.compiled.duals(solution), certificate=certificate, claim="infeasible"
+        )
+
+    def _unbounded(self, raw: Any) -> Answer:
+        """An infeasible problem can have a ray too, so look for a point from which it starts."""
+        compiled = self.compiled
+        _, solution, _ = self._run(compiled.without_objective())
+        if solution.status in _INFEASIBLE:
+            return self._infeasible(solution)
+        x = compiled.point(solution)
+        if x is None or self.dialect.direction is None:
+            return Answer(claim="unbounded")
+        d = np.asarray(self.dialect.direction(raw), dtype=float)
+        d *= max(np.abs(x).max(), 1.0) / np.abs(d).max()
+        if not np.isfinite(d).all():
+            return Answer(claim="unbounded")
+        # cvxpy projects values onto the variables' bounds, so a direction cannot be mapped alone.
+        here, there = compiled.values(x), compiled.values(x + d)
+        return Answer(
+            values={key: np.asarray(there[key] - here[key]) for key in here},
+            certificate=compiled.cone.certify_unbounded(x, d, self.task.tol),
+            claim="unbounded",
+        )
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        """Let out no warning, and no error that does not say whose fault it is."""
+        try:
+            with quietly():
+                yield
+        except (KeyboardInterrupt, SystemExit, SolveError, NotConvexError):
+            raise
+        except cp.error.DCPError as error:
+            raise NotConvexError(str(error)) from error
+        except BaseException as error:  # A panic in Clarabel is not an Exception.
+            given = [*self.task.options, *self.task.options.get(self.dialect.nest or "", ())]
+            words = re.findall(r"\w+", str(error))
+            if blamed := [repr(option) for option in given if option in words]:
+                message = f"{self.name} does not accept the option {', '.join(blamed)}: {error}"
+                raise TypeError(message) from error
+            raise SolveError(f"{self.name} failed: {error}") from error

@@ -1,0 +1,157 @@
+"""What differs from one outside solver to the next: its options, and where it puts its evidence."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import scipy.sparse as sp
+from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
+
+from convexml.solvers.protocol import Step
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of a solver on compiled data, through cvxpy's interface to it."""
+
+    interface: Any
+    data: dict[str, Any]
+    options: dict[str, Any]
+    verbose: bool
+    seconds: float
+
+    def run(self, **options: Any) -> Any:
+        """The solver's raw output. With no cache, no handle or setting outlives the call."""
+        return self.interface.solve_via_data(self.data, False, self.verbose, self.options | options)
+
+
+def _run(call: Call) -> tuple[Any, list[Step]]:
+    return call.run(), []
+
+
+def _run_ecos(call: Call) -> tuple[Any, list[Step]]:
+    """ECOS has no time limit, so time a few iterations and allow as many as will fit."""
+    if math.isinf(call.seconds):
+        return _run(call)
+    most, start = call.options["max_iters"], time.perf_counter()
+    raw = call.run(max_iters=min(most, 2))
+    spent = time.perf_counter() - start
+    # The first point costs about as much as an iteration.
+    allowed = min(most, int((call.seconds - spent) / (spent / 3)))
+    return (call.run(max_iters=allowed) if allowed > 2 else raw), []
+
+
+def _run_clarabel(call: Call) -> tuple[Any, list[Step]]:
+    """Call Clarabel directly, since cvxpy's interface has no way to ask for its iterations."""
+    import clarabel
+
+    data = call.data
+    P = sp.triu(data.get("P", sp.csc_array((len(data["c"]),) * 2)), format="csc")
+    settings = call.interface.parse_solver_opts(call.verbose, call.options)
+    cones = dims_to_solver_cones(data["dims"])
+    solver = clarabel.DefaultSolver(P, data["c"], data["A"], data["b"], cones, settings)
+    # This keeps each report and answers "go on". A callback in Python would swallow Ctrl-C.
+    reports: dict[Any, bool] = defaultdict(bool)
+    solver.set_termination_callback(reports.__getitem__)
+    return solver.solve(), [Step(r.solve_time, r.cost_primal, r.gap_rel) for r in reports]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How to talk to one solver. The defaults serve a solver of which we know only the name."""
+
+    tolerances: tuple[str, ...] = ()
+    """The options that are set to the accuracy aimed at."""
+    settings: Mapping[str, Any] | None = None
+    integer_settings: Callable[[float], dict[str, Any]] | None = None
+    """The options that replace both of the above when there are integer variables."""
+    finest: float = 0.0
+    """The least tolerance that the solver accepts."""
+    time_limit: str | None = None
+    nest: str | None = None
+    """The dictionary in which cvxpy wants the options."""
+    stalled: tuple[Any, ...] = ()
+    """The raw statuses that cvxpy calls errors, although they come with the best point found."""
+    run: Callable[[Call], tuple[Any, list[Step]]] = _run
+    direction: Callable[[Any], Any] | None = None
+    """Reads the ray of an unbounded problem from the raw output."""
+    bound: Callable[[Any], float] | None = None
+    """Reads the lower bound of a mixed-integer problem from the raw output."""
+    psd_bytes: Callable[[int], float] = lambda side: 6.0 * side**4
+    """Memory for a semidefinite block: an interior-point method factors (side²/2)² numbers."""
+
+    @property
+    def keeps_time(self) -> bool:
+        """Whether we can make the solver stop at a deadline."""
+        return self.time_limit is not None or self.run is _run_ecos
+
+    def options(
+        self, aim: float, seconds: float, integer: bool, given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The solver's options for an accuracy and a time limit. Those `given` have the last word."""
+        aim = max(aim, self.finest)
+        options = dict.fromkeys(self.tolerances, aim) | dict(self.settings or {})
+        if integer and self.integer_settings:
+            options = self.integer_settings(aim)
+        if self.time_limit and math.isfinite(seconds):
+            options[self.time_limit] = max(seconds, 1e-6)  # To some solvers, zero means no limit.
+        options |= given
+        if self.nest is None:
+            return options
+        nested = options.pop(self.nest, {})
+        return {self.nest: options | nested}
+
+
+_FEASIBILITY = ("primal_feasibility_tolerance", "dual_feasibility_tolerance")
+
+DIALECTS = {
+    cp.CLARABEL: Dialect(
+        ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
+        time_limit="time_limit",
+        stalled=("InsufficientProgress", "NumericalError"),
+        run=_run_clarabel,
+        direction=lambda raw: raw.x,
+    ),
+    cp.ECOS: Dialect(
+        ("abstol", "reltol", "feastol"),
+        {"max_iters": 200},
+        stalled=(-2, -3),
+        run=_run_ecos,
+        direction=lambda raw: raw["x"],
+    ),
+    cp.OSQP: Dialect(
+        ("eps_abs", "eps_rel", "eps_prim_inf", "eps_dual_inf"),
+        {"max_iter": 200_000},
+        time_limit="time_limit",
+        direction=lambda raw: raw.dual_inf_cert,
+    ),
+    cp.SCS: Dialect(
+        ("eps_abs", "eps_rel", "eps_infeas"),
+        {"max_iters": 100_000},
+        time_limit="time_limit_secs",
+        direction=lambda raw: raw["x"],
+        psd_bytes=lambda side: 1000.0 * side**2,
+    ),
+    cp.HIGHS: Dialect(
+        _FEASIBILITY,
+        # The default regularisation, 1e-7, moves the answer, and the QP method can cycle.
+        {"qp_regularization_value": 1e-12, "qp_iteration_limit": 200_000},
+        lambda aim: {"mip_rel_gap": aim, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": aim},
+        finest=1e-10,
+        time_limit="time_limit",
+        nest="highs_options",
+        bound=lambda raw: raw["info"].mip_dual_bound,
+    ),
+    cp.SCIPY: Dialect(
+        _FEASIBILITY,
+        integer_settings=lambda aim: {"mip_rel_gap": aim},
+        finest=1e-10,
+        time_limit="time_limit",
+        nest="scipy_options",
+        bound=lambda raw: raw["mip_dual_bound"],
+    ),
+}

@@ -1,0 +1,92 @@
+"""Whether a solver can take a problem, decided from the expression trees alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cvxpy as cp
+from cvxpy.atoms import PSD_ATOMS
+from cvxpy.constraints import PSD, SOC, ExpCone, PowCone3D, PowConeND
+from cvxpy.problems.problem_form import ProblemForm
+from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
+from cvxpy.reductions.solvers.solver import expand_cones
+
+from convexml.errors import TooLargeError
+from convexml.leaves import Gram
+from convexml.limits import require_memory
+from convexml.solvers.outside.dialects import Dialect
+from convexml.solvers.outside.rewrite import with_sums_of_squares
+
+_NEEDS = {
+    PSD: "a semidefinite constraint",
+    ExpCone: "the exponential cone",
+    PowCone3D: "the power cone",
+    PowConeND: "the power cone",
+    SOC: "the second-order cone",
+}
+
+# A Gram matrix is held dense, as sparse copies in the compiler and the solver, and as a factor.
+_BYTES_PER_GRAM_ENTRY = 120
+
+
+def choose_interface(name: str, problem: cp.Problem) -> tuple[Any, str | None]:
+    """cvxpy's QP or conic interface to the solver, and why it cannot take the problem, if so."""
+    form = ProblemForm(with_sums_of_squares(problem), eval_params=True)
+    tables = [SOLVER_MAP_CONIC, SOLVER_MAP_QP]
+    if form.has_quadratic_objective():
+        tables.reverse()
+    choices = [(table[name], _obstacle(table[name], form)) for table in tables if name in table]
+    return min(choices, key=lambda choice: choice[1] is not None)
+
+
+def _obstacle(interface: Any, form: ProblemForm) -> str | None:
+    supported = interface.SUPPORTED_CONSTRAINTS
+    integer = form.is_mixed_integer()
+    if integer:
+        if not interface.MIP_CAPABLE:
+            quadratic = " and a quadratic objective" * form.has_quadratic_objective()
+            return f"the problem has integer variables{quadratic}"
+        supported = getattr(interface, "MI_SUPPORTED_CONSTRAINTS", supported)
+
+    def missing(quadratic: bool) -> list[type]:
+        return [cone for cone in form.cones(quadratic) if not _takes(supported, cone)]
+
+    if not missing(interface.supports_quad_obj() and form.has_quadratic_objective()):
+        return None
+    needs = {_NEEDS.get(cone, f"the cone {cone.__name__}") for cone in missing(True)}
+    wanted = " and ".join(sorted(needs)) or "a quadratic objective"
+    return f"the problem needs {wanted}{' with integer variables' * integer}"
+
+
+def _takes(supported: list[type], cone: type) -> bool:
+    return expand_cones({cone}, frozenset(supported))[0] <= set(supported)
+
+
+def memory_refusal(problem: cp.Problem, dialect: Dialect) -> str | None:
+    """Say which Gram matrix or semidefinite block would not fit in memory, if there is one."""
+    try:
+        for node in _nodes([problem.objective, problem.constraints]):
+            if isinstance(node, Gram):
+                n = node.shape[0]
+                what = f"the dense {n:,} × {n:,} Gram matrix and the solver's copies of it"
+                require_memory(_BYTES_PER_GRAM_ENTRY * n**2, what, "Use fewer rows.")
+            elif side := _semidefinite_side(node):
+                what = f"the {side:,} × {side:,} semidefinite block"
+                require_memory(dialect.psd_bytes(side), what, "Use a smaller matrix.")
+    except TooLargeError as error:
+        return str(error)
+    return None
+
+
+def _nodes(node: Any) -> Iterator[Any]:
+    yield node
+    for child in node if isinstance(node, list) else node.args:
+        yield from _nodes(child)
+
+
+def _semidefinite_side(node: Any) -> int:
+    if isinstance(node, PSD) or (isinstance(node, cp.Variable) and node.is_psd() | node.is_nsd()):
+        return 0 if node.ndim < 2 else node.shape[-1]
+    if type(node) in PSD_ATOMS and not node.is_constant():
+        # Most of these atoms border their matrix.
+        return sum(max((arg.shape[-2:] for arg in node.args), key=sum))
+    return 0

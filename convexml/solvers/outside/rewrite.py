@@ -1,0 +1,129 @@
+"""A private copy of a problem, spelled so that cvxpy compiles it correctly.
+
+Variables and constraints keep their ids, so an answer to the copy is an answer to the original.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.wraps import psd_wrap
+from cvxpy.atoms.elementwise.power import Power
+from cvxpy.atoms.pnorm import Pnorm
+from cvxpy.atoms.quad_form import QuadForm
+from cvxpy.constraints import Inequality
+
+from convexml.errors import NotConvexError
+
+
+def with_sums_of_squares(problem: cp.Problem) -> cp.Problem:
+    """The problem with ‖e‖² written as a sum of squares, which QP solvers take. Reads no data."""
+    return _Rewriter().problem(problem)
+
+
+def private_copy(
+    problem: cp.Problem, quadratic: bool = True, fixed: Mapping[int, np.ndarray] | None = None
+) -> cp.Problem:
+    """The problem on variables of its own, with numbers for parameters and `fixed` variables.
+
+    `quadratic` says whether the solver takes a quadratic objective as it stands.
+    """
+    return _Copier(quadratic, fixed or {}).problem(problem)
+
+
+def dense(value: Any) -> np.ndarray:
+    """A value as an array, since cvxpy keeps that of a diagonal variable sparse."""
+    return value.toarray() if sp.issparse(value) else np.asarray(value)
+
+
+class _Rewriter:
+    def problem(self, problem: cp.Problem) -> cp.Problem:
+        objective = type(problem.objective)(self.visit(problem.objective.expr, top=True))
+        # A constraint that is listed twice has one multiplier.
+        constraints = {constraint.id: constraint for constraint in problem.constraints}
+        return cp.Problem(objective, self.visit(list(constraints.values())))
+
+    def visit(self, node: Any, top: bool = False) -> Any:
+        """`top` is true where only affine operations lie between the node and the objective."""
+        if isinstance(node, list):
+            return [self.visit(item) for item in node]
+        if not node.args:
+            return self.leaf(node)
+        affine = top and isinstance(node, cp.atoms.atom.Atom) and node.is_atom_affine()
+        return self.branch(node, [self.visit(arg, affine) for arg in node.args], top)
+
+    def leaf(self, node: Any) -> Any:
+        return node
+
+    def branch(self, node: Any, args: list[Any], top: bool) -> Any:
+        if isinstance(node, Power) and node.p.value == 2:
+            norm = args[0]
+            if isinstance(norm, Pnorm) and norm.p == 2 and norm.shape == ():
+                return cp.sum_squares(norm.args[0])
+        unchanged = all(new is old for new, old in zip(args, node.args, strict=True))
+        return node if unchanged else node.copy(args)
+
+
+class _Copier(_Rewriter):
+    def __init__(self, quadratic: bool, fixed: Mapping[int, np.ndarray]) -> None:
+        self.quadratic = quadratic
+        self.leaves = {key: cp.Constant(value) for key, value in fixed.items()}
+
+    def leaf(self, node: Any) -> Any:
+        if isinstance(node, cp.Constant):
+            return node
+        if node.id not in self.leaves:
+            self.leaves[node.id] = _twin(node)
+        return self.leaves[node.id]
+
+    def branch(self, node: Any, args: list[Any], top: bool) -> Any:
+        if isinstance(node, Inequality):
+            return _finite_inequality(args[0], args[1], node.id)
+        if isinstance(node, QuadForm) and not node.args[1].is_complex():
+            sign = 1 if node.args[1].is_psd() else -1
+            return sign * self.convex_form(args[0], sign * args[1].value, top)
+        return super().branch(node, args, top)
+
+    def convex_form(self, x: cp.Expression, P: Any, top: bool) -> cp.Expression:
+        if (top and self.quadratic) or sp.issparse(P):
+            return QuadForm(x, psd_wrap(cp.Constant((P + P.T) / 2)))
+        # cvxpy's own factorisation takes a matrix that is singular to rounding for indefinite.
+        return cp.sum_squares(_root(P) @ x)
+
+
+def _twin(leaf: cp.Variable | cp.Parameter) -> cp.Expression:
+    if isinstance(leaf, cp.Parameter):
+        return cp.Constant(leaf.value)
+    attributes = dict(leaf.attributes)
+    if leaf.bounds is not None:
+        attributes["bounds"] = [
+            bound.value if isinstance(bound, cp.Expression) else bound for bound in leaf.bounds
+        ]
+    return cp.Variable(leaf.shape, leaf.name(), var_id=leaf.id, **attributes)
+
+
+def _finite_inequality(low: cp.Expression, high: cp.Expression, key: int) -> Inequality:
+    """low ≤ high, with 0 ≤ 1 in the rows that an infinite side makes true, 0 ≤ −1 if false."""
+    for side, sign in ((high, 1), (low, -1)):
+        if side.is_constant() and np.isinf(bound := sign * dense(side.value)).any():
+            other = low if sign == 1 else -high
+            finite = ~np.isinf(bound)
+            limit = cp.Constant(np.where(finite, bound, np.sign(bound)))
+            if other.is_constant():
+                return Inequality(cp.Constant(np.where(finite, other.value, 0.0)), limit, key)
+            return Inequality(cp.multiply(finite.astype(float), other), limit, key)
+    return Inequality(low, high, key)
+
+
+def _root(P: np.ndarray) -> np.ndarray:
+    """F with FᵀF = P, without the eigenvalues that are lost in rounding."""
+    # With a unit diagonal, small features are not mistaken for rounding.
+    scale = np.sqrt(np.abs(np.diag(P)))
+    scale[scale == 0] = 1.0
+    values, vectors = np.linalg.eigh((P + P.T) / 2 / np.outer(scale, scale))
+    if values[0] < -1e-6 * values[-1]:
+        raise NotConvexError("The matrix of a quadratic form is not positive semidefinite.")
+    keep = values >= len(P) * np.finfo(float).eps * values[-1]
+    return (vectors[:, keep] * np.sqrt(values[keep])).T * scale

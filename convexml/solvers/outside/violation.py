@@ -1,0 +1,71 @@
+"""How far values break a problem's own constraints, relative to the size of their terms."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+
+from convexml.solvers.outside.rewrite import dense
+
+
+def worst_violation(
+    problem: cp.Problem, values: Mapping[int, np.ndarray], units: Mapping[int, float]
+) -> float:
+    """The largest relative violation of a constraint or of a variable's attributes.
+
+    This stores the values in the variables, so `problem` must be a private copy. `units` gives a
+    least size for each variable, without which nothing near zero could be judged.
+    """
+    errors = [0.0]
+    constraints = list(problem.constraints)
+    for variable in problem.variables():
+        value = values[variable.id]
+        variable.save_value(value)
+        constraints += variable.domain
+        errors += _attribute_errors(variable, value, _size(variable, units))
+    for constraint in constraints:
+        size = max(_size(arg, units) for arg in constraint.args)
+        errors.append(_relative(constraint.violation(), size))
+    return max(errors)
+
+
+def _attribute_errors(variable: cp.Variable, value: np.ndarray, size: float) -> list[float]:
+    """The distance to each attribute that `Variable.domain` leaves out."""
+    errors = []
+    symmetric = variable.is_symmetric() and variable.ndim > 1
+    attributes = variable.attributes | {"symmetric": symmetric}
+    for name in ("boolean", "integer", "symmetric", "hermitian", "diag", "sparsity"):
+        if attributes[name]:
+            nearest = cp.Variable(variable.shape, **{name: attributes[name]}).project(value)
+            scale = 1.0 if name in ("boolean", "integer") else size
+            errors.append(_relative(_largest(dense(nearest) - value), scale))
+    return errors
+
+
+def _size(node: Any, units: Mapping[int, float]) -> float:
+    """The size of an expression's terms before they cancel."""
+    if isinstance(node, cp.Variable):
+        return max(_largest(node.value), units.get(node.id, 0.0))
+    if node.is_constant() or not isinstance(node, cp.atoms.atom.Atom):
+        return _largest(node.value)
+    sizes = [_size(arg, units) for arg in node.args]
+    if isinstance(node, DivExpression):
+        return sizes[0] / sizes[1]
+    if isinstance(node, MulExpression):
+        return sizes[0] * sizes[1]
+    # The argument of a curved function may be in other units, so it gives only a floor.
+    return max(sizes) if node.is_atom_affine() else max(_largest(node.value), 1e-3 * sizes[0])
+
+
+def _largest(value: Any) -> float:
+    return float(np.abs(value.data if sp.issparse(value) else value).max(initial=0.0))
+
+
+def _relative(error: float, size: float) -> float:
+    if error == 0:
+        return 0.0
+    return error / size if math.isfinite(error) and size > 0 else math.inf
