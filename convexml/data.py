@@ -259,9 +259,14 @@ def _array(data: Any, name: str) -> np.ndarray:
     if np.ma.isMaskedArray(data) and np.ma.is_masked(data):
         return np.where(data.mask, None, data.data)  # type: ignore[call-overload]
     try:
-        return np.asarray(data)
+        values = np.asarray(data)
     except ValueError:
         raise ValueError(f"The rows of {name} have different lengths.") from None
+    if values.dtype.kind in "US" and isinstance(data, list | tuple):
+        # NumPy makes text of every entry of a list that has any, even of NaN.
+        entries = np.array(data, dtype=object)
+        return values if all(isinstance(e, str | bytes) for e in entries.flat) else entries
+    return values
 
 
 def _numbers(data: Any, name: str) -> np.ndarray:
@@ -276,10 +281,7 @@ def _numbers(data: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be an array of numbers, not {type(data).__name__}.")
     if kind == "c":
         raise ValueError(f"{name} holds complex numbers; only real ones can be used.")
-    if kind in "US" and isinstance(data, list | tuple):
-        # NumPy made text of every entry; the original shows which one was.
-        values = np.array(data, dtype=object)
-    elif kind != "O":
+    if kind != "O":
         raise ValueError(f"{name} holds {_KINDS.get(kind, 'records')}. Encode it as numbers.")
     numbers = np.full(values.shape, np.nan)
     for at, entry in np.ndenumerate(values):

@@ -111,9 +111,8 @@ class KernelMatrix:
             return self._dense[np.ix_(rows, columns)]
         left, right = self._left[rows], self._right[columns]
         result = np.empty((left.shape[0], right.shape[0]))
-        in_parallel(
-            lambda some: self._fill(result[some], left[some], right), self._split(*result.shape)
-        )
+        if result.size:
+            self._each(lambda some: self._fill(result[some], left[some], right), *result.shape)
         return result
 
     def times(self, v: np.ndarray) -> np.ndarray:
@@ -167,9 +166,13 @@ class KernelMatrix:
         kept = self._dense if isinstance(self.kernel, str) else None
         return {**self.__dict__, "_dense": kept, "_last": None}
 
-    def _split(self, rows: int, columns: int) -> list[slice]:
-        """Blocks of rows for the threads. A user's function need not be safe on threads."""
-        return slices(rows, columns) if isinstance(self.kernel, _Builtin) else [slice(0, rows)]
+    def _each(self, work: Callable[[slice], None], rows: int, columns: int) -> None:
+        """Do the work on every block of rows. A user's function need not be safe on threads."""
+        if isinstance(self.kernel, _Builtin):
+            in_parallel(work, slices(rows, columns))
+        else:
+            for block in slices(rows, columns):
+                work(block)
 
     def _product(self, v: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(v if v.ndim == 1 else v.any(axis=1))
@@ -184,12 +187,7 @@ class KernelMatrix:
                 self._fill(tile, left, right)
                 product[rows] += tile @ entries
 
-        blocks = slices(self.shape[0], min(len(used), _TILE_COLUMNS))
-        if isinstance(self.kernel, _Builtin):
-            in_parallel(add, blocks)
-        else:
-            for rows in blocks:
-                add(rows)
+        self._each(add, self.shape[0], min(len(used), _TILE_COLUMNS))
         return product
 
     def _fill(self, out: np.ndarray, left: Matrix, right: Matrix) -> None:

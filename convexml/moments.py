@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.blocks import BLOCK
+from convexml.blocks import BLOCK, in_parallel
 from convexml.data import Matrix, dense
 from convexml.limits import require_memory
 
@@ -45,15 +45,23 @@ def moments(X: Matrix, groups: np.ndarray, weights: np.ndarray | None = None) ->
     totals = np.bincount(groups, s)
     anchors = np.array([_rough_median(X, s * (groups == g)) for g in range(len(totals))])
     stored = sp.csr_array(anchors) if sp.issparse(X) else anchors
-    sums, scatter = np.zeros_like(anchors), np.zeros((d, d))
-    step = n if sp.issparse(X) else max(BLOCK // d, 2 * d)
-    for start in range(0, n, step):
-        rows = slice(start, start + step)
+    numbers = np.arange(len(totals))[:, None]
+
+    def add_up(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         D, root = X[rows] - stored[groups[rows]], np.sqrt(s[rows])
         if weights is not None:
             D = D * root[:, None]
-        sums += (root * (groups[rows] == np.arange(len(totals))[:, None])) @ D
-        scatter += dense(D.T @ D)
+        return (root * (groups[rows] == numbers)) @ D, dense(D.T @ D)
+
+    step = n if sp.issparse(X) else max(BLOCK // d, 2 * d)
+    blocks = [slice(start, start + step) for start in range(0, n, step)]
+    # Each block gives a d × d matrix, so only so many are held at a time.
+    batch = max(1, 32 * BLOCK // d**2)
+    sums, scatter = np.zeros_like(anchors), np.zeros((d, d))
+    for start in range(0, len(blocks), batch):
+        for block_sums, block_scatter in in_parallel(add_up, blocks[start : start + batch]):
+            sums += block_sums
+            scatter += block_scatter
     shifts = sums / totals[:, None]
     scatter -= sums.T @ shifts
     return Moments(totals, anchors, shifts, (scatter + scatter.T) / 2)

@@ -3,6 +3,7 @@
 `CATALOGUE[name]()` builds a new Problem. A name is the formulation's, then "-" and the variant.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -86,3 +87,13 @@ _add("fisher", "weights sparse", X=X, y=LABELS)
 _add("fisher-collinear", X=COLLINEAR, y=LABELS)
 _add("pca", "weights sparse", X=X, k=2)
 _add("kmeans_relaxation", X=BLOBS, k=3)
+
+
+def values_of(problem, accuracy=1e-10):
+    """The variables and parameters by name, as cvxpy's own solve with Clarabel finds them."""
+    with warnings.catch_warnings():
+        # Callers compare the values, so a solve that stops just short of this accuracy will do.
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        problem.solve("CLARABEL", tol_gap_abs=accuracy, tol_gap_rel=accuracy, tol_feas=accuracy)
+    leaves = problem.variables() + problem.parameters()
+    return {leaf.name(): np.array(leaf.value) for leaf in leaves}

@@ -39,9 +39,10 @@ def logistic(
     (1, 3)
     """
     data = labelled(X, y, intercept, weights, factors, binary=False)
+    constraints: list[cp.Constraint] = []
     if len(data.classes) == 2:
         w, m = data.margins()
-        objective, constraints, fitted = data.total(cp.logistic(-m)), [], data.fitted
+        objective, fitted = data.total(cp.logistic(-m)), data.fitted
     else:
         w, objective, constraints = _softmax_loss(data)
         fitted = partial(_score_differences, data)

@@ -146,6 +146,6 @@ def _best_step(N: np.ndarray, curvature: np.ndarray, gradient: np.ndarray) -> np
 
 
 def _model(data: Sample, values: Values) -> MarginClassifier:
-    rounding = 64 * EPS * abs(values.get("b", 0.0))
+    rounding = 64 * EPS * np.abs(values.get("b", 0.0))
     inside = data.y * data.scores(values) <= 1 + 1e-6 + rounding
     return data.model(values, MarginClassifier, support=np.flatnonzero(inside & (data.s > 0)))
