@@ -162,7 +162,7 @@ class ConeProgram:
             y = np.zeros_like(y)  # Without an objective, every feasible point is optimal.
         scaled, rows, columns = self._scaling
         scale = self.objective_scale(x)
-        x, y = x / columns, y / rows
+        x, y = x / columns, np.where(self._idle, 0.0, y / rows)
         curve, pull = scaled.P @ x, scaled.A.T @ y
         gradient = curve + pull + scaled.c
         slope = max(_norm(curve), _norm(pull), scaled._slope(scaled._size(x)))
@@ -196,6 +196,15 @@ class ConeProgram:
         return Certificate(max(scaled._infeasibility(x), error), 0.0, 0.0, tol, "residuals")
 
     @cached_property
+    def _has_x(self) -> np.ndarray:
+        return abs(self.A).sum(axis=1) > 0
+
+    @property
+    def _idle(self) -> np.ndarray:
+        """The linear rows without x, whose multipliers may as well be zero."""
+        return ~self._has_x & (np.arange(len(self.b)) < self.cones.zero + self.cones.nonneg)
+
+    @cached_property
     def _scaling(self) -> tuple["ConeProgram", np.ndarray, np.ndarray]:
         """The program in which each cone and each column has entries of mean size one.
 
@@ -225,7 +234,7 @@ class ConeProgram:
 
     def _size(self, x: np.ndarray) -> float:
         """‖x‖∞ or, for an optimum at zero, the least size that the data suggest."""
-        hints = np.abs(self.b[abs(self.A).sum(axis=1) > 0])
+        hints = np.abs(self.b[self._has_x])
         if not hints.any():
             hints = np.array([_ratio(_norm(self.c), _norm(self.P.data))])
         hints = hints[(hints > 0) & np.isfinite(hints)]
@@ -238,8 +247,7 @@ class ConeProgram:
     def _infeasibility(self, x: np.ndarray) -> float:
         if not len(self.b):
             return 0.0
-        has_x = abs(self.A).sum(axis=1) > 0
-        scale = np.maximum.reduceat(has_x * self._size(x) + np.abs(self.b), self.cones.starts)
+        scale = np.maximum.reduceat(self._has_x * self._size(x) + np.abs(self.b), self.cones.starts)
         return _norm(self.cones.violations(self.b - self.A @ x) / _or_one(scale))
 
 

@@ -4,8 +4,8 @@ import math
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -64,7 +64,7 @@ class OutsideSolver:
 
     def solve(self, task: Task) -> Answer:
         """Solve a private copy of the problem, leaving the user's variables and duals alone."""
-        return Attempt(self, task).answer()
+        return best_attempt(self, task)[1]
 
 
 @cache
@@ -79,19 +79,44 @@ def outside_solvers() -> list[OutsideSolver]:
     return [OutsideSolver(name) for name in _installed()]
 
 
+def best_attempt(solver: OutsideSolver, task: Task) -> tuple["Attempt", Answer]:
+    """Solve, and solve once more if the units of the data may have spoilt the first answer."""
+    aim = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
+    first = Attempt(solver, task, aim)
+    answer = first.answer()
+    residuals = answer.certificate
+    if first.x is None or residuals is None or residuals.ok or task.seconds_left <= 0:
+        return first, answer
+    if answer.claim == "solved":
+        # The solvers' tolerances are partly absolute, and so too loose for small numbers.
+        aim *= max(task.tol / residuals.worst / 100, 1e-9)
+    elif first.compiled.interface.supports_quad_obj():
+        return first, answer
+    with suppress(SolveError):
+        second = Attempt(solver, task, aim, near=answer.values)
+        again = second.answer()
+        better = again.certificate is not None and again.certificate.worst < residuals.worst
+        if better and second.x is not None:
+            return second, again
+    return first, answer
+
+
 class Attempt:
     """One solver at work on one task. After `answer`, `x` is the point it found, if any."""
 
-    def __init__(self, solver: OutsideSolver, task: Task) -> None:
+    def __init__(
+        self, solver: OutsideSolver, task: Task, aim: float, near: dict[int, Any] | None = None
+    ) -> None:
         if reason := solver.refusal(task):
             raise SolveError(f"{solver.name} cannot take this problem: {reason}")
         if unset := [p.name() for p in task.problem.parameters() if p.value is None]:
             raise ValueError(f"The parameter {unset[0]} has no value.")
         self.name, self.dialect, self.task = solver.name, solver.dialect, task
+        self.aim = aim
         self.x: np.ndarray | None = None
         with _compiler, self._guard():
             interface, _ = choose_interface(self.name, task.problem)
-            self.compiled = Compiled(task.problem, interface, self.dialect.stalled)
+            self.compiled = Compiled(task.problem, interface, self.dialect.stalled, near)
             cone = self.compiled.cone
         if not all(np.isfinite(part).all() for part in (cone.P.data, cone.c, cone.A.data, cone.b)):
             raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
@@ -102,7 +127,7 @@ class Attempt:
         with self._guard():
             raw, solution, history = self._run(compiled.data)
             if solution.status in _INFEASIBLE:
-                answer = self._infeasible(solution)
+                answer = self._infeasible()
             elif solution.status in cp.settings.INF_OR_UNB:
                 answer = self._unbounded(raw)
             else:
@@ -115,8 +140,7 @@ class Attempt:
 
     def _run(self, data: dict[str, Any]) -> tuple[Any, Solution, list[Step]]:
         task, compiled = self.task, self.compiled
-        aim = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
-        options = self.dialect.options(aim, task.seconds_left, compiled.integer, task.options)
+        options = self.dialect.options(self.aim, task.seconds_left, compiled.integer, task.options)
         call = Call(compiled.interface, data, options, task.verbose, task.seconds_left)
         raw, history = self.dialect.run(call)
         return raw, compiled.read(raw), history
@@ -128,10 +152,13 @@ class Attempt:
             late = self.task.seconds_left <= 0
             cause = "ran out of time" if late else f"stopped with the status {solution.status}"
             raise SolveError(f"{self.name} {cause}, and has no point to return.")
+        certificate = self._certify(raw, solution, x)
+        if self.task.structure is None:
+            certificate = compiled.confirm(certificate, x)
         return Answer(
             values=compiled.values(x),
             duals=compiled.duals(solution),
-            certificate=self._certify(raw, solution, x) if self.task.structure is None else None,
+            certificate=certificate,
             # SCS calls whatever it holds at a limit "optimal_inaccurate".
             claim="solved" if solution.status == cp.OPTIMAL else "stopped",
         )
@@ -140,17 +167,26 @@ class Attempt:
         compiled, tol = self.compiled, self.task.tol
         y = None if compiled.integer else compiled.multipliers(solution)
         if y is not None:
-            return compiled.confirm(compiled.cone.certify(x, y, tol), x)
+            return compiled.cone.certify(x, y, tol)
         bound = self.dialect.bound(raw) if compiled.integer and self.dialect.bound else -math.inf
-        return compiled.confirm(compiled.cone.certify_bound(x, bound, tol), x)
+        return compiled.cone.certify_bound(x, bound, tol)
 
-    def _infeasible(self, solution: Solution) -> Answer:
-        y = self.compiled.multipliers(solution)
-        if y is None:
+    def _infeasible(self) -> Answer:
+        """Ask again without the objective, whose huge values can pass for infeasibility."""
+        problem = self.compiled.problem
+        domain = [c for c in problem.objective.expr.domain if c.is_dcp()]
+        nothing = sum(0 * cp.sum(v) for v in problem.variables()[:1] if v.is_real())
+        question = cp.Problem(cp.Minimize(nothing), problem.constraints + domain)
+        attempt = Attempt(OutsideSolver(self.name), replace(self.task, problem=question), self.aim)
+        _, solution, _ = attempt._run(attempt.compiled.data)
+        y = attempt.compiled.multipliers(solution)
+        if y is None or solution.status not in _INFEASIBLE:
             return Answer(claim="infeasible")
-        certificate = self.compiled.cone.certify_infeasible(y, self.task.tol)
+        duals = attempt.compiled.duals(solution) or {}
         return Answer(
-            duals=self.compiled.duals(solution), certificate=certificate, claim="infeasible"
+            duals={c.id: duals[c.id] for c in problem.constraints if c.id in duals},
+            certificate=attempt.compiled.cone.certify_infeasible(y, self.task.tol),
+            claim="infeasible",
         )
 
     def _unbounded(self, raw: Any) -> Answer:
@@ -158,7 +194,7 @@ class Attempt:
         compiled = self.compiled
         _, solution, _ = self._run(compiled.without_objective())
         if solution.status in _INFEASIBLE:
-            return self._infeasible(solution)
+            return self._infeasible()
         x = compiled.point(solution)
         if x is None or self.dialect.direction is None:
             return Answer(claim="unbounded")

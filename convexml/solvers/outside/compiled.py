@@ -1,6 +1,7 @@
 """A problem compiled for one solver, and the ways between it and its cone program."""
 
 import math
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,8 +9,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.problems.problem_form import make_problem_form
 from cvxpy.reductions.cone_format import format_cone_prog
 from cvxpy.reductions.solution import Solution
+from cvxpy.reductions.solvers.solver_inverse_data import SolverInverseData
+from cvxpy.reductions.solvers.solving_chain import _build_solving_chain
 from cvxpy.reductions.solvers.utilities import expcone_permutor
 
 from convexml.certificate import Certificate
@@ -21,17 +25,23 @@ from convexml.solvers.outside.violation import worst_violation
 class Compiled:
     """The solver's `data` for a private copy of a problem."""
 
-    def __init__(self, problem: cp.Problem, interface: Any, stalled: tuple[Any, ...] = ()) -> None:
-        self.problem = private_copy(problem, interface.supports_quad_obj())
+    def __init__(
+        self,
+        problem: cp.Problem,
+        interface: Any,
+        stalled: tuple[Any, ...],
+        near: dict[int, np.ndarray] | None,
+    ) -> None:
+        self.problem = private_copy(problem, interface.supports_quad_obj(), near)
         self.interface = _mended(interface, stalled)
         self.sign = 1 if isinstance(problem.objective, cp.Minimize) else -1
-        # SCS refuses a program without rows, and ECOS one without inequalities.
-        padded = cp.Problem(
-            self.problem.objective, [*self.problem.constraints, cp.Constant(0) <= 1]
-        )
-        self.data, self._chain, self._inverse = padded.get_problem_data(
-            self.interface, ignore_dpp=True, solver_opts={}
-        )
+        program = self.problem
+        if interface.REQUIRES_CONSTR:  # SCS refuses a program without rows.
+            program = cp.Problem(program.objective, [*program.constraints, cp.Constant(0) <= 1])
+        # The public route takes no changed interface under the solver's own name.
+        form = make_problem_form(program, gp=False, ignore_dpp=True)
+        self._chain = _build_solving_chain(program, self.interface, form, ignore_dpp=True)
+        self.data, self._inverse = self._chain.apply(program)
         self._program = self.data[cp.settings.PARAM_PROB]
         self.integer = bool(self._program.is_mixed_integer())
         self.offset = float(np.sum(self._inverse[-1].get(cp.settings.OFFSET, 0.0)))
@@ -42,7 +52,7 @@ class Compiled:
 
     def read(self, raw: Any) -> Solution:
         """A solver's raw output as a solution of the cone program."""
-        return self.interface.invert(raw, self._inverse[-1])
+        return self.interface.invert(raw, SolverInverseData(self._inverse[-1], self.interface, {}))
 
     def point(self, solution: Solution) -> np.ndarray | None:
         """The x of a solution, if it has a finite one."""
@@ -125,15 +135,12 @@ class Compiled:
 
 
 def _mended(interface: Any, stalled: tuple[Any, ...]) -> Any:
-    """The interface, given bounds as constraints: those cvxpy infers for its variables are wrong."""
-    name = interface.name()
-    members = {
-        "BOUNDED_VARIABLES": False,
-        "STATUS_MAP": getattr(interface, "STATUS_MAP", {}) | dict.fromkeys(stalled, cp.USER_LIMIT),
-        # cvxpy takes a solver object only under a name that is not one of its own.
-        "name": lambda self: f"{name} (convexml)",
-    }
-    return type(name, (type(interface),), members)()
+    """The interface, taking bounds as constraints: those that cvxpy infers can be wrong."""
+    mended = copy(interface)
+    mended.BOUNDED_VARIABLES = False
+    if stalled:
+        mended.STATUS_MAP = interface.STATUS_MAP | dict.fromkeys(stalled, cp.USER_LIMIT)
+    return mended
 
 
 def _finite(parts: list[Any], size: int) -> np.ndarray | None:

@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
@@ -64,13 +64,11 @@ def _run_clarabel(call: Call) -> tuple[Any, list[Step]]:
 class Dialect:
     """How to talk to one solver. The defaults serve a solver of which we know only the name."""
 
-    tolerances: tuple[str, ...] = ()
-    """The options that are set to the accuracy aimed at."""
-    settings: Mapping[str, Any] | None = None
+    tolerances: Mapping[str, float] = field(default_factory=dict)
+    """The options that are set to the accuracy aimed at, each with the least that is of use."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
     integer_settings: Callable[[float], dict[str, Any]] | None = None
     """The options that replace both of the above when there are integer variables."""
-    finest: float = 0.0
-    """The least tolerance that the solver accepts."""
     time_limit: str | None = None
     nest: str | None = None
     """The dictionary in which cvxpy wants the options."""
@@ -92,11 +90,11 @@ class Dialect:
     def options(
         self, aim: float, seconds: float, integer: bool, given: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """The solver's options for an accuracy and a time limit. Those `given` have the last word."""
-        aim = max(aim, self.finest)
-        options = dict.fromkeys(self.tolerances, aim) | dict(self.settings or {})
+        """The solver's options for an accuracy and a time limit. Those `given` win."""
+        options: dict[str, Any] = {key: max(aim, least) for key, least in self.tolerances.items()}
+        options |= self.settings
         if integer and self.integer_settings:
-            options = self.integer_settings(aim)
+            options = self.integer_settings(max(aim, 1e-10))
         if self.time_limit and math.isfinite(seconds):
             options[self.time_limit] = max(seconds, 1e-6)  # To some solvers, zero means no limit.
         options |= given
@@ -106,42 +104,42 @@ class Dialect:
         return {self.nest: options | nested}
 
 
-_FEASIBILITY = ("primal_feasibility_tolerance", "dual_feasibility_tolerance")
+_FEASIBILITY = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 DIALECTS = {
     cp.CLARABEL: Dialect(
-        ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
+        {"tol_gap_abs": 0.0, "tol_gap_rel": 0.0, "tol_feas": 1e-11},
+        {"tol_infeas_rel": 1e-12},
         time_limit="time_limit",
         stalled=("InsufficientProgress", "NumericalError"),
         run=_run_clarabel,
         direction=lambda raw: raw.x,
     ),
     cp.ECOS: Dialect(
-        ("abstol", "reltol", "feastol"),
+        {"abstol": 0.0, "reltol": 1e-13, "feastol": 1e-12},
         {"max_iters": 200},
         stalled=(-2, -3),
         run=_run_ecos,
         direction=lambda raw: raw["x"],
     ),
     cp.OSQP: Dialect(
-        ("eps_abs", "eps_rel", "eps_prim_inf", "eps_dual_inf"),
+        {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9},
         {"max_iter": 200_000},
         time_limit="time_limit",
         direction=lambda raw: raw.dual_inf_cert,
     ),
     cp.SCS: Dialect(
-        ("eps_abs", "eps_rel", "eps_infeas"),
+        {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_infeas": 1e-9},
         {"max_iters": 100_000},
         time_limit="time_limit_secs",
         direction=lambda raw: raw["x"],
         psd_bytes=lambda side: 1000.0 * side**2,
     ),
     cp.HIGHS: Dialect(
-        _FEASIBILITY,
-        # The default regularisation, 1e-7, moves the answer, and the QP method can cycle.
-        {"qp_regularization_value": 1e-12, "qp_iteration_limit": 200_000},
+        # The default regularisation of a QP moves its answer, and the QP method can cycle.
+        _FEASIBILITY | {"qp_regularization_value": 1e-13},
+        {"qp_iteration_limit": 200_000},
         lambda aim: {"mip_rel_gap": aim, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": aim},
-        finest=1e-10,
         time_limit="time_limit",
         nest="highs_options",
         bound=lambda raw: raw["info"].mip_dual_bound,
@@ -149,7 +147,6 @@ DIALECTS = {
     cp.SCIPY: Dialect(
         _FEASIBILITY,
         integer_settings=lambda aim: {"mip_rel_gap": aim},
-        finest=1e-10,
         time_limit="time_limit",
         nest="scipy_options",
         bound=lambda raw: raw["mip_dual_bound"],

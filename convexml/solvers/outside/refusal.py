@@ -28,9 +28,18 @@ _NEEDS = {
 _BYTES_PER_GRAM_ENTRY = 120
 
 
+def form_of(problem: cp.Problem) -> ProblemForm:
+    """cvxpy's account of the cones that the problem needs."""
+    # With `eval_params` constant expressions need no cone, but cvxpy trips on an inner problem.
+    nested = any(
+        isinstance(n, cp.Problem) for n in _nodes([problem.objective, problem.constraints])
+    )
+    return ProblemForm(with_sums_of_squares(problem), eval_params=not nested)
+
+
 def choose_interface(name: str, problem: cp.Problem) -> tuple[Any, str | None]:
     """cvxpy's QP or conic interface to the solver, and why it cannot take the problem, if so."""
-    form = ProblemForm(with_sums_of_squares(problem), eval_params=True)
+    form = form_of(problem)
     tables = [SOLVER_MAP_CONIC, SOLVER_MAP_QP]
     if form.has_quadratic_objective():
         tables.reverse()

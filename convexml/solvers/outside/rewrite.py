@@ -13,7 +13,9 @@ from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
+from cvxpy.atoms.quad_over_lin import quad_over_lin
 from cvxpy.constraints import Inequality
+from cvxpy.transforms.partial_optimize import PartialProblem
 
 from convexml.errors import NotConvexError
 
@@ -24,13 +26,22 @@ def with_sums_of_squares(problem: cp.Problem) -> cp.Problem:
 
 
 def private_copy(
-    problem: cp.Problem, quadratic: bool = True, fixed: Mapping[int, np.ndarray] | None = None
+    problem: cp.Problem, quadratic: bool = True, near: Mapping[int, np.ndarray] | None = None
 ) -> cp.Problem:
-    """The problem on variables of its own, with numbers for parameters and `fixed` variables.
+    """The problem on variables of its own, with numbers for parameters.
 
-    `quadratic` says whether the solver takes a quadratic objective as it stands.
+    `quadratic` says whether the solver takes a quadratic objective as it stands. If not, squares
+    become cones, which are scaled for the values `near`, or for zero.
     """
-    return _Copier(quadratic, fixed or {}).problem(problem)
+    if quadratic:
+        return _Copier({}).problem(problem)
+    zero = {v.id: np.zeros(v.shape) for v in problem.variables()}
+    return _Copier({}, near=_Copier(near or zero)).problem(problem)
+
+
+def with_values(problem: cp.Problem, values: Mapping[int, np.ndarray]) -> cp.Problem:
+    """A private copy of the problem in which the variables with these ids are constants."""
+    return _Copier(values).problem(problem)
 
 
 def dense(value: Any) -> np.ndarray:
@@ -67,8 +78,8 @@ class _Rewriter:
 
 
 class _Copier(_Rewriter):
-    def __init__(self, quadratic: bool, fixed: Mapping[int, np.ndarray]) -> None:
-        self.quadratic = quadratic
+    def __init__(self, fixed: Mapping[int, np.ndarray], near: "_Copier | None" = None) -> None:
+        self.near = near
         self.leaves = {key: cp.Constant(value) for key, value in fixed.items()}
 
     def leaf(self, node: Any) -> Any:
@@ -81,16 +92,31 @@ class _Copier(_Rewriter):
     def branch(self, node: Any, args: list[Any], top: bool) -> Any:
         if isinstance(node, Inequality):
             return _finite_inequality(args[0], args[1], node.id)
+        if isinstance(node, PartialProblem):
+            inner, outer = (self.visit(list(vs)) for vs in (node.opt_vars, node.dont_opt_vars))
+            free = [v for v in outer if isinstance(v, cp.Variable)]
+            return PartialProblem(args[0], inner, free, node.solver, **node._solve_kwargs)
         if isinstance(node, QuadForm) and not node.args[1].is_complex():
             sign = 1 if node.args[1].is_psd() else -1
             return sign * self.convex_form(args[0], sign * args[1].value, top)
-        return super().branch(node, args, top)
+        return self.balanced(super().branch(node, args, top))
 
     def convex_form(self, x: cp.Expression, P: Any, top: bool) -> cp.Expression:
-        if (top and self.quadratic) or sp.issparse(P):
+        if (top and self.near is None) or sp.issparse(P):
             return QuadForm(x, psd_wrap(cp.Constant((P + P.T) / 2)))
         # cvxpy's own factorisation takes a matrix that is singular to rounding for indefinite.
-        return cp.sum_squares(_root(P) @ x)
+        return self.balanced(cp.sum_squares(_root(P) @ x))
+
+    def balanced(self, node: Any) -> Any:
+        """‖e‖² as s·(‖e‖²/s): the cone for ‖e‖² ≤ t adds t to 1, which loses digits if t is large.
+
+        s = √‖e‖ shares the imbalance between the cone and the objective, which suits ECOS best.
+        """
+        if self.near is None or not isinstance(node, quad_over_lin):
+            return node
+        e, divisor = node.args
+        s = np.sqrt(np.linalg.norm(dense(self.near.visit(e).value)))
+        return s * node.copy([e, s * divisor]) if 0 < s < np.inf else node
 
 
 def _twin(leaf: cp.Variable | cp.Parameter) -> cp.Expression:

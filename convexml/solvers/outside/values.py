@@ -7,13 +7,13 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 from cvxpy.constraints import PSD
-from cvxpy.problems.problem_form import ProblemForm
 
 from convexml.certificate import Certificate
 from convexml.errors import SolveError
-from convexml.solvers.outside.adapter import Attempt, outside_solvers
+from convexml.solvers.outside.adapter import Attempt, best_attempt, outside_solvers
 from convexml.solvers.outside.quiet import quietly
-from convexml.solvers.outside.rewrite import dense, private_copy
+from convexml.solvers.outside.refusal import form_of
+from convexml.solvers.outside.rewrite import dense, with_values
 from convexml.solvers.protocol import Answer, Task
 
 
@@ -58,7 +58,7 @@ def _shaped(variable: cp.Variable, value: np.ndarray) -> np.ndarray:
 def _fill(problem: cp.Problem, given: dict[int, np.ndarray], tol: float) -> dict[int, np.ndarray]:
     """The best values of the other variables, or none if the given ones allow none."""
     with quietly():
-        fixed = private_copy(problem, fixed=given)
+        fixed = with_values(problem, given)
     rest = cp.Problem(fixed.objective, [c for c in fixed.constraints if c.variables()])
     attempt, answer = _certified_solve(rest, tol)
     return {} if attempt.x is None else answer.values or {}
@@ -67,13 +67,12 @@ def _fill(problem: cp.Problem, given: dict[int, np.ndarray], tol: float) -> dict
 def _certified_solve(problem: cp.Problem, tol: float) -> tuple[Attempt, Answer]:
     """The first answer, or proof that there is none, whose certificate holds."""
     solvers = outside_solvers()
-    if PSD in ProblemForm(problem).cones():
+    if PSD in form_of(problem).cones():
         solvers.sort(key=lambda solver: solver.name != cp.SCS)
     reasons = []
     for solver in solvers:
         try:
-            attempt = Attempt(solver, Task(problem, tol=tol))
-            answer = attempt.answer()
+            attempt, answer = best_attempt(solver, Task(problem, tol=tol))
         except SolveError as error:
             reasons.append(str(error))
             continue

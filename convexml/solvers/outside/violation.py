@@ -8,7 +8,9 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+from cvxpy.constraints import ExpCone, PowCone3D, PowConeND
 
+from convexml.certificate.cone import Cones
 from convexml.solvers.outside.rewrite import dense
 
 
@@ -29,8 +31,28 @@ def worst_violation(
         errors += _attribute_errors(variable, value, _size(variable, units))
     for constraint in constraints:
         size = max(_size(arg, units) for arg in constraint.args)
-        errors.append(_relative(constraint.violation(), size))
+        errors.append(_relative(_violation(constraint), size))
     return max(errors)
+
+
+def _violation(constraint: cp.Constraint) -> float:
+    """cvxpy measures the exponential and power cones by a loose solve, so we do not ask it."""
+    if not isinstance(constraint, ExpCone | PowCone3D | PowConeND):
+        return constraint.violation()
+    if isinstance(constraint, PowConeND):
+        W, alpha = (
+            np.moveaxis(part.value, constraint.axis, -1)
+            for part in (constraint.W, constraint.alpha)
+        )
+        blocks = np.column_stack([np.atleast_2d(W), np.ravel(constraint.z.value)])
+        cones = Cones(power=np.atleast_2d(alpha).tolist())
+    else:
+        blocks = np.column_stack([np.ravel(arg.value) for arg in constraint.args])
+        if isinstance(constraint, ExpCone):
+            cones = Cones(exp=len(blocks))
+        else:
+            cones = Cones(power=[(a, 1 - a) for a in np.ravel(constraint.alpha.value)])
+    return _largest(cones.violations(blocks.ravel()))
 
 
 def _attribute_errors(variable: cp.Variable, value: np.ndarray, size: float) -> list[float]:
