@@ -1,0 +1,138 @@
+"""Read constraints and the attributes of variables as terms."""
+
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.structure import nodes
+from convexml.structure.affine import Affine, added, stacked
+from convexml.structure.curvature import square_root
+from convexml.structure.functions import Ball, Ball1, Ball2, Norms, Piecewise, Quadratic
+from convexml.structure.linear import AffineReader, flat
+from convexml.structure.nodes import UnknownExpressionError
+from convexml.structure.objective import SumReader
+from convexml.structure.pieces import magnitude, pieces, sum_of
+from convexml.structure.written import Draft, Source, Written
+
+_SIGNS = {"nonneg": -1.0, "pos": -1.0, "nonpos": 1.0, "neg": 1.0}
+
+
+def add_attributes(reader: AffineReader, draft: Draft, variable: cp.Variable) -> None:
+    """Add the rows that a variable's `nonneg`, `nonpos` and `bounds` stand for."""
+    for name, setting in variable.attributes.items():
+        if setting is False or setting is None:
+            continue
+        affine = reader.read(variable)
+        if name in _SIGNS:
+            _add_rows(draft, affine.scaled(_SIGNS[name]), variable)
+        elif name == "bounds":
+            for sign, bound in zip((-1.0, 1.0), variable.bounds, strict=True):  # type: ignore[arg-type]
+                level = flat(cp.Expression.cast_to_const(bound), variable.shape)
+                _add_rows(draft, affine.shifted(-level).scaled(sign), variable)
+        else:
+            raise UnknownExpressionError(variable)
+
+
+def add_constraint(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
+    """Add the terms of a constraint, and say where its multiplier will be found."""
+    kind, shape = type(constraint), constraint.shape
+    if kind not in _SIDES:
+        raise UnknownExpressionError(constraint)
+    sides = list(zip(constraint.args, _SIDES[kind], strict=True))
+    if kind in (nodes.Equality, cp.Zero):
+        (affine,) = sum_of(reader, sides, shape)
+        return Source(constraint, _add_rows(draft, affine, constraint, equal=True)[None])
+    try:
+        rows = sum_of(reader, sides, shape)
+    except UnknownExpressionError:
+        if constraint.size > 1:
+            raise
+        return _add_extreme(reader, draft, constraint, sides) or _add_ball(
+            reader, draft, constraint, sides
+        )
+    return Source(constraint, np.array([_add_rows(draft, piece, constraint) for piece in rows]))
+
+
+_SIDES: dict[type, tuple[float, ...]] = {
+    nodes.Inequality: (1.0, -1.0),
+    nodes.Equality: (1.0, -1.0),
+    cp.Zero: (1.0,),
+    cp.NonNeg: (-1.0,),
+}
+
+
+def _add_rows(draft: Draft, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
+    """Add affine ≤ 0, or affine = 0."""
+    zeros, infinite = np.zeros(affine.height), np.full(affine.height, np.inf)
+    function = Piecewise(-infinite if equal else zeros, infinite, zeros)
+    return draft.add(function, affine, origin, in_objective=False)
+
+
+def _add_extreme(
+    reader: AffineReader, draft: Draft, constraint: cp.Constraint, sides: list[tuple[Any, float]]
+) -> Source | None:
+    """Add max(e) ≤ t, ‖e‖∞ ≤ t or min(e) ≥ t as one row for each entry of e."""
+    for node, sign in sides:
+        rest = [(other, by) for other, by in sides if other is not node]
+        if node.is_affine() or not all(other.is_affine() for other, _ in rest):
+            continue
+        if type(node) is cp.norm_inf:
+            found = magnitude(reader, node.args[0])
+        elif type(node) is (cp.max if sign > 0 else cp.min):
+            found = pieces(reader, node.args[0], sign)
+        else:
+            return None
+        spread = np.zeros(node.args[0].size, int)
+        level = [reader.read(other).scaled(by).take(spread) for other, by in rest]
+        ids = [_add_rows(draft, added([piece, *level]), constraint) for piece in found]
+        return Source(constraint, np.concatenate(ids)[:, None])
+    return None
+
+
+def _add_ball(
+    reader: AffineReader, draft: Draft, constraint: cp.Constraint, sides: list[tuple[Any, float]]
+) -> Source:
+    """Add a bound on a norm, on a sum of absolute values or on a sum of squares."""
+    inner = Draft(draft.width)
+    for node, sign in sides:
+        SumReader(reader, inner).collect(node, np.array([sign]))
+    found = [_inside_of_ball(term) for term in inner.terms]
+    kinds = {None if entry is None else entry[0] for entry in found}
+    if len(kinds) != 1 or None in kinds or (kinds == {"norm"} and len(found) > 1):
+        raise UnknownExpressionError(constraint)
+    affine, level = stacked([entry[1] for entry in found if entry]), -inner.constant
+    ball: type[Ball] = Ball1 if kinds == {"sum"} else Ball2
+    if level < 0 or level == np.inf:
+        # It never holds, or always does, so a row without variables says as much.
+        return Source(constraint, _add_rows(draft, Affine([], np.array([-level])), constraint)[None])
+    radius = level**0.5 if kinds == {"squares"} else level
+    if radius == 0:
+        ids = _add_rows(draft, affine, constraint, equal=True)
+    else:
+        ids = draft.add(ball(radius), affine, constraint, in_objective=False)
+    slope = 2 * radius if kinds == {"squares"} else 1.0
+    return Source(constraint, ids[None], partial(_price, ball, slope))
+
+
+def _price(ball: type[Ball], slope: float, a: np.ndarray) -> float:
+    return ball.dual_norm(a) / slope if slope else np.inf
+
+
+def _inside_of_ball(term: Written) -> tuple[str, Affine] | None:
+    """The r for which the term is ‖r‖₂ ("norm"), ‖r‖₂² ("squares") or ‖r‖₁ ("sum")."""
+    function, affine = term.function, term.affine
+    if isinstance(function, Norms) and len(function.weight) == 1:
+        return "norm", affine.scaled(function.weight[0])
+    if isinstance(function, Quadratic):
+        root = square_root(0.5 * function.weight * function.P.dense())
+        return ("squares", affine.premultiplied(root)) if len(root) else None
+    if not isinstance(function, Piecewise) or (function.lo != -function.hi).any():
+        return None
+    if not function.m.any():
+        return "sum", affine.scaled(function.hi)
+    squared = function.hi == np.inf
+    if (squared | (function.hi == 0)).all():
+        return "squares", affine.scaled(squared / np.sqrt(2 * np.where(squared, function.m, 1)))
+    return None

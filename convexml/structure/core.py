@@ -1,0 +1,165 @@
+"""The Structure: minimize Σₖ fₖ(Aₖz + cₖ) + qᵀz + constant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexml.structure.functions import Function
+from convexml.structure.matrices import Design, Matrix, spaced
+
+EPSILON = float(np.finfo(float).eps)
+
+
+@dataclass(eq=False)
+class Term:
+    """f(Az + c), with `function` f, `matrix` A and `offset` c.
+
+    `removed` is how much centring took from c, to which its rounding is still relative.
+    """
+
+    function: Function
+    matrix: Matrix
+    offset: np.ndarray
+    removed: float = 0.0
+
+    @property
+    def height(self) -> int:
+        """The number of rows."""
+        return len(self.offset)
+
+    def residual(self, z: np.ndarray) -> np.ndarray:
+        """r = Az + c."""
+        r = self.matrix.times(z)
+        r += self.offset
+        return r
+
+    def take(self, rows: np.ndarray) -> Term:
+        """The term of some rows of a separable function."""
+        parts = self.function.take(rows), self.matrix.take(rows), self.offset[rows]
+        return Term(*parts, self.removed)
+
+    def sample(self, count: int) -> np.ndarray | None:
+        """About `count` blocks of rows to stand for all, or None if that would save little."""
+        block = self.function.block
+        if not (self.function.separable and isinstance(self.matrix, Design)):
+            return None
+        return spaced(self.height, count, block) if self.height > 3 * count * block else None
+
+    def reach(self, unit: np.ndarray) -> np.ndarray:
+        """How large each row of r is when each variable is about its `unit`."""
+        matrix = self.matrix
+        if isinstance(matrix, Design) and matrix.is_large and not self.function.constraint:
+            typical = np.linalg.norm(matrix.norms * unit) / np.linalg.norm(matrix.scale)
+            return typical * np.abs(matrix.scale) + np.abs(self.offset)
+        return matrix.row_norms(unit) + np.abs(self.offset)
+
+    def blur(self, z: np.ndarray, reach: np.ndarray) -> np.ndarray:
+        """The rounding error in each row of r, as the user's own data would give it."""
+        matrix, size = self.matrix, reach + self.removed
+        if isinstance(matrix, Design) and matrix.removed is not None:
+            size += np.abs(matrix.scale) * np.max(matrix.removed @ np.abs(z[matrix.columns]))
+        return 8 * EPSILON * size
+
+
+@dataclass(eq=False)
+class Structure:
+    """minimize Σ terms + linearᵀz + constant, over one vector z that stacks the variables.
+
+    `intercepts` are the entries of z that the problem adds to every row of a product with data.
+    """
+
+    terms: list[Term]
+    linear: np.ndarray
+    constant: float = 0.0
+    intercepts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+
+    @property
+    def width(self) -> int:
+        """The length of z."""
+        return len(self.linear)
+
+    def with_terms(self, terms: list[Term]) -> Structure:
+        """The same linear part with other terms."""
+        return replace(self, terms=terms)
+
+    def residuals(self, z: np.ndarray) -> list[np.ndarray]:
+        """Each term's r."""
+        return [term.residual(z) for term in self.terms]
+
+    def measure(self, z: np.ndarray, residuals: list[np.ndarray]) -> tuple[float, float]:
+        """The objective, and the size to which its errors are relative.
+
+        The size is the objective's own, unless a constant inflates that or its terms cancel.
+        """
+        parts = [term.function.value(r) for term, r in zip(self.terms, residuals, strict=True)]
+        parts.append(float(self.linear @ z))
+        value, total = sum(parts) + self.constant, sum(map(abs, parts))
+        return value, min(total, max(abs(value), 1e-3 * total))
+
+    def value(self, z: np.ndarray) -> float:
+        """The objective, without regard to the constraints."""
+        return self.measure(z, self.residuals(z))[0]
+
+    def gradients(self, residuals: list[np.ndarray]) -> list[np.ndarray]:
+        """A multiplier for each term that is optimal for its r."""
+        return [term.function.gradient(r) for term, r in zip(self.terms, residuals, strict=True)]
+
+    def pull(self, multipliers: list[np.ndarray]) -> np.ndarray:
+        """Σ Aᵀa + q, which is zero at the optimum."""
+        total = self.linear.copy()
+        for term, a in zip(self.terms, multipliers, strict=True):
+            total += term.matrix.transposed(term.function.force(a))
+        return total
+
+    def pull_size(self, multipliers: list[np.ndarray]) -> np.ndarray:
+        """The size of what `pull` adds up, in each column."""
+        total = np.abs(self.linear)
+        for term, a in zip(self.terms, multipliers, strict=True):
+            matrix, size = term.matrix, term.function.force_size(a)
+            if isinstance(matrix, Design) and term.height > 1:
+                total += matrix.norms * np.sqrt(size @ size)
+            else:
+                total += np.sqrt(matrix.column_squares(size**2))
+        return total
+
+    @cached_property
+    def _by_height(self) -> list[Term]:
+        """The terms, those most likely to be the data first."""
+        return sorted(self.terms, key=lambda t: (not isinstance(t.matrix, Design), -t.height))
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """The typical entry of each column of the data, and 1 where there is none."""
+        scales = np.zeros(self.width)
+        for term in self._by_height:
+            if isinstance(term.matrix, Design) and not scales.all():
+                scales += (scales == 0) * term.matrix.norms / np.sqrt(term.height)
+        return np.where(scales > 0, scales, 1.0)
+
+    @cached_property
+    def natural_size(self) -> float:
+        """The size of scales ∘ z that the offsets suggest."""
+        for term in self._by_height:
+            if not term.offset.any():
+                continue
+            offset = np.abs(term.offset)
+            ratios = offset / np.maximum(term.reach(1 / self.scales) - offset, 1e-12 * offset + 1e-300)
+            return float(ratios.mean())
+        return 1.0
+
+    def units(self, z: np.ndarray) -> np.ndarray:
+        """How large each variable may be called small against, at the point z.
+
+        That is the smaller of its share of the fit and the largest variable in the user's units.
+        """
+        sizes = np.abs(z)
+        shares = max((sizes * self.scales).max(), 1e-3 * self.natural_size) / self.scales
+        return np.minimum(shares, max(sizes.max(), shares.min()))
+
+    def reaches(self, z: np.ndarray) -> list[np.ndarray]:
+        """How large each row of each term is, at the point z."""
+        unit = self.units(z)
+        return [term.reach(unit) for term in self.terms]

@@ -1,0 +1,171 @@
+"""The smooth losses: logistic, exponential and log-sum-exp."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.structure.curvature import Diagonal, Stretched
+from convexml.structure.functions.base import Smooth, room_within
+
+
+def _x_log_x(x: np.ndarray) -> np.ndarray:
+    return x * np.log(np.maximum(x, 1e-300))
+
+
+@dataclass(eq=False)
+class Loss(Smooth):
+    """A sum over rows, of a function whose slope runs from lo to hi without reaching either.
+
+    To add a loss: subclass this, and enter its cvxpy atom in `LOSSES`.
+    """
+
+    lo: np.ndarray
+    hi: np.ndarray
+
+    separable = True
+    asymptotic = True
+
+    @classmethod
+    def weighted(cls, weight: np.ndarray) -> Loss:
+        """weight ∘ f, for nonnegative weights."""
+        raise NotImplementedError
+
+    def conjugate(self, a: np.ndarray) -> float:
+        """f*(a)."""
+        raise NotImplementedError
+
+    def clip(self, a: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(a, self.lo), self.hi)
+
+    def room(self, a: np.ndarray) -> float:
+        return room_within(a, self.lo, self.hi)
+
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+        return max(self.value(r) + self.conjugate(a) - float(a @ r), 0.0)
+
+    def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.lo == self.hi, self.lo
+
+    def tilted(self, slope: np.ndarray) -> Loss:
+        return type(self)(**{**self._arrays(), "lo": self.lo + slope, "hi": self.hi + slope})
+
+
+class Logistic(Loss):
+    """f(r) = Σ lo·r + (hi − lo) log(1 + exp(r))."""
+
+    @classmethod
+    def weighted(cls, weight: np.ndarray) -> Logistic:
+        return cls(np.zeros(len(weight)), weight)
+
+    def value(self, r: np.ndarray) -> float:
+        rounded = (self.hi - self.lo) @ np.log1p(np.exp(-np.abs(r)))
+        return float(self.hi @ np.maximum(r, 0) + self.lo @ np.minimum(r, 0) + rounded)
+
+    def gradient(self, r: np.ndarray) -> np.ndarray:
+        # Weighting the two ends keeps the distance to whichever of them is zero exact.
+        odds = np.exp(np.minimum(r, 300))
+        return (self.lo + self.hi * odds) / (1 + odds)
+
+    def curvature(self, r: np.ndarray) -> Diagonal:
+        odds = np.exp(-np.abs(r))
+        return Diagonal((self.hi - self.lo) * odds / (1 + odds) ** 2)
+
+    def conjugate(self, a: np.ndarray) -> float:
+        span = self.hi - self.lo
+        return float(span @ (_x_log_x((a - self.lo) / span) + _x_log_x((self.hi - a) / span)))
+
+
+@dataclass(eq=False)
+class Exponential(Loss):
+    """f(r) = Σ lo·r + weight · exp(r)."""
+
+    weight: np.ndarray
+
+    @classmethod
+    def weighted(cls, weight: np.ndarray) -> Exponential:
+        return cls(np.zeros(len(weight)), np.where(weight > 0, np.inf, 0), weight)
+
+    def _rate(self, r: np.ndarray) -> np.ndarray:
+        # The cap keeps squares of the result finite, far past any point worth visiting.
+        return self.weight * np.exp(np.minimum(r, 300))
+
+    def value(self, r: np.ndarray) -> float:
+        return float(self.lo @ r + self._rate(r).sum())
+
+    def gradient(self, r: np.ndarray) -> np.ndarray:
+        return self.lo + self._rate(r)
+
+    def curvature(self, r: np.ndarray) -> Diagonal:
+        return Diagonal(self._rate(r))
+
+    def conjugate(self, a: np.ndarray) -> float:
+        rate = (a - self.lo) / self.weight
+        return float(self.weight @ (_x_log_x(rate) - rate))
+
+
+LOSSES: dict[type, type[Loss]] = {cp.logistic: Logistic, cp.exp: Exponential}
+"""The elementwise atoms that the reader turns into a `Loss`."""
+
+
+@dataclass(eq=False)
+class LogSumExp(Smooth):
+    """f(r) = tiltᵀr + Σ weight · log Σ exp(r), over blocks of `classes` rows of equal weight."""
+
+    weight: np.ndarray
+    tilt: np.ndarray
+    classes: int
+
+    separable = True
+    asymptotic = True
+
+    @property
+    def block(self) -> int:
+        return self.classes
+
+    def _shifted(self, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each block's largest entry, and the blocks less that."""
+        blocks = r.reshape(-1, self.classes)
+        # NumPy reduces a short last axis slowly.
+        top = np.ascontiguousarray(blocks.T).max(axis=0)
+        return top, blocks - top[:, None]
+
+    def _totals(self, v: np.ndarray) -> np.ndarray:
+        return v.reshape(-1, self.classes) @ np.ones(self.classes)
+
+    def _shares(self, v: np.ndarray) -> np.ndarray:
+        totals = np.maximum(self._totals(v), 1e-300)
+        return (v.reshape(-1, self.classes) / totals[:, None]).ravel()
+
+    def value(self, r: np.ndarray) -> float:
+        top, below = self._shifted(r)
+        weight = self.weight[:: self.classes]
+        level = top @ (weight + self._totals(self.tilt)) + self.tilt @ below.ravel()
+        return float(level + weight @ np.log(self._totals(np.exp(below))))
+
+    def probabilities(self, r: np.ndarray) -> np.ndarray:
+        """The softmax of each block."""
+        return self._shares(np.exp(self._shifted(r)[1]))
+
+    def gradient(self, r: np.ndarray) -> np.ndarray:
+        return self.tilt + self.weight * self.probabilities(r)
+
+    def curvature(self, r: np.ndarray) -> Stretched:
+        p, count = self.probabilities(r), len(r) // self.classes
+        groups = np.repeat(np.arange(count), self.classes)
+        return Stretched(self.weight * p, groups, np.sqrt(p), np.zeros(count))
+
+    def clip(self, a: np.ndarray) -> np.ndarray:
+        return self.tilt + self.weight * self._shares(np.maximum(a - self.tilt, 1e-300))
+
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+        conjugate = self.weight @ _x_log_x((a - self.tilt) / self.weight)
+        return max(self.value(r) + float(conjugate - a @ r), 0.0)
+
+    def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.weight == 0, self.tilt
+
+    def tilted(self, slope: np.ndarray) -> LogSumExp:
+        return LogSumExp(self.weight, self.tilt + slope, self.classes)

@@ -1,0 +1,64 @@
+"""A quadratic form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexml.kernels import KernelMatrix
+from convexml.structure.curvature import Curvature, Form
+from convexml.structure.functions.base import Smooth
+
+
+@dataclass(eq=False)
+class Quadratic(Smooth):
+    """f(r) = ½ · weight · rᵀPr.
+
+    Its multiplier is held as the point v whose gradient weight · Pv it is. The conjugate is then
+    ½ · weight · vᵀPv, and P, which is often singular, is never inverted.
+    """
+
+    P: KernelMatrix
+    weight: float
+
+    @property
+    def quadratic(self) -> bool:
+        return True
+
+    @cached_property
+    def _roots(self) -> np.ndarray:
+        """√Pᵢᵢ, whose products bound the entries of P."""
+        blocks = [slice(start, start + 128) for start in range(0, self.P.shape[0], 128)]
+        diagonal = np.concatenate([self.P.block(some, some).diagonal() for some in blocks])
+        return np.sqrt(np.abs(self.weight * diagonal))
+
+    def value(self, r: np.ndarray) -> float:
+        return 0.5 * float(r @ self.force(r))
+
+    def gradient(self, r: np.ndarray) -> np.ndarray:
+        return r
+
+    def curvature(self, r: np.ndarray) -> Form:
+        return Form(self.P, self.weight)
+
+    def clip(self, a: np.ndarray) -> np.ndarray:
+        return a
+
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+        apart = r - a
+        if not apart.any():
+            return 0.0
+        rounding = 1e-15 * float(self._roots @ np.abs(apart)) ** 2
+        return max(abs(self.value(apart)) - rounding, 0.0)
+
+    def force(self, a: np.ndarray) -> np.ndarray:
+        return self.weight * self.P.times(a) if a.any() else a
+
+    def force_size(self, a: np.ndarray) -> np.ndarray:
+        return self._roots * (self._roots @ np.abs(a))
+
+    def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:
+        assert isinstance(curvature, Form)
+        return (curvature.factor / self.weight) * change

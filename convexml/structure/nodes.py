@@ -1,0 +1,137 @@
+"""cvxpy's internals: its node classes, their values, and where a solution is stored."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine import wraps
+from cvxpy.atoms.affine.add_expr import AddExpression as Add
+from cvxpy.atoms.affine.binary_operators import DivExpression as Divide
+from cvxpy.atoms.affine.binary_operators import MulExpression as MatMul
+from cvxpy.atoms.affine.binary_operators import multiply as Multiply
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.cumsum import cumsum as CumSum
+from cvxpy.atoms.affine.diag import diag_mat, diag_vec
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.reshape import reshape
+from cvxpy.atoms.affine.sum import Sum
+from cvxpy.atoms.affine.trace import Trace
+from cvxpy.atoms.affine.transpose import transpose
+from cvxpy.atoms.affine.unary_operators import NegExpression as Negate
+from cvxpy.atoms.affine.upper_tri import upper_tri
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.elementwise.huber import HuberAtom as Huber
+from cvxpy.atoms.elementwise.power import Power, PowerApprox
+from cvxpy.atoms.pnorm import Pnorm, PnormApprox
+from cvxpy.atoms.quad_form import QuadForm
+from cvxpy.constraints import Equality, Inequality
+from cvxpy.problems.problem import SolverStats
+from cvxpy.reductions.solution import Solution
+
+from convexml.leaves import Coefficients, Gram
+
+__all__ = [
+    "Add",
+    "CumSum",
+    "Divide",
+    "Equality",
+    "Huber",
+    "Inequality",
+    "MatMul",
+    "Multiply",
+    "Negate",
+    "Promote",
+    "QuadForm",
+    "Sum",
+    "Trace",
+]
+
+T = TypeVar("T")
+
+VARIABLES = {cp.Variable, Coefficients}
+POWERS = {Power, PowerApprox}
+PNORMS = {Pnorm, PnormApprox}
+WRAPS = {wraps.psd_wrap, wraps.nsd_wrap, wraps.symmetric_wrap, wraps.nonneg_wrap, wraps.nonpos_wrap}
+REARRANGEMENTS = WRAPS | {
+    *(index, special_index, reshape, transpose, Promote, broadcast_to),
+    *(Hstack, Vstack, Concatenate, diag_mat, diag_vec, upper_tri),
+}
+"""Nodes each of whose entries is one entry of an argument, or zero."""
+
+
+class UnknownExpressionError(Exception):
+    """Part of a problem that the Structure cannot hold."""
+
+    def __init__(self, culprit: cp.Expression | cp.Constraint) -> None:
+        super().__init__(type(culprit).__name__)
+        self.culprit = culprit
+
+
+def bottom_up(
+    root: Any, children: Callable[[Any], list[Any]], combine: Callable[..., T], done: dict[int, T]
+) -> T:
+    """Fold a tree without recursion, visiting a shared node once. `done` is keyed by `id`."""
+    stack = [(root, None)]
+    while stack:
+        node, below = stack.pop()
+        if below is not None:
+            done[id(node)] = combine(node, [done[id(child)] for child in below])
+        elif id(node) not in done:
+            found = children(node)
+            stack.append((node, found))  # type: ignore[arg-type]
+            stack.extend((child, None) for child in found)
+    return done[id(root)]
+
+
+def evaluate(expression: cp.Expression, values: Mapping[int, Any] | None = None) -> Any:
+    """cvxpy's value of an expression, with leaves replaced by `values`, which are keyed by id.
+
+    Unlike `expression.value`, it reads no variable that is given and builds no kernel matrix.
+    """
+    given = values or {}
+
+    def combine(node: Any, args: list[Any]) -> Any:
+        if type(node) is Gram:
+            return node.matrix if node is not expression else node.value
+        if not node.args:
+            return given[node.id] if getattr(node, "id", None) in given else node.value
+        if type(node) is QuadForm and type(node.args[1]) is Gram:
+            return np.ravel(args[0]) @ args[1].times(np.ravel(args[0]))
+        if type(node) is MatMul and type(node.args[0]) is Gram and type(node.args[1]) is not Gram:
+            return args[0].times(args[1])
+        pairs = zip(node.args, args, strict=True)
+        args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
+        if type(node) is Huber and getattr(node.M, "id", None) in given:
+            node = Huber(node.args[0], float(given[node.M.id]))
+        return node.numeric(args) if node.size else np.zeros(node.shape)
+
+    return bottom_up(expression, lambda node: node.args, combine, {})
+
+
+def store_solution(
+    problem: cp.Problem,
+    status: str,
+    value: float,
+    values: Mapping[int, Any],
+    duals: Mapping[int, Any],
+    stats: tuple[str, float, int] | None = None,
+) -> None:
+    """Fill in what `problem.solve()` would, and clear whatever is not given.
+
+    `problem.unpack` would evaluate the objective again, and leave old duals and statistics.
+    """
+    for variable in problem.variables():
+        variable.save_value(values.get(variable.id))
+    for constraint in problem.constraints:
+        if duals.get(constraint.id) is not None:
+            constraint.save_dual_value(duals[constraint.id])
+        else:
+            for dual in constraint.dual_variables:
+                dual.save_value(None)
+    problem._status, problem._value = status, value
+    problem._solution = Solution(status, value, dict(values), dict(duals), {})
+    problem._solver_stats = stats and SolverStats(stats[0], stats[1], None, stats[2])

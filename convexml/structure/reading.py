@@ -1,0 +1,120 @@
+"""Read a cvxpy problem as a Structure, keeping the way back beside the way forward."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.structure import nodes
+from convexml.structure.constraints import add_attributes, add_constraint
+from convexml.structure.core import Structure, Term
+from convexml.structure.folding import Fold, fold
+from convexml.structure.linear import AffineReader
+from convexml.structure.matrices import Design, places
+from convexml.structure.nodes import UnknownExpressionError
+from convexml.structure.objective import SumReader
+from convexml.structure.rewrites import drop_idle_rows, join_loops, merge_losses, renumbered
+from convexml.structure.written import Draft, Source, Written
+
+
+@dataclass(eq=False)
+class Reading:
+    """A problem's Structure, and the map between the two.
+
+    Attributes:
+        sign: 1 if the problem minimizes, and −1 if the Structure is the negative of its objective.
+        variables, spans: the variables, and by id where each lies, flattened in C order, in the
+            full vector that stacks them all.
+        kept: the entries of that vector that are the Structure's z. `folds` give the others.
+        written: each of the Structure's terms in its factors, over the full vector.
+        sources: where each constraint went.
+        fixed: the multipliers, by row number, of the rows that were dropped.
+    """
+
+    structure: Structure
+    sign: float
+    variables: list[cp.Variable]
+    spans: dict[int, slice]
+    kept: np.ndarray
+    folds: list[Fold]
+    written: list[Written]
+    sources: list[Source]
+    fixed: np.ndarray
+
+    def full(self, z: np.ndarray) -> np.ndarray:
+        """All the variables, with the best slacks for z."""
+        full = np.zeros(len(self.kept) + sum(len(step.columns) for step in self.folds))
+        full[self.kept] = z
+        for step in reversed(self.folds):
+            step.restore(full)
+        return full
+
+    def split(self, full: np.ndarray) -> dict[int, np.ndarray]:
+        """The value of each variable, by id."""
+        return {v.id: full[self.spans[v.id]].reshape(v.shape) for v in self.variables}
+
+    def stack(self, values: Mapping[int, Any]) -> np.ndarray:
+        """The full vector of values given by id, with NaN for a variable that is not given."""
+        parts = [np.broadcast_to(values.get(v.id, np.nan), v.shape) for v in self.variables]
+        return np.concatenate([part.ravel() for part in parts], dtype=float)
+
+    def row_multipliers(self, multipliers: list[np.ndarray]) -> np.ndarray:
+        """The multiplier of every row that was written, given one array for each term."""
+        every = self.fixed.copy()
+        for term, a in zip(self.written, multipliers, strict=True):
+            every[term.ids] = a
+        for step in reversed(self.folds):
+            step.restore_multipliers(every)
+        return every
+
+    def duals(self, multipliers: list[np.ndarray]) -> dict[int, Any]:
+        """The multiplier of each constraint, by id and in cvxpy's convention."""
+        every = self.row_multipliers(multipliers)
+        return {source.constraint.id: source.multiplier(every) for source in self.sources}
+
+
+def read(problem: cp.Problem) -> Reading:
+    """The Structure of a DCP problem. Raises `UnknownExpressionError` if it has none."""
+    variables = problem.variables()
+    if not variables:
+        raise UnknownExpressionError(problem.objective.expr)
+    for variable in variables:
+        if type(variable) not in nodes.VARIABLES or not variable.size:
+            raise UnknownExpressionError(variable)
+    reader = AffineReader(variables)
+    draft = Draft(reader.width)
+    sign = -1.0 if isinstance(problem.objective, cp.Maximize) else 1.0
+    # Infinite bounds make NaNs where they meet zeros; any that matter are refused at the end.
+    with np.errstate(invalid="ignore", over="ignore"):
+        for variable in variables:
+            add_attributes(reader, draft, variable)
+        SumReader(reader, draft).collect(problem.objective.expr, np.array([sign]))
+        distinct = {constraint.id: constraint for constraint in problem.constraints}
+        sources = [add_constraint(reader, draft, constraint) for constraint in distinct.values()]
+        join_loops(draft)
+        merge_losses(draft)
+        folds = fold(draft)
+        fixed = np.zeros(draft.rows)
+        drop_idle_rows(draft, fixed)
+    remains = np.ones(draft.width, bool)
+    for step in folds:
+        remains[step.columns] = False
+    kept = np.flatnonzero(remains)
+    structure = _compiled(draft, kept)
+    return Reading(structure, sign, variables, reader.spans, kept, folds, draft.terms, sources, fixed)
+
+
+def _compiled(draft: Draft, kept: np.ndarray) -> Structure:
+    place, terms = places(kept, draft.width), []
+    is_intercept = np.zeros(len(kept), bool)
+    for written in draft.terms:
+        affine = written.affine if len(kept) == draft.width else renumbered(written.affine, place)
+        matrix = affine.matrix(len(kept))
+        terms.append(Term(written.function, matrix, affine.offset))
+        if isinstance(matrix, Design) and matrix.intercept is not None:
+            is_intercept[matrix.columns[matrix.intercept]] = True
+    return Structure(terms, draft.linear[kept], draft.constant, np.flatnonzero(is_intercept))
