@@ -1,6 +1,6 @@
 """A cvxpy Problem that prints as mathematics, finds its parts by name, and pickles."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
@@ -119,7 +119,9 @@ def notes_of(problem: cp.Problem) -> Notes:
     return problem.notes if isinstance(problem, Problem) else _NO_NOTES
 
 
-def find(problem: cp.Problem, name: str) -> cp.Variable | cp.Parameter:
+def find(
+    problem: cp.Problem, name: str, names: Mapping[str, Any] | None = None
+) -> cp.Variable | cp.Parameter:
     """Return the variable or parameter that has this name, or that prints as it.
 
     >>> lam = cp.Parameter(name="lam")
@@ -132,14 +134,16 @@ def find(problem: cp.Problem, name: str) -> cp.Variable | cp.Parameter:
     found = [leaf for leaf in leaves if leaf.name() == name]
     if len(found) == 1:
         return found[0]
-    symbols = notation.Symbols(problem)
+    if names and any(names.get(name) is leaf for leaf in leaves):
+        return names[name]
+    symbols = notation.Symbols(problem, names)
     if not found:
         printed = notation.symbol(name).text
         found = [leaf for leaf in leaves if symbols.math(leaf).text == printed]
     if len(found) == 1:
         return found[0]
-    names = [repr(symbols.name(leaf)) for leaf in found or leaves]
-    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    known = [repr(symbols.name(leaf)) for leaf in found or leaves]
+    listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
     if found:
         raise KeyError(f"The name {name!r} is ambiguous. Use one of {listed}.")
     raise KeyError(f"No variable or parameter is named {name!r}. The names are: {listed}.")

@@ -53,7 +53,8 @@ class Answer:
 
     A solver that works on the structure gives `z` and, if it has them, one array of `multipliers`
     per term. One that works on the cvxpy problem gives `values` by variable id and, if it has them,
-    `duals` by constraint id, with the `certificate` of its cone program.
+    `duals` by constraint id, with the `certificate` of its cone program. `polish` asks for the answer
+    to be polished, and `tied` for the least of many minimisers.
     """
 
     z: np.ndarray | None = None
@@ -64,6 +65,8 @@ class Answer:
     claim: Literal["solved", "stopped", "infeasible", "unbounded"] = "solved"
     iterations: int = 0
     history: list[Step] = field(default_factory=list)
+    polish: bool = False
+    tied: bool = False
 
 
 class Solver(Protocol):

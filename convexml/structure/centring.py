@@ -69,7 +69,9 @@ class Centring:
         return replace(term, matrix=design(block, matrix.width))
 
     def _same_columns(self, matrix: Design) -> Design:
-        at = int(np.flatnonzero((self.columns == self.anchor).reshape(len(self.means), -1)[:, 0])[0])
+        at = int(
+            np.flatnonzero((self.columns == self.anchor).reshape(len(self.means), -1)[:, 0])[0]
+        )
         along = matrix.column(at)
         block = np.concatenate([storage.to_dense(block) for block in matrix.blocks], axis=1)
         for j in np.flatnonzero(self.means):

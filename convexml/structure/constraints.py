@@ -38,10 +38,10 @@ def add_attributes(reader: AffineReader, draft: Draft, variable: cp.Variable) ->
 def add_constraint(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
     """Add the terms of a constraint, and say where its multiplier will be found."""
     kind, shape = type(constraint), constraint.shape
-    if kind not in _SIDES:
+    if kind not in nodes.SIDES:
         raise UnknownExpressionError(constraint)
-    sides = list(zip(constraint.args, _SIDES[kind], strict=True))
-    if kind in (nodes.Equality, cp.Zero):
+    sides = list(zip(constraint.args, nodes.SIDES[kind], strict=True))
+    if kind in nodes.EQUATIONS:
         (affine,) = sum_of(reader, sides, shape)
         return Source(constraint, _add_rows(draft, affine, constraint, equal=True)[None])
     try:
@@ -53,14 +53,6 @@ def add_constraint(reader: AffineReader, draft: Draft, constraint: cp.Constraint
             reader, draft, constraint, sides
         )
     return Source(constraint, np.array([_add_rows(draft, piece, constraint) for piece in rows]))
-
-
-_SIDES: dict[type, tuple[float, ...]] = {
-    nodes.Inequality: (1.0, -1.0),
-    nodes.Equality: (1.0, -1.0),
-    cp.Zero: (1.0,),
-    cp.NonNeg: (-1.0,),
-}
 
 
 def _add_rows(draft: Draft, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
@@ -106,7 +98,9 @@ def _add_ball(
     ball: type[Ball] = Ball1 if kinds == {"sum"} else Ball2
     if level < 0 or level == np.inf:
         # It never holds, or always does, so a row without variables says as much.
-        return Source(constraint, _add_rows(draft, Affine([], np.array([-level])), constraint)[None])
+        return Source(
+            constraint, _add_rows(draft, Affine([], np.array([-level])), constraint)[None]
+        )
     radius = level**0.5 if kinds == {"squares"} else level
     if radius == 0:
         ids = _add_rows(draft, affine, constraint, equal=True)

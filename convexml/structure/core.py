@@ -146,18 +146,23 @@ class Structure:
             if not term.offset.any():
                 continue
             offset = np.abs(term.offset)
-            ratios = offset / np.maximum(term.reach(1 / self.scales) - offset, 1e-12 * offset + 1e-300)
+            ratios = offset / np.maximum(
+                term.reach(1 / self.scales) - offset, 1e-12 * offset + 1e-300
+            )
             return float(ratios.mean())
         return 1.0
+
+    def shares(self, z: np.ndarray) -> np.ndarray:
+        """The size at which each variable would matter as much to the fit as the one that does most."""
+        return max((np.abs(z) * self.scales).max(), 1e-3 * self.natural_size) / self.scales
 
     def units(self, z: np.ndarray) -> np.ndarray:
         """How large each variable may be called small against, at the point z.
 
         That is the smaller of its share of the fit and the largest variable in the user's units.
         """
-        sizes = np.abs(z)
-        shares = max((sizes * self.scales).max(), 1e-3 * self.natural_size) / self.scales
-        return np.minimum(shares, max(sizes.max(), shares.min()))
+        shares = self.shares(z)
+        return np.minimum(shares, max(np.abs(z).max(), shares.min()))
 
     def reaches(self, z: np.ndarray) -> list[np.ndarray]:
         """How large each row of each term is, at the point z."""

@@ -23,6 +23,11 @@ class Diagonal:
 
     weights: np.ndarray
 
+    @property
+    def rank(self) -> int:
+        """The number of rows of B."""
+        return len(self.weights)
+
     def scaled(self, factor: float) -> Diagonal:
         """factor · D."""
         return replace(self, weights=factor * self.weights)
@@ -127,6 +132,11 @@ class Form:
 
     P: KernelMatrix
     factor: float
+
+    @property
+    def rank(self) -> int:
+        """The number of rows of B."""
+        return len(self._root)
 
     def scaled(self, factor: float) -> Form:
         """factor · D."""

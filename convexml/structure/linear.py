@@ -55,7 +55,9 @@ class AffineReader:
             return storage.to_dense(np.asarray(found)).astype(int).ravel()
         # Counting from one tells the zeros that a node adds from the first entry.
         starts = np.cumsum([1] + [arg.size for arg in node.args])
-        found = node.numeric([self.grid(a.shape) + s for a, s in zip(node.args, starts, strict=False)])
+        found = node.numeric(
+            [self.grid(a.shape) + s for a, s in zip(node.args, starts, strict=False)]
+        )
         return np.asarray(found.toarray() if sp.issparse(found) else found).astype(int).ravel() - 1
 
     def _combine(self, node: Any, args: list[Affine]) -> Affine:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from cvxpy.atoms.affine import wraps
 from cvxpy.atoms.affine.add_expr import AddExpression as Add
 from cvxpy.atoms.affine.binary_operators import DivExpression as Divide
@@ -87,10 +88,15 @@ def bottom_up(
     return done[id(root)]
 
 
-def evaluate(expression: cp.Expression, values: Mapping[int, Any] | None = None) -> Any:
+def evaluate(
+    expression: cp.Expression,
+    values: Mapping[int, Any] | None = None,
+    done: dict[int, Any] | None = None,
+) -> Any:
     """cvxpy's value of an expression, with leaves replaced by `values`, which are keyed by id.
 
     Unlike `expression.value`, it reads no variable that is given and builds no kernel matrix.
+    Calls that share `done` evaluate a shared node once.
     """
     given = values or {}
 
@@ -109,7 +115,7 @@ def evaluate(expression: cp.Expression, values: Mapping[int, Any] | None = None)
             node = Huber(node.args[0], float(given[node.M.id]))
         return node.numeric(args) if node.size else np.zeros(node.shape)
 
-    return bottom_up(expression, lambda node: node.args, combine, {})
+    return bottom_up(expression, lambda node: node.args, combine, {} if done is None else done)
 
 
 def store_solution(
@@ -135,3 +141,25 @@ def store_solution(
     problem._status, problem._value = status, value
     problem._solution = Solution(status, value, dict(values), dict(duals), {})
     problem._solver_stats = stats and SolverStats(stats[0], stats[1], None, stats[2])
+
+
+SIDES: dict[type, tuple[float, ...]] = {
+    Inequality: (1.0, -1.0),
+    Equality: (1.0, -1.0),
+    cp.Zero: (1.0,),
+    cp.NonNeg: (-1.0,),
+}
+"""The signs with which a linear constraint's arguments add up to what must be ≤ 0, or = 0."""
+
+EQUATIONS = (Equality, cp.Zero)
+
+
+def excess(
+    constraint: cp.Constraint, values: Mapping[int, Any], done: dict[int, Any]
+) -> tuple[np.ndarray, float]:
+    """By how much each row of a constraint is broken, and the size of its largest finite side."""
+    found = (evaluate(arg, values, done) for arg in constraint.args)
+    sides = [side.toarray() if sp.issparse(side) else np.asarray(side) for side in found]
+    total = sum(sign * side for sign, side in zip(SIDES[type(constraint)], sides, strict=True))
+    size = max(np.abs(side).max(initial=0.0, where=np.isfinite(side)) for side in sides)
+    return np.asarray(np.abs(total) if isinstance(constraint, EQUATIONS) else total), size

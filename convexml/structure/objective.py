@@ -205,7 +205,9 @@ class SumReader:
         if classes == 1:
             self._linear(affine, weight, node)
         else:
-            self._add(LogSumExp(weight.repeat(classes), np.zeros(len(order)), classes), affine, node)
+            self._add(
+                LogSumExp(weight.repeat(classes), np.zeros(len(order)), classes), affine, node
+            )
 
     def _entries(self, node: Any, rows: np.ndarray) -> Affine:
         """Some entries of an expression, from one argument alone if it was stacked from several."""

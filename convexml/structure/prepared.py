@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,10 +28,16 @@ class Prepared:
         """A point of `structure`, as a point of the original."""
         return z if self.change is None else self.change.outward(z)
 
+    def direction(self, v: np.ndarray) -> np.ndarray:
+        """A direction of `structure`, as a direction of the original."""
+        return v if self.change is None else replace(self.change, shift=0.0).outward(v)
+
     def multipliers(self, z: np.ndarray, multipliers: list[np.ndarray]) -> list[np.ndarray]:
         """The original's multipliers, given a point of `structure` and its own."""
         triples = zip(self.centred.terms, self.structure.terms, multipliers, strict=True)
-        return [a if old is new else old.function.gradient(old.residual(z)) for old, new, a in triples]
+        return [
+            a if old is new else old.function.gradient(old.residual(z)) for old, new, a in triples
+        ]
 
 
 def prepare(structure: Structure, centre: bool = True) -> Prepared:

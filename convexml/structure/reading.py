@@ -105,7 +105,9 @@ def read(problem: cp.Problem) -> Reading:
         remains[step.columns] = False
     kept = np.flatnonzero(remains)
     structure = _compiled(draft, kept)
-    return Reading(structure, sign, variables, reader.spans, kept, folds, draft.terms, sources, fixed)
+    return Reading(
+        structure, sign, variables, reader.spans, kept, folds, draft.terms, sources, fixed
+    )
 
 
 def _compiled(draft: Draft, kept: np.ndarray) -> Structure:

@@ -70,7 +70,9 @@ def _absorb(target: Written, term: Written, draft: Draft) -> bool:
         return False
     if term.is_linear:
         slope = own.lo * ratio
-        merged = function.tilted(slope if rows is None else np.bincount(rows, slope, len(target.ids)))
+        merged = function.tilted(
+            slope if rows is None else np.bincount(rows, slope, len(target.ids))
+        )
         if merged is None:
             return False
         draft.constant += float(own.lo @ (term.affine.offset - ratio * affine.offset))

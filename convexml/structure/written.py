@@ -73,7 +73,9 @@ class Draft:
     def __post_init__(self) -> None:
         self.linear = np.zeros(self.width)
 
-    def add(self, function: Function, affine: Affine, origin: Any, in_objective: bool) -> np.ndarray:
+    def add(
+        self, function: Function, affine: Affine, origin: Any, in_objective: bool
+    ) -> np.ndarray:
         """Add a term, and return the numbers of its rows."""
         ids = np.arange(self.rows, self.rows + affine.height)
         self.rows += affine.height

@@ -10,6 +10,8 @@ from functools import cache
 from typing import Any
 
 import cvxpy as cp
+from cvxpy.constraints import PSD
+from convexml.solvers.outside.refusal import form_of
 import numpy as np
 from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
@@ -227,3 +229,13 @@ class Attempt:
                 message = f"{self.name} does not accept the option {', '.join(blamed)}: {error}"
                 raise TypeError(message) from error
             raise SolveError(f"{self.name} failed: {error}") from error
+
+
+def in_order_for(problem: cp.Problem) -> list[OutsideSolver]:
+    """The solvers that are installed with us, those most apt for this problem first."""
+    names = [cp.CLARABEL, cp.ECOS, cp.SCS, cp.HIGHS]
+    if problem.is_mixed_integer():
+        names = [cp.HIGHS]
+    elif PSD in form_of(problem).cones():
+        names = [cp.SCS, cp.CLARABEL]
+    return [solver for name in names for solver in outside_solvers() if solver.name == name]

@@ -10,7 +10,7 @@ from cvxpy.constraints import PSD
 
 from convexml.certificate import Certificate
 from convexml.errors import SolveError
-from convexml.solvers.outside.adapter import Attempt, best_attempt, outside_solvers
+from convexml.solvers.outside.adapter import Attempt, best_attempt, in_order_for
 from convexml.solvers.outside.quiet import quietly
 from convexml.solvers.outside.refusal import form_of
 from convexml.solvers.outside.rewrite import dense, with_values
@@ -29,7 +29,7 @@ def certify_values(
     >>> certify_values(problem, {x.id: 1.0}).ok, certify_values(problem, {x.id: 1.1}).ok
     (True, False)
     """
-    given = {v.id: _shaped(v, values[v.id]) for v in problem.variables() if v.id in values}
+    given = {v.id: shaped(v, values[v.id]) for v in problem.variables() if v.id in values}
     attempt, best = _certified_solve(problem, tol)
     finite = all(np.isfinite(value).all() for value in given.values())
     if attempt.x is None or not finite:
@@ -46,7 +46,8 @@ def certify_values(
     return Certificate(violation, best.certificate.dual, gap, tol, "residuals")
 
 
-def _shaped(variable: cp.Variable, value: np.ndarray) -> np.ndarray:
+def shaped(variable: cp.Variable, value: np.ndarray) -> np.ndarray:
+    """A user's value for a variable, in the variable's shape."""
     array = dense(value)
     if np.squeeze(array).shape != tuple(n for n in variable.shape if n != 1):
         raise ValueError(
@@ -66,11 +67,8 @@ def _fill(problem: cp.Problem, given: dict[int, np.ndarray], tol: float) -> dict
 
 def _certified_solve(problem: cp.Problem, tol: float) -> tuple[Attempt, Answer]:
     """The first answer, or proof that there is none, whose certificate holds."""
-    solvers = outside_solvers()
-    if PSD in form_of(problem).cones():
-        solvers.sort(key=lambda solver: solver.name != cp.SCS)
     reasons = []
-    for solver in solvers:
+    for solver in in_order_for(problem):
         try:
             attempt, answer = best_attempt(solver, Task(problem, tol=tol))
         except SolveError as error:

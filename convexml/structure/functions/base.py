@@ -44,6 +44,11 @@ class Function(ABC):
     """Whether it can fall for ever towards a value that it never reaches."""
 
     @property
+    @abstractmethod
+    def name(self) -> str:
+        """What it is, in a few words."""
+
+    @property
     def block(self) -> int:
         """How many consecutive rows belong together, if it is separable."""
         return 1
@@ -93,6 +98,10 @@ class Function(ABC):
     def curvature(self, r: np.ndarray) -> Curvature:
         """The Hessian, if it is smooth."""
         raise NotImplementedError
+
+    def cautious(self, r: np.ndarray) -> Curvature:
+        """The Hessian, raised where a steep but straight stretch would make a step far too long."""
+        return self.curvature(r)
 
     def violation(self, r: np.ndarray, reach: np.ndarray, blur: np.ndarray) -> float:
         """The worst violation that `blur` does not explain, relative to `reach`."""

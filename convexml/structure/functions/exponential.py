@@ -56,6 +56,8 @@ class Loss(Smooth):
 class Logistic(Loss):
     """f(r) = Σ lo·r + (hi − lo) log(1 + exp(r))."""
 
+    name = "logistic loss"
+
     @classmethod
     def weighted(cls, weight: np.ndarray) -> Logistic:
         return cls(np.zeros(len(weight)), weight)
@@ -73,6 +75,13 @@ class Logistic(Loss):
         odds = np.exp(-np.abs(r))
         return Diagonal((self.hi - self.lo) * odds / (1 + odds) ** 2)
 
+    def cautious(self, r: np.ndarray) -> Diagonal:
+        curvature = self.curvature(r)
+        if np.abs(r).max() > 15:
+            secant = np.abs(self.gradient(r)) / (1 + np.abs(r))
+            np.maximum(curvature.weights, 1e-6 * secant, out=curvature.weights)
+        return curvature
+
     def conjugate(self, a: np.ndarray) -> float:
         span = self.hi - self.lo
         return float(span @ (_x_log_x((a - self.lo) / span) + _x_log_x((self.hi - a) / span)))
@@ -83,6 +92,8 @@ class Exponential(Loss):
     """f(r) = Σ lo·r + weight · exp(r)."""
 
     weight: np.ndarray
+
+    name = "exponentials"
 
     @classmethod
     def weighted(cls, weight: np.ndarray) -> Exponential:
@@ -118,6 +129,7 @@ class LogSumExp(Smooth):
     tilt: np.ndarray
     classes: int
 
+    name = "log-sum-exp"
     separable = True
     asymptotic = True
 

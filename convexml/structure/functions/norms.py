@@ -19,6 +19,8 @@ class Norms(Function):
     weight: np.ndarray
     groups: np.ndarray
 
+    name = "a Euclidean norm"
+
     def lengths(self, v: np.ndarray) -> np.ndarray:
         """The norm of each group."""
         return np.sqrt(np.bincount(self.groups, v * v, len(self.weight)))
@@ -63,7 +65,9 @@ class Norms(Function):
 
     def joined(self, functions: list[Norms]) -> Norms:  # type: ignore[override]
         starts = np.cumsum([0] + [len(function.weight) for function in functions])
-        groups = [function.groups + start for function, start in zip(functions, starts, strict=False)]
+        groups = [
+            function.groups + start for function, start in zip(functions, starts, strict=False)
+        ]
         return Norms(np.concatenate([f.weight for f in functions]), np.concatenate(groups))
 
 
@@ -111,6 +115,8 @@ class Ball(Function):
 class Ball2(Ball):
     """‖r‖₂ ≤ radius."""
 
+    name = "a Euclidean ball"
+
     @staticmethod
     def norm(r: np.ndarray) -> float:
         return float(np.sqrt(r @ r))
@@ -134,6 +140,8 @@ class Ball2(Ball):
 
 class Ball1(Ball):
     """‖r‖₁ ≤ radius."""
+
+    name = "an L1 ball"
 
     @staticmethod
     def norm(r: np.ndarray) -> float:

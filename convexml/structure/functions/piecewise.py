@@ -43,6 +43,20 @@ class Piecewise(Function):
         return bool(self.lo[0] > -np.inf), bool(self.hi[0] < np.inf), bool(self.m[0] > 0)
 
     @property
+    def name(self) -> str:
+        has_lo, has_hi, curved = self.pattern
+        if not (has_lo and has_hi):
+            plain = (
+                ("equations", "squares") if has_lo == has_hi else ("inequalities", "squared hinges")
+            )
+            return plain[curved]
+        if curved:
+            return "Huber's loss"
+        if not (self.lo * self.hi).any():
+            return "hinges"
+        return "absolute values" if np.allclose(self.lo, -self.hi, atol=0) else "pinball loss"
+
+    @property
     def smooth(self) -> bool:
         return self.pattern[2]
 
@@ -76,6 +90,12 @@ class Piecewise(Function):
         if self.quadratic:
             return Diagonal(1 / self.m)
         return Diagonal(((r >= self.m * self.lo) & (r <= self.m * self.hi)) / self.m)
+
+    def cautious(self, r: np.ndarray) -> Diagonal:
+        if self.quadratic:
+            return self.curvature(r)
+        secant = np.abs(self.gradient(r)) / np.maximum(np.abs(r), 1e-300)
+        return Diagonal(np.maximum(self.curvature(r).weights, 1e-3 * secant))
 
     def clip(self, a: np.ndarray) -> np.ndarray:
         has_lo, has_hi, _ = self.pattern

@@ -23,6 +23,8 @@ class Quadratic(Smooth):
     P: KernelMatrix
     weight: float
 
+    name = "a quadratic form"
+
     @property
     def quadratic(self) -> bool:
         return True

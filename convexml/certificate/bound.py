@@ -1,0 +1,80 @@
+"""Certify a point of a Structure by a lower bound from its dual."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexml.certificate.repair import Repair
+from convexml.certificate.report import Certificate
+from convexml.structure import Structure, Term
+from convexml.structure.functions import Piecewise
+
+_FLOOR = 1e-8
+"""A residual below this fraction of its offset counts as zero, so that a zero optimum can pass."""
+
+
+@dataclass
+class Proof:
+    """A certificate, with the multipliers behind it and the objective's value and size.
+
+    `reach` is the size of the largest row, and `noise` is how far rounding can move the objective.
+    """
+
+    certificate: Certificate
+    multipliers: list[np.ndarray]
+    value: float
+    size: float
+    reach: float = np.inf
+    noise: float = np.inf
+
+
+def prove(
+    structure: Structure, z: np.ndarray, multipliers: list[np.ndarray] | None, tol: float
+) -> Proof:
+    """Judge z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint."""
+    terms = structure.terms
+    with np.errstate(all="ignore"):
+        repair = Repair(structure, z, tol)
+        residuals, size = repair.residuals, repair.size
+        hint = structure.gradients(residuals) if multipliers is None else multipliers
+        if not (np.isfinite(size) and np.isfinite(z).all() and np.isfinite(sum(map(np.sum, hint)))):
+            return Proof(Certificate(np.inf, np.inf, np.inf, tol), hint, repair.value, size)
+        hint = [term.function.clip(a) for term, a in zip(terms, hint, strict=True)]
+        primal, blurs = 0.0, []
+        for term, r, reach in zip(terms, residuals, repair.reaches, strict=True):
+            blur = term.blur(z, reach)
+            primal = max(primal, term.function.violation(r, reach, blur))
+            blurs.append(blur + _FLOOR * np.abs(term.offset))
+        best: Proof | None = None
+        for a, dual in repair.candidates(hint):
+            gap = sum(
+                t.function.gap(*row) for t, *row in zip(terms, residuals, a, blurs, strict=True)
+            )
+            gap = _number(gap / size if size else np.inf if gap else 0.0)
+            found = Proof(Certificate(primal, _number(dual), gap, tol), a, repair.value, size)
+            if best is None or _doubt(found) < _doubt(best):
+                best = found
+            if _doubt(best) <= tol:
+                break
+        assert best is not None
+        best.reach = max((float(reach.max()) for reach in repair.reaches), default=0.0)
+        best.noise = sum(map(_noise, terms, residuals, hint, blurs))
+    return best
+
+
+def _noise(term: Term, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+    function = term.function
+    # Near a zero optimum the multipliers vanish, and the function's own rise takes over.
+    rise = function.value(blur) + function.value(-blur) if isinstance(function, Piecewise) else 0.0
+    return float(function.force_size(a) @ (blur + 1e-14 * np.abs(r))) + rise
+
+
+def _doubt(proof: Proof) -> float:
+    return max(proof.certificate.dual, proof.certificate.gap)
+
+
+def _number(figure: float) -> float:
+    """A figure that overflowed into NaN must fail every comparison with a tolerance."""
+    return float(figure) if figure >= 0 else np.inf

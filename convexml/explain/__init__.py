@@ -1,0 +1,1 @@
+"""What a problem is, and how the solvers fare on it."""

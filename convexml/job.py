@@ -1,0 +1,193 @@
+"""One problem, read once: choose solvers for it, run them, and find out why they fail."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml import diagnosis
+from convexml.certificate.attainment import surely_attained
+from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
+from convexml.judging import Judge, Verdict, objective_at
+from convexml.solvers.outside import OutsideSolver, certify_values
+from convexml.solvers.protocol import Answer, Solver, Task
+from convexml.solvers.registry import automatic, every_solver
+from convexml.structure import UnknownExpressionError, prepare, read
+
+
+@dataclass
+class Outcome:
+    """What a solver said, and what we made of it."""
+
+    solver: str
+    answer: Answer
+    verdict: Verdict
+
+
+class Job:
+    """A problem that is ready to solve.
+
+    Attributes:
+        judge: holds the Structure. It is None if the problem has none.
+        unknown: what stood in the way in that case.
+        task: what a solver is given, before its options and its time limit.
+    """
+
+    def __init__(
+        self,
+        problem: cp.Problem,
+        tol: float = 1e-6,
+        verbose: bool = False,
+        names: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(problem, cp.Problem):
+            raise TypeError(f"Expected a cvxpy Problem, not {type(problem).__name__}.")
+        if not 0 < tol < 1:
+            raise ValueError(f"tol must lie between 0 and 1, but is {tol!r}.")
+        diagnosis.check_problem(problem, names)
+        self.names = names
+        self.problem, self._diagnosed = problem, False
+        self.judge: Judge | None = None
+        self.unknown: cp.Expression | cp.Constraint | None = None
+        try:
+            reading = read(problem)
+        except UnknownExpressionError as error:
+            self.unknown = error.culprit
+        else:
+            self.judge = Judge(problem, reading, prepare(reading.structure), tol)
+        structure = self.judge.prepared.structure if self.judge else None
+        self.task = Task(problem, structure, tol, math.inf, verbose)
+
+    def auto(self, task: Task) -> Outcome:
+        """The first certified outcome of the solvers that `auto` tries."""
+        failures = []
+        for solver, attempt in automatic(task):
+            try:
+                outcome = self._run(solver, attempt, polish=isinstance(solver, OutsideSolver))
+            except (InfeasibleError, UnboundedError):
+                raise
+            except (SolveError, TooLargeError) as error:
+                failures.append(str(error))
+            else:
+                if outcome.verdict.certificate.ok:
+                    return outcome
+                failures.append(f"{solver.name}: {outcome.verdict.certificate}")
+            if task.seconds_left <= 0:
+                raise SolveError(
+                    _listed("The time limit passed with no certified answer.", failures)
+                )
+        if failures:
+            raise SolveError(_listed("No solver reached a certified answer.", failures))
+        refusals = [f"{solver.name}: {solver.refusal(task)}" for solver in every_solver()]
+        raise SolveError(_listed("No solver can take this problem.", refusals))
+
+    def named(self, solver: Solver, task: Task, polish: bool = False) -> Outcome:
+        """The outcome of one solver, certified or not."""
+        if (reason := solver.refusal(task)) is not None:
+            able = [other.name for other in every_solver() if other.refusal(task) is None]
+            advice = f"These can: {', '.join(able)}." if able else "No installed solver can."
+            raise SolveError(f"{solver.name} cannot take this problem: {reason}. {advice}")
+        return self._run(solver, task, polish)
+
+    def _run(self, solver: Solver, task: Task, polish: bool) -> Outcome:
+        """Run a solver and judge its answer. Raises if the evidence shows that there is none."""
+        try:
+            answer = solver.solve(task)
+        except (SolveError, np.linalg.LinAlgError) as error:
+            self._diagnose(task, feasible=False)
+            raise SolveError(f"{solver.name} failed: {error}") from error
+        has_point = answer.z is not None or answer.values is not None
+        if answer.claim in ("infeasible", "unbounded") or not has_point:
+            if self.judge is None and isinstance(solver, OutsideSolver) and answer.certificate:
+                raise diagnosis.from_ray(task, answer, self.names)
+            self._diagnose(task, feasible=False)
+            raise SolveError(f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed.")
+        verdict = self._judged(solver, answer, task, polish)
+        if verdict.certificate.ok:
+            self.require_attained(verdict)
+        else:
+            self._diagnose(task, feasible=verdict.certificate.primal <= 1e-3 * task.tol)
+        return Outcome(solver.name, answer, verdict)
+
+    def _judged(self, solver: Solver, answer: Answer, task: Task, polish: bool) -> Verdict:
+        judge, values = self.judge, answer.values or {}
+        if judge is None:
+            # Only our own adapter's residuals are ours. A user's solver might report anything.
+            ours = answer.certificate if isinstance(solver, OutsideSolver) else None
+            found = certify_values(self.problem, values, task.tol) if ours is None else ours
+            return Verdict(values, answer.duals or {}, objective_at(self.problem, values), found)
+        if answer.z is not None:
+            z = np.asarray(answer.z, dtype=float).reshape(judge.prepared.structure.width)
+            verdict = judge.of_point(replace(answer, z=z))
+            if answer.multipliers is None and not verdict.certificate.ok:
+                verdict = self.of_values(verdict.values, task)
+        else:
+            verdict = self.of_values(values, task)
+            verdict.duals = answer.duals or verdict.duals
+        if polish and not answer.polish and verdict.proof is not None:
+            better = judge.of_point(Answer(verdict.z, verdict.proof.multipliers, polish=True))
+            verdict = better if better.certificate.ok else verdict
+        return verdict
+
+    def of_values(self, values: Mapping[int, Any], task: Task) -> Verdict:
+        """Judge values that come with no multipliers, on a problem that has a Structure."""
+        assert self.judge is not None
+        verdict = self.judge.of_values(values)
+        if verdict.certificate.ok or task.seconds_left <= 0 or self._best_multipliers is None:
+            return verdict
+        second = self.judge.of_values(values, self._best_multipliers)
+        return min(second, verdict, key=lambda found: found.certificate.worst)
+
+    @cached_property
+    def _best_multipliers(self) -> list[np.ndarray] | None:
+        """Our own solver's, against which any point's gap is its distance from the optimum."""
+        assert self.judge is not None
+        for solver, task in automatic(replace(self.task, verbose=False)):
+            if isinstance(solver, OutsideSolver):
+                break
+            with suppress(SolveError, TooLargeError, np.linalg.LinAlgError):
+                proof = self.judge.of_point(solver.solve(task)).proof
+                if proof is not None and proof.certificate.ok:
+                    return proof.multipliers
+        return None
+
+    def require_attained(self, verdict: Verdict) -> None:
+        """Raise if a certified point is only on the way to an optimum that is never reached."""
+        if self.judge is None or verdict.z is None or verdict.proof is None:
+            return
+        if not surely_attained(self.judge.prepared.structure, verdict.z, verdict.proof.multipliers):
+            self._diagnose(self.task, feasible=True)
+
+    def _diagnose(self, task: Task, feasible: bool) -> None:
+        """Raise if the problem can be shown to have no optimum."""
+        if self.judge is None or task.seconds_left <= 0:
+            return
+        if not self._diagnosed:
+            parts = self.judge.reading, self.judge.prepared
+            self._trouble, self._diagnosed = (
+                diagnosis.why_no_optimum(task, *parts, feasible, self.names),
+                True,
+            )
+        if self._trouble is not None:
+            raise self._trouble
+
+
+def _listed(headline: str, lines: list[str]) -> str:
+    return "\n  ".join([headline, *lines])
+
+
+def deadline_after(time_limit: float | None) -> float:
+    """The reading of `time.perf_counter` at which a time limit that starts now ends."""
+    if time_limit is None:
+        return math.inf
+    if not time_limit > 0:
+        raise ValueError(f"time_limit must be a positive number of seconds, but is {time_limit!r}.")
+    return time.perf_counter() + time_limit

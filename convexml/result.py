@@ -1,0 +1,138 @@
+"""The answer to a problem, frozen at the time of the solve."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.job import Outcome
+from convexml.leaves import Coefficients, linear_model
+from convexml.notation import console_safe
+from convexml.problem import find, notes_of
+from convexml.solvers.protocol import Step
+from convexml.structure import nodes
+
+
+class Result:
+    """A solution with its certificate. A later solve or a changed parameter does not change it.
+
+    Attributes:
+        problem: what was solved.
+        value: the objective.
+        status: "optimal" if the certificate holds, and "inaccurate" if it does not.
+        solver: the name of the one that ran.
+        seconds: the time of the whole call.
+        iterations: as the solver counts them.
+        history: seconds, value and gap at each iteration, where the solver tells.
+        certificate: how far the answer is from optimal, by our own measure.
+        names: the user's own names for the variables and parameters, if they gave any.
+    """
+
+    def __init__(
+        self,
+        problem: cp.Problem,
+        outcome: Outcome,
+        seconds: float,
+        names: Mapping[str, Any] | None = None,
+    ) -> None:
+        answer, verdict = outcome.answer, outcome.verdict
+        self.problem, self.solver, self.seconds = problem, outcome.solver, seconds
+        self.value, self.certificate = verdict.value, verdict.certificate
+        self.status = "optimal" if self.certificate.ok else "inaccurate"
+        self.iterations, self.history = answer.iterations, list(answer.history)
+        if answer.z is not None and isinstance(problem.objective, cp.Maximize):
+            self.history = [Step(step.seconds, -step.value, step.gap) for step in self.history]
+        # Pairs, not dictionaries by id, since a Problem gets new ids when it is unpickled.
+        self._leaves = [(v, _copy(verdict.values.get(v.id))) for v in problem.variables()]
+        self._leaves += [(p, _copy(p.value)) for p in problem.parameters()]
+        leaves = {id(leaf) for leaf, _ in self._leaves}
+        self.names = {name: leaf for name, leaf in (names or {}).items() if id(leaf) in leaves}
+        self._duals = [(c, _copy(verdict.duals.get(c.id))) for c in problem.constraints]
+
+    def __getitem__(self, key: str | cp.Expression) -> Any:
+        """The value of a variable or parameter by name, or of any expression in them."""
+        expression = find(self.problem, key, self.names) if isinstance(key, str) else key
+        if not isinstance(expression, cp.Expression):
+            raise KeyError(f"A Result is indexed by a name or a cvxpy expression, not by {key!r}.")
+        values = {leaf.id: value for leaf, value in self._leaves}
+        for variable in expression.variables():
+            if variable.id not in values:
+                raise KeyError(f"The variable {variable.name()} is not part of the problem.")
+        return _copy(nodes.evaluate(expression, values))
+
+    def __float__(self) -> float:
+        return self.value
+
+    def multiplier(self, constraint: cp.Constraint | str) -> Any:
+        """The multiplier of a constraint, given as itself or by its label, with cvxpy's sign."""
+        by_label = isinstance(constraint, str)
+        found = [
+            dual
+            for c, dual in self._duals
+            if (c.label == constraint if by_label else c is constraint)
+        ]
+        if not found or (by_label and len(found) > 1):
+            labels = ", ".join(repr(c.label) for c, _ in self._duals[:20] if c.label) or "none"
+            raise KeyError(f"That is not one constraint of the problem. Its labels are: {labels}.")
+        return _copy(found[0])
+
+    @cached_property
+    def _by_name(self) -> dict[str, Any]:
+        """Where a user's own leaf repeats a name, the formulation's, which is older, wins."""
+        newest_first = sorted(self._leaves, key=lambda pair: -pair[0].id)
+        return {leaf.name(): np.asarray(value) for leaf, value in newest_first}
+
+    @cached_property
+    def closed_form(self) -> dict[str, np.ndarray] | None:
+        """The textbook solution in plain NumPy, by variable name, or None if there is none."""
+        form = notes_of(self.problem).closed_form
+        return None if form is None else form(self._by_name)
+
+    @cached_property
+    def closed_form_error(self) -> float | None:
+        """The relative distance to the closed form: of fitted values, if minimisers can differ."""
+        return None if self.closed_form is None else self.distance_to(self.closed_form)
+
+    def distance_to(self, other: Result | Mapping[str, np.ndarray]) -> float:
+        """The relative distance to another answer, or to values by name."""
+        mine = self._by_name
+        if isinstance(other, Result):
+            names = [variable.name() for variable in self.problem.variables()]
+            other = {name: other._by_name[name] for name in names}
+        if (fitted := notes_of(self.problem).fitted) is not None:
+            left, right = np.ravel(fitted(mine)), np.ravel(fitted({**mine, **other}))
+        else:
+            left, right = (
+                np.concatenate([np.ravel(v[name]) for name in other]) for v in (mine, other)
+            )
+        size = max(np.linalg.norm(left), np.linalg.norm(right))
+        return float(np.linalg.norm(left - right) / size) if size else 0.0
+
+    @cached_property
+    def model(self) -> Any:
+        """A predictor made of plain arrays, or None if the problem is not a model of data."""
+        if (build := notes_of(self.problem).model) is not None:
+            return build(self._by_name)
+        found = [leaf for leaf, _ in self._leaves if isinstance(leaf, Coefficients)]
+        if len(found) != 1:
+            return None
+        intercepts = [value for leaf, value in self._leaves if leaf is found[0].intercept]
+        return linear_model(found[0], self[found[0]], *intercepts)
+
+    def __repr__(self) -> str:
+        steps = f"{self.iterations} iteration{'s' * (self.iterations != 1)}"
+        run = f"{self.solver}, {steps}, {self.seconds:.3g} s"
+        return console_safe(f"{self.status}: value {self.value:.10g} ({run})\n{self.certificate}")
+
+
+def _copy(value: Any) -> Any:
+    """A copy that the caller may change. A scalar becomes a NumPy float."""
+    if isinstance(value, list):
+        return [_copy(part) for part in value]
+    if value is None or hasattr(value, "toarray"):
+        return value if value is None else value.copy()
+    return np.array(value)[()]

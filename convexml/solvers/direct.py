@@ -1,0 +1,89 @@
+"""Quadratics with equations, by one factorisation."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from convexml.errors import SolveError
+from convexml.solvers.polishing import settle
+from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.protocol import Answer, Task
+from convexml.solvers.refusals import first_unfit, unreadable, unfactorable
+from convexml.structure import Design, Selection, Structure, storage
+from convexml.structure.functions import Piecewise, Quadratic
+
+
+class Direct:
+    """Cholesky with refinement where that is accurate, and orthogonal factors where it is not."""
+
+    name = "direct"
+
+    def refusal(self, task: Task) -> str | None:
+        """It takes sums of squares and quadratic forms, subject to equations."""
+        if task.structure is None:
+            return unreadable()
+        unfit = first_unfit(task.structure, lambda term: term.function.quadratic)
+        if unfit:
+            return f"it solves quadratics with equations, and this has {unfit}"
+        return unfactorable(task.structure)
+
+    def solve(self, task: Task) -> Answer:
+        """Solve the optimality equations."""
+        structure, progress = task.structure, Progress(task)
+        assert structure is not None
+        options_of(task, self.name)
+        if (found := _in_the_span_of_a_kernel(structure)) is not None:
+            answer = progress.answer(*found, solved=True, polish=False)
+        else:
+            zeros = [np.zeros(term.height) for term in structure.terms]
+            settled = settle(structure, np.zeros(structure.width), zeros)
+            if settled is None:
+                raise SolveError("direct overflowed")
+            answer = progress.answer(settled.z, settled.multipliers, solved=True, polish=False)
+            answer.tied = not settled.unique
+        answer.iterations = 1
+        return answer
+
+
+def _in_the_span_of_a_kernel(structure: Structure) -> tuple[np.ndarray, list[np.ndarray]] | None:
+    """Minimize Σ (Pz + c)² / 2m + ½λ zᵀPz, where the same P stands in both terms.
+
+    P divides out of the optimality equations, which leaves (P + λm) z = −c. Their usual form
+    would square P's condition number. Rows of P that the first term lacks get z = 0.
+    """
+    if len(structure.terms) != 2 or structure.linear.any():
+        return None
+    fit, form = sorted(structure.terms, key=lambda term: isinstance(term.function, Quadratic))
+    squares, penalty, A = fit.function, form.function, fit.matrix
+    if not (isinstance(penalty, Quadratic) and isinstance(squares, Piecewise) and squares.smooth):
+        return None
+    plain = isinstance(form.matrix, Selection) and (form.matrix.scale == 1).all()
+    if not (plain and isinstance(A, Design)) or form.offset.any() or len(A.blocks) > 1:
+        return None
+    P, block = penalty.P.dense(), storage.to_dense(A.blocks[0])
+    rows = _rows_among(block, P) if np.array_equal(A.columns, form.matrix.columns) else None
+    if rows is None:
+        return None
+    softness, target = penalty.weight * squares.m / A.scale**2, -fit.offset / A.scale
+    system = P[np.ix_(rows, rows)]
+    system.flat[:: len(rows) + 1] += softness
+    L, failed = lapack.dpotrf(system.T, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        return None
+    local = np.zeros(len(P))
+    for _ in range(2):
+        left = target - block @ local - softness * local[rows]
+        local[rows] += lapack.dpotrs(L, left, lower=True)[0]
+    z = np.zeros(structure.width)
+    z[A.columns] = local
+    a = -penalty.weight * local[rows] / A.scale
+    return z, [a if term is fit else local for term in structure.terms]
+
+
+def _rows_among(block: np.ndarray, P: np.ndarray) -> np.ndarray | None:
+    """Increasing indices i with block = P[i], up to rounding, if there are any."""
+    if block is P:
+        return np.arange(len(P))
+    tolerance, rows, candidates = 1e-14 * np.abs(P).max(), [], iter(range(len(P)))
+    for row in block:
+        rows.append(next((i for i in candidates if np.abs(P[i] - row).max() <= tolerance), -1))
+    return np.array(rows) if min(rows) >= 0 else None

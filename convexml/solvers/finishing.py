@@ -1,0 +1,63 @@
+"""What is done to a solver's point before it is judged."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexml.errors import TooLargeError
+from convexml.solvers.polishing import Settled, settle
+from convexml.solvers.protocol import Answer
+from convexml.solvers.ties import least_norm, middle_intercept
+from convexml.structure import Prepared, Selection, Structure
+from convexml.structure.functions import Piecewise
+
+_POLISH_BUDGET = 5e10
+
+Point = tuple[np.ndarray, list[np.ndarray] | None]
+
+
+def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
+    """Versions of an answer's point, the most finished first. The first that is certified is kept."""
+    structure, z, a = prepared.structure, answer.z, answer.multipliers
+    assert z is not None
+    settled = polished(structure, z, a) if answer.polish else None
+    if settled is not None or answer.tied:
+        exact, prices = (z, a) if settled is None else (settled.z, settled.multipliers)
+        tied = exact if settled is not None and settled.unique else least_norm(prepared, exact)
+        chosen = middle_intercept(structure, tied)
+        if chosen is not exact:
+            yield chosen, prices
+        if settled is not None:
+            yield exact, prices
+    if answer.polish:
+        yield within_bounds(structure, z), a
+    yield z, a
+
+
+def polished(structure: Structure, z: np.ndarray, a: list[np.ndarray] | None) -> Settled | None:
+    """The exact solution on the active set that (z, a) suggest, if it can be had."""
+    if a is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return settle(structure, z, a, budget=_POLISH_BUDGET)
+    except (TooLargeError, np.linalg.LinAlgError):
+        return None
+
+
+def within_bounds(structure: Structure, z: np.ndarray) -> np.ndarray:
+    """z, with each variable that is past one of its own bounds put on it."""
+    z = z.copy()
+    for term in structure.terms:
+        function, matrix = term.function, term.matrix
+        if (
+            isinstance(matrix, Selection)
+            and isinstance(function, Piecewise)
+            and function.constraint
+        ):
+            r = term.residual(z)
+            past = np.where(r > 0, function.hi == np.inf, function.lo == -np.inf) & (
+                matrix.scale != 0
+            )
+            z[matrix.columns[past]] = 0.0 - term.offset[past] / matrix.scale[past]
+    return z

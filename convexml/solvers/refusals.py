@@ -1,0 +1,43 @@
+"""The reasons that our solvers share for turning a problem down."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from convexml.errors import TooLargeError
+from convexml.structure import Structure, Term
+from convexml.structure.curvature import Curvature, Diagonal
+from convexml.structure.functions import Piecewise
+from convexml.systems import system
+
+
+def unreadable() -> str:
+    """Why a solver of ours cannot take a problem without a Structure."""
+    return "the problem has an expression outside the Structure"
+
+
+def first_unfit(structure: Structure, fits: Callable[[Term], bool]) -> str | None:
+    """The first term that does not fit, in words."""
+    return next((term.function.name for term in structure.terms if not fits(term)), None)
+
+
+def unfactorable(structure: Structure) -> str | None:
+    """Why a Newton step on the whole structure is out of reach, if it is."""
+    if structure.width <= 1000:
+        return None
+    is_held = [term.function.quadratic and not term.function.smooth for term in structure.terms]
+    curved = [term for term, held in zip(structure.terms, is_held, strict=True) if not held]
+    held = [term.matrix for term, held in zip(structure.terms, is_held, strict=True) if held]
+    try:
+        system([t.matrix for t in curved], [_like(t) for t in curved], held, structure.width)
+    except TooLargeError as error:
+        return str(error)
+    return None
+
+
+def _like(term: Term) -> Curvature:
+    """A curvature of the shape that the term will have."""
+    ones = np.ones(term.height)
+    if isinstance(term.function, Piecewise):
+        return Diagonal(ones)
+    return term.function.give(ones, ones, ones, 1.0)

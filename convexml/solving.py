@@ -1,0 +1,161 @@
+"""`solve` and `certify`."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.certificate import Certificate
+from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError
+from convexml.job import Job, deadline_after
+from convexml.notation import Symbols
+from convexml.problem import find
+from convexml.result import Result
+from convexml.solvers.outside import certify_values
+from convexml.solvers.outside.values import shaped
+from convexml.solvers.protocol import Solver, Task
+from convexml.solvers.registry import solver_named
+from convexml.structure import nodes
+
+
+def solve(
+    problem: cp.Problem,
+    solver: str | Solver = "auto",
+    *,
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+    polish: bool = False,
+    verbose: bool = False,
+    names: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Result:
+    """Solve any cvxpy problem, check the answer, and fill in its variables and dual values.
+
+    Args:
+        problem: a convex problem that follows the rules of DCP.
+        solver: "auto" returns a certified answer or raises. A named solver's own answer is
+            returned, with the status "inaccurate" and a warning if it fails the certificate.
+        tol: the relative error allowed in the objective and the constraints.
+        time_limit: in seconds.
+        polish: solve the optimality equations on the active set of an outside solver's answer.
+        verbose: print the solver's progress.
+        names: such as `locals()`, to name the variables and arrays in the Result and in errors.
+        options: passed on to a named solver.
+
+    Raises:
+        InfeasibleError: no point meets the constraints.
+        UnboundedError: the objective improves for ever.
+        SolveError: no certified answer was found, or the named solver cannot take the problem.
+
+    >>> x = cp.Variable(2, name="x")
+    >>> result = solve(cp.Problem(cp.Minimize(cp.sum_squares(x - [1, -2])), [x >= 0]))
+    >>> result.status, result["x"]
+    ('optimal', array([1., 0.]))
+    """
+    began, deadline = time.perf_counter(), deadline_after(time_limit)
+    job = Job(problem, tol, verbose, names)
+    task = replace(job.task, deadline=deadline, options=options)
+    return solve_job(job, solver, task, polish, began)
+
+
+def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: float) -> Result:
+    """Solve a problem that has been read, and fill in cvxpy's own fields."""
+    problem, sign = job.problem, -1 if isinstance(job.problem.objective, cp.Maximize) else 1
+    is_auto = solver is None or (isinstance(solver, str) and solver.lower() == "auto")
+    if is_auto and task.options:
+        raise TypeError(f"Name a solver to give it options such as {next(iter(task.options))!r}.")
+    try:
+        outcome = job.auto(task) if is_auto else job.named(solver_named(solver), task, polish)
+    except InfeasibleError:
+        nodes.store_solution(problem, cp.INFEASIBLE, sign * math.inf, {}, {})
+        raise
+    except UnboundedError:
+        nodes.store_solution(problem, cp.UNBOUNDED, -sign * math.inf, {}, {})
+        raise
+    verdict, result = (
+        outcome.verdict,
+        Result(problem, outcome, time.perf_counter() - began, job.names),
+    )
+    status = cp.OPTIMAL if verdict.certificate.ok else cp.OPTIMAL_INACCURATE
+    stats = (result.solver, result.seconds, result.iterations)
+    nodes.store_solution(problem, status, verdict.value, verdict.values, verdict.duals, stats)
+    if not verdict.certificate.ok:
+        message = (
+            f'{result.solver}\'s {verdict.certificate}. solver="auto" returns a certified answer.'
+        )
+        warnings.warn(message, AccuracyWarning, stacklevel=3)
+    return result
+
+
+cp.Problem.register_solve("convexml", solve)
+
+
+def certify(
+    problem: cp.Problem,
+    /,
+    *,
+    tol: float = 1e-6,
+    names: Mapping[str, Any] | None = None,
+    **values: Any,
+) -> Certificate:
+    """The certificate of the given values, or else of those now in the variables.
+
+    Slacks, multipliers and any other variable that is left out take their best values.
+
+    >>> x = cp.Variable(name="x")
+    >>> problem = cp.Problem(cp.Minimize(cp.square(x - 3) + 1))
+    >>> certify(problem, x=3).ok, certify(problem, x=3.1).ok
+    (True, False)
+    """
+    job = Job(problem, tol, names=names)
+    given = _given(problem, values, names)
+    if job.judge is None:
+        return certify_values(problem, given, tol)
+    reading = job.judge.reading
+    if any(np.isnan(value).any() for value in given.values()):
+        return Certificate(math.inf, math.inf, math.inf, tol)
+    if np.isnan(reading.stack(given)[reading.kept]).any():
+        given = _completed(problem, given) | given
+    verdict = job.of_values(given, job.task)
+    try:
+        if verdict.certificate.ok:
+            job.require_attained(verdict)
+    except UnboundedError:
+        return replace(verdict.certificate, gap=math.inf)
+    return verdict.certificate
+
+
+def _given(
+    problem: cp.Problem, values: Mapping[str, Any], names: Mapping[str, Any] | None
+) -> dict[int, np.ndarray]:
+    """The values to certify, by variable id."""
+    pairs = [(find(problem, name, names), value) for name, value in values.items()]
+    pairs = pairs or [(v, v.value) for v in problem.variables() if v.value is not None]
+    if not pairs:
+        known = ", ".join(f"{Symbols(problem, names).name(v)}=..." for v in problem.variables()[:4])
+        raise ValueError(f"There is nothing to certify. Solve the problem, or give values: {known}")
+    for leaf, _ in pairs:
+        if not isinstance(leaf, cp.Variable):
+            raise ValueError(f"{leaf.name()} is a parameter. Set its `value` instead.")
+    return {leaf.id: shaped(leaf, value) for leaf, value in pairs}  # type: ignore[arg-type]
+
+
+def _completed(problem: cp.Problem, given: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+    """The best values of all variables if the given ones are held, or else the nearest feasible."""
+    pairs = [(v, given[v.id]) for v in problem.variables() if v.id in given]
+    held = cp.Problem(problem.objective, [*problem.constraints, *(v == x for v, x in pairs)])
+    try:
+        job = Job(held)
+        return job.auto(job.task).verdict.values
+    except SolveError:
+        distance = sum(cp.sum_squares(v - x) for v, x in pairs)
+        job = Job(cp.Problem(cp.Minimize(distance), problem.constraints))
+        zeros = {v.id: np.zeros(v.shape) for v in problem.variables()}
+        return zeros | job.auto(job.task).verdict.values

@@ -1,0 +1,76 @@
+"""Pick the cheapest way to factor a system."""
+
+import numpy as np
+
+from convexml.errors import TooLargeError
+from convexml.limits import fits
+from convexml.structure import Design, Matrix, Selection, storage
+from convexml.structure.curvature import Curvature, Form, Stretched
+from convexml.systems.base import System
+from convexml.systems.dense import DenseSystem
+from convexml.systems.sparse import SparseSystem
+from convexml.systems.wide import WideSystem
+
+MOST_OPERATIONS = 2e12
+"""About a minute for one factorisation."""
+
+_ALWAYS_DENSE = 150
+
+
+def system(
+    curved: list[Matrix],
+    curvatures: list[Curvature],
+    held: list[Matrix],
+    width: int,
+    free: np.ndarray | None = None,
+    budget: float = MOST_OPERATIONS,
+) -> System:
+    """The system for these matrices and kinds of curvature.
+
+    Raises `TooLargeError` if it would not fit in memory, or one factor would exceed `budget`
+    floating-point operations.
+    """
+    parts = (curved, held, np.arange(width) if free is None else free, width)
+    count = len(parts[2])
+    if count <= _ALWAYS_DENSE:
+        return DenseSystem(*parts)
+    designs = [matrix for matrix in curved if isinstance(matrix, Design)]
+    equations = sum(matrix.height for matrix in held)
+    rows = equations + sum(matrix.height for matrix in designs)
+    entries = sum(_entries(matrix, count) for matrix in [*designs, *held])
+    options: list[tuple[float, System]] = []
+    if fits(32 * count * (count + equations)):
+        grams = sum(_entries(matrix, count) ** 2 / matrix.height for matrix in designs)
+        cost = count**3 / 3 + grams + 10 * equations * count * min(equations, count)
+        options.append((cost, DenseSystem(*parts)))
+    if not any(isinstance(curvature, Form) for curvature in curvatures):
+        if all(map(_adds_one_row, curved, curvatures)) and fits(32 * rows**2):
+            options.append((rows**3 / 3 + rows * entries + 1e7, WideSystem(*parts)))
+        cheapest = min([budget] + [cost for cost, _ in options])
+        # A sparse factor runs at a small fraction of the speed of BLAS.
+        if entries < 0.2 * rows * count and 2000 * (entries + count) < cheapest:
+            sparse = SparseSystem(*parts)
+            pattern = sparse.pattern(sparse.saddle(curvatures).rows)
+            options.append((2000 * (entries + count) + 10 * pattern.operations, sparse))
+    cost, best = min(options, key=lambda option: option[0], default=(np.inf, None))
+    if best is None or cost > budget:
+        raise TooLargeError(
+            f"a linear system in {count:,} variables and {rows:,} rows is too large to factor "
+            f"(about {8e-9 * count**2:.3g} GB if dense)"
+        )
+    return best
+
+
+def _entries(matrix: Matrix, columns: int) -> float:
+    """About how many nonzeros the matrix has in that many of its columns."""
+    if isinstance(matrix, Selection):
+        return matrix.height
+    count = sum(block.nnz if storage.is_sparse(block) else block.size for block in matrix.blocks)
+    return count * matrix.copies * min(1.0, columns / matrix.columns.size)
+
+
+def _adds_one_row(matrix: Matrix, curvature: Curvature) -> bool:
+    """Whether the curvature is a diagonal plus at most one square."""
+    if not isinstance(curvature, Stretched):
+        return True
+    return len(curvature.stretch) == 1 and bool(curvature.stretch[0] >= 1)
