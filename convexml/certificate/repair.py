@@ -104,7 +104,8 @@ class Repair:
         """Cancel the pull on the `free` columns: with a few rows of tall terms, then with all."""
         count = self.structure.width if free is None else len(free)
         few = [self._most_willing(k, a[k], count) for k in range(len(a))]
-        for rows in [few, [_EVERY] * len(a)] if any(r is not _EVERY for r in few) else [few]:
+        every: list[np.ndarray | slice] = [_EVERY] * len(a)
+        for rows in [few, every] if any(r is not _EVERY for r in few) else [every]:
             try:
                 yield self._least_change(a, pull, rows, free)
             except (TooLargeError, np.linalg.LinAlgError):

@@ -7,7 +7,7 @@ from convexml.errors import SolveError
 from convexml.solvers.polishing import settle
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
-from convexml.solvers.refusals import first_unfit, unreadable, unfactorable
+from convexml.solvers.refusals import first_unfit, unfactorable, unreadable
 from convexml.structure import Design, Selection, Structure, storage
 from convexml.structure.functions import Piecewise, Quadratic
 

@@ -17,7 +17,7 @@ Point = tuple[np.ndarray, list[np.ndarray] | None]
 
 
 def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
-    """Versions of an answer's point, the most finished first. The first that is certified is kept."""
+    """Versions of an answer's point, the most finished first, to be tried in turn."""
     structure, z, a = prepared.structure, answer.z, answer.multipliers
     assert z is not None
     settled = polished(structure, z, a) if answer.polish else None

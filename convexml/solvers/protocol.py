@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Step(NamedTuple):
-    """One iteration: seconds since the start, the objective, and the solver's estimate of the gap."""
+    """One iteration: seconds since the start, the objective, and the solver's own gap."""
 
     seconds: float
     value: float
@@ -52,9 +52,9 @@ class Answer:
     """What a solver found. Nothing in it is believed until it has been certified.
 
     A solver that works on the structure gives `z` and, if it has them, one array of `multipliers`
-    per term. One that works on the cvxpy problem gives `values` by variable id and, if it has them,
-    `duals` by constraint id, with the `certificate` of its cone program. `polish` asks for the answer
-    to be polished, and `tied` for the least of many minimisers.
+    per term. It may ask for `polish`, or say that `z` is `tied` with other minimisers. One that
+    works on the cvxpy problem gives `values` by variable id and, if it has them, `duals` by
+    constraint id, with the `certificate` of its cone program.
     """
 
     z: np.ndarray | None = None
@@ -72,7 +72,9 @@ class Answer:
 class Solver(Protocol):
     """Anything with these three members can be passed to `register_solver`."""
 
-    name: str
+    @property
+    def name(self) -> str:
+        """What `solve(problem, solver=...)` calls it."""
 
     def refusal(self, task: Task) -> str | None:
         """Say why this solver cannot take the task, or return None if it can."""

@@ -57,7 +57,7 @@ class Entries:
 
 @dataclass(eq=False, slots=True)
 class Product:
-    """Row i is scale[i] · (block @ z[columns]).ravel()[rows[i]], with all rows if `rows` is None."""
+    """Row i is scale[i] · (block @ z[columns]).ravel()[rows[i]]. None means all rows."""
 
     block: Storage
     columns: np.ndarray
@@ -215,10 +215,10 @@ def added(affines: list[Affine]) -> Affine:
 
 def layout(affine: Affine) -> tuple[Hashable, ...]:
     """One key per part. Maps with equal layouts stack part by part."""
-    keys: list[Hashable] = []
-    for part in affine.parts:
-        key = None if isinstance(part, Entries) else (part.columns.shape, part.columns.tobytes())
-        keys.append((key, sum(1 for earlier in keys if earlier[0] == key)))  # type: ignore[index]
+    keys = [
+        None if isinstance(part, Entries) else (part.columns.shape, part.columns.tobytes())
+        for part in affine.parts
+    ]
     return tuple(keys)
 
 

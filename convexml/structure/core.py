@@ -153,7 +153,7 @@ class Structure:
         return 1.0
 
     def shares(self, z: np.ndarray) -> np.ndarray:
-        """The size at which each variable would matter as much to the fit as the one that does most."""
+        """The size at which each variable would add as much to the fit as any now does."""
         return max((np.abs(z) * self.scales).max(), 1e-3 * self.natural_size) / self.scales
 
     def units(self, z: np.ndarray) -> np.ndarray:

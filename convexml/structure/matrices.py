@@ -252,7 +252,7 @@ def spread_columns(block: Storage, place: np.ndarray, width: int) -> Storage:
     if len(set(place.tolist())) == len(place):
         result[:, place] = block
     else:
-        np.add.at(result, (slice(None), place), block)
+        np.add.at(result.T, place, block.T)
     return result
 
 

@@ -45,7 +45,11 @@ def triangular_factor(blocks: list[Storage], weights: np.ndarray) -> np.ndarray:
     root, step = np.sqrt(weights), max(2048, 16 * len(gram))
 
     def factor_of(rows: slice) -> np.ndarray:
-        return np.linalg.qr(storage.scaled_piece(blocks, root, rows), mode="r")
+        return _upper(storage.scaled_piece(blocks, root, rows))
 
     pieces = [slice(start, start + step) for start in range(0, len(root), step)]
-    return np.linalg.qr(np.concatenate(in_parallel(factor_of, pieces)), mode="r")
+    return _upper(np.concatenate(in_parallel(factor_of, pieces)))
+
+
+def _upper(block: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr(block, mode="r"))

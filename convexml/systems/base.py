@@ -51,7 +51,7 @@ class System(ABC):
 
     @abstractmethod
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
-        """Factor the system. Unless `exact`, a small shift stands in for the search for its rank."""
+        """Factor the system. Unless `exact`, a small shift stands in for finding its rank."""
 
     def widened(self, step: np.ndarray) -> np.ndarray:
         """Rows over the free entries, as rows over all of z."""

@@ -28,7 +28,7 @@ class DenseSystem(System):
 
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
         H = self.hessian(curvatures)
-        space = self._equations and self._equations.eliminate(H.diagonal())
+        space = self._equations.eliminate(H.diagonal()) if self._equations else None
         reduced = space.projected(space.projected(H).T) if space else H
         squares = np.abs(H.diagonal())
         squares = space.projected_squares(squares) if space else squares

@@ -9,7 +9,7 @@ from convexml.systems.inverse import safe_roots
 
 
 class Equations:
-    """E = diag(rows) · U · diag(S) · V · diag(columns), with redundant equations found and merged."""
+    """E = diag(rows) · U · diag(S) · V · diag(columns), with redundant equations merged."""
 
     def __init__(self, E: np.ndarray) -> None:
         self.rows, squares = np.ones(len(E)), E * E
@@ -17,12 +17,12 @@ class Equations:
             self.columns = safe_roots(self.rows**-2 @ squares)
             self.rows = safe_roots(squares @ self.columns**-2)
         U, S, V = np.linalg.svd(E / self.columns / self.rows[:, None], full_matrices=False)
-        rank = np.count_nonzero(S > 1e-14 * S.max(initial=1.0))
+        rank = np.count_nonzero(1e-14 * S.max(initial=1.0) < S)
         self.left, self.V = U[:, :rank] / S[:rank] / self.rows[:, None], V[:rank]
         self.error = 1e-16 * S[0] / S[rank - 1] if rank else 0.0
 
     def eliminate(self, diagonal: np.ndarray) -> Elimination:
-        """Solve for the variables of least curvature, which keeps the reduced Hessian well scaled."""
+        """Solve for the variables of least curvature, which keeps what is left well scaled."""
         stiffness = np.sqrt(np.maximum(diagonal, 0)) / self.columns
         least = stiffness[stiffness > 0].min(initial=np.inf)
         # The ratio is bounded so that rounding noise is never taken for a pivot.

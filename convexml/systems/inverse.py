@@ -107,7 +107,7 @@ def _spectral(G: np.ndarray, scale: np.ndarray, root: Root) -> Spectral:
     T, weak = vectors[:, strong] / np.sqrt(values[strong]), vectors[:, ~strong]
     if strong.all():
         return Spectral(T, scale, weak, None)
-    # The weak eigenvectors hold a little of the strong ones, which would swamp what B makes of them.
+    # The weak eigenvectors hold a little of the strong ones, which would swamp their images.
     weak -= T @ (T.T @ np.array([root.transposed(root.times(v)) for v in weak.T]).T)
     images = np.array([root.times(v) for v in weak.T]).T
     _, found, turn = np.linalg.svd(np.linalg.qr(images, mode="r"))

@@ -69,7 +69,7 @@ class _Loose:
             _, sizes, V = np.linalg.svd(W / scale, full_matrices=False)
             real = sizes > 1e-14 * sizes.max(initial=1.0)
             self._T = V[real].T / sizes[real] / scale[:, None]
-            self.singular = np.count_nonzero(real) < len(columns)
+            self.singular = int(real.sum()) < len(columns)
 
     def solve(self, v: np.ndarray) -> np.ndarray:
         return self._T @ (v @ self._T)

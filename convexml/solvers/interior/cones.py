@@ -27,6 +27,9 @@ class Cones(Block):
     A norm fixes the price at its weight and leaves t free. A ball does the reverse.
     """
 
+    d_x: _Point
+    d_y: _Point
+
     def __init__(self, f: Norms | Ball2, r: np.ndarray, reach: np.ndarray, product: float) -> None:
         self.is_ball, zeros = isinstance(f, Ball2), np.zeros(len(r))
         if isinstance(f, Norms):
@@ -110,6 +113,9 @@ class Diamond(Block):
 
     `x` stacks p, n and s. `y` stacks their prices ν − a, ν + a and ν.
     """
+
+    d_x: np.ndarray
+    d_y: np.ndarray
 
     def __init__(self, f: Ball1, r: np.ndarray, reach: np.ndarray, product: float) -> None:
         self.radius, self.degree, self.a = f.radius, 2 * len(r) + 1, np.zeros(len(r))

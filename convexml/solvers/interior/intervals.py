@@ -10,7 +10,7 @@ from convexml.structure.functions import Piecewise
 
 
 def order_key(function: Piecewise) -> int:
-    """Sorting by this puts the rows with a lower end, and those with an upper end, in one run each."""
+    """Sorting by this puts the rows with a lower end in one run, and those with an upper too."""
     return {(True, False): 0, (True, True): 1, (False, True): 2, (False, False): 3}[
         function.pattern[:2]
     ]
@@ -21,6 +21,9 @@ class Intervals(Block):
 
     `slack` and `price` hold the lower ends and then the upper ends.
     """
+
+    d_slack: np.ndarray
+    d_price: np.ndarray
 
     def __init__(self, f: Piecewise, r: np.ndarray, reach: np.ndarray, product: float) -> None:
         has_lo, has_hi = f.lo > -np.inf, f.hi < np.inf

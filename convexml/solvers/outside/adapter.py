@@ -10,9 +10,8 @@ from functools import cache
 from typing import Any
 
 import cvxpy as cp
-from cvxpy.constraints import PSD
-from convexml.solvers.outside.refusal import form_of
 import numpy as np
+from cvxpy.constraints import PSD
 from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
@@ -21,7 +20,7 @@ from convexml.errors import NotConvexError, SolveError
 from convexml.solvers.outside.compiled import Compiled
 from convexml.solvers.outside.dialects import DIALECTS, Call, Dialect
 from convexml.solvers.outside.quiet import quietly
-from convexml.solvers.outside.refusal import choose_interface, memory_refusal
+from convexml.solvers.outside.refusal import choose_interface, form_of, memory_refusal
 from convexml.solvers.protocol import Answer, Step, Task
 
 _INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)

@@ -6,13 +6,11 @@ from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.constraints import PSD
 
 from convexml.certificate import Certificate
 from convexml.errors import SolveError
 from convexml.solvers.outside.adapter import Attempt, best_attempt, in_order_for
 from convexml.solvers.outside.quiet import quietly
-from convexml.solvers.outside.refusal import form_of
 from convexml.solvers.outside.rewrite import dense, with_values
 from convexml.solvers.protocol import Answer, Task
 

@@ -121,7 +121,9 @@ class Ball2(Ball):
     def norm(r: np.ndarray) -> float:
         return float(np.sqrt(r @ r))
 
-    dual_norm = norm
+    @staticmethod
+    def dual_norm(a: np.ndarray) -> float:
+        return Ball2.norm(a)
 
     def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
         across = (allowed + 2 * self.radius * self.norm(a)) * allowed / self.radius**2
