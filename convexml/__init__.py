@@ -1,4 +1,4 @@
-"""Machine learning as explicit cvxpy problems: read them, solve them, and have the answer checked."""
+"""Machine learning as explicit cvxpy problems: read them, solve them, and check the answer."""
 
 from convexml import features, kernels
 from convexml.certificate import Certificate
@@ -10,6 +10,7 @@ from convexml.errors import (
     TooLargeError,
     UnboundedError,
 )
+from convexml.explain import Comparison, Plan, compare, plan
 from convexml.formulations import (
     elastic_net,
     fisher,
@@ -43,8 +44,10 @@ __all__ = [
     "AccuracyWarning",
     "Answer",
     "Certificate",
+    "Comparison",
     "InfeasibleError",
     "NotConvexError",
+    "Plan",
     "Problem",
     "Result",
     "SolveError",
@@ -54,6 +57,7 @@ __all__ = [
     "TooLargeError",
     "UnboundedError",
     "certify",
+    "compare",
     "elastic_net",
     "features",
     "fisher",
@@ -72,6 +76,7 @@ __all__ = [
     "logistic",
     "norm_svm",
     "pca",
+    "plan",
     "projection",
     "quantile",
     "register_solver",

@@ -1,0 +1,200 @@
+"""`compare`: one problem through many solvers, side by side."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
+from typing import Any
+
+import cvxpy as cp
+
+from convexml.certificate import Certificate
+from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError
+from convexml.explain.tables import Block, Report
+from convexml.job import Job, deadline_after
+from convexml.result import Result
+from convexml.solvers.outside import OutsideSolver
+from convexml.solvers.protocol import Solver, Step, Task
+from convexml.solvers.registry import every_solver, solver_named
+from convexml.solving import solve
+from convexml.structure import nodes
+
+# These are ECOS and HiGHS again, behind other interfaces.
+_DUPLICATES = (cp.ECOS_BB, cp.SCIPY)
+_HEADINGS = ["solver", "status", "value", "seconds", "iterations", "certificate", "distance"]
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """How one solver fared. `row.value` and `row["value"]` are the same.
+
+    Attributes:
+        status: "optimal" or "inaccurate" as for a Result. Or else "refused" or "failed", with a
+            `reason`, and with None for what the solver did not give.
+        seconds: the whole call, from reading the problem to the certificate.
+        distance: the relative distance to the closed form, or else to the best certified answer.
+    """
+
+    solver: str
+    status: str
+    value: float | None = None
+    seconds: float = 0.0
+    iterations: int | None = None
+    certificate: Certificate | None = None
+    history: list[Step] = field(default_factory=list, repr=False)
+    distance: float | None = None
+    result: Result | None = field(default=None, repr=False)
+    reason: str | None = None
+
+    def keys(self) -> list[str]:
+        """The names of the columns, so that `dict(row)` works."""
+        return [column.name for column in fields(self)]
+
+    def __getitem__(self, column: str) -> Any:
+        if column not in (columns := self.keys()):
+            raise KeyError(f"There is no column {column!r}. They are {', '.join(columns)}.")
+        return getattr(self, column)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Report):
+    """One row for each solver, found by position or by the solver's name.
+
+    Attributes:
+        best: the certified Result with the smallest errors, or None if none is certified.
+        reference: what the distances are measured to, in words, or None if there is nothing.
+    """
+
+    rows: list[Row]
+    best: Result | None
+    reference: str | None
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, key: int | slice | str) -> Any:
+        if not isinstance(key, str):
+            return self.rows[key]
+        for row in self.rows:
+            if row.solver.lower() == key.lower():
+                return row
+        raise KeyError(f"{key!r} has no row. These do: {', '.join(r.solver for r in self.rows)}.")
+
+    def blocks(self) -> list[Block]:
+        """The table, what its distances mean, and why any solver gave no answer."""
+        notes = [f"The distance is to {self.reference}."] if self.reference else []
+        notes += [row.reason for row in self.rows if row.reason]
+        return [[_HEADINGS, *map(_cells, self.rows)], *notes]
+
+
+def _cells(row: Row) -> list[str]:
+    worst = None if row.certificate is None else row.certificate.worst
+    figures = [row.value, row.seconds, row.iterations, worst, row.distance]
+    pairs = zip(figures, [".10g", ".4f", "d", ".1e", ".1e"], strict=True)
+    return [row.solver, row.status, *("-" if x is None else format(x, spec) for x, spec in pairs)]
+
+
+def compare(
+    problem: cp.Problem,
+    solvers: Iterable[str | Solver] | str | Solver | None = None,
+    *,
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+) -> Comparison:
+    """Solve a problem with each solver, and tabulate the answers, the times and the certificates.
+
+    A solver that refuses or fails gets a row that says why. A problem with no optimum raises, as
+    in `solve`. Afterwards the variables hold the answer with the best certificate.
+
+    Args:
+        solvers: by default, all that can take the problem.
+        time_limit: in seconds, for each solver.
+
+    >>> x = cp.Variable(2)
+    >>> table = compare(cp.Problem(cp.Minimize(cp.norm1(x - 1)), [x <= 0]), ["ecos", "direct"])
+    >>> [(row.solver, row.status) for row in table]
+    [('ECOS', 'optimal'), ('direct', 'refused')]
+    """
+    task = Job(problem, tol).task
+    rows, least, restore = [], None, None
+    for solver in _entrants(solvers):
+        rows.append(_row(solver, task, time_limit))
+        result = rows[-1].result
+        if result is not None and (least is None or _rank(result) < _rank(least)):
+            least, restore = result, _snapshot(problem, result)
+    if restore is not None:
+        restore()
+    if solvers is None:
+        rows = [row for row in rows if row.status != "refused"] or rows
+    return _measured(rows, least)
+
+
+def _entrants(solvers: Any) -> list[Solver | None]:
+    """The solvers to run, with None for `auto`."""
+    if solvers is None:
+        return [solver for solver in every_solver() if solver.name not in _DUPLICATES]
+    many = isinstance(solvers, Iterable) and not isinstance(solvers, str)
+    if not (given := list(solvers) if many else [solvers]):
+        raise ValueError("solvers is empty. Name some, or leave it out to compare them all.")
+    return [None if str(s).lower() == "auto" else solver_named(s) for s in given]
+
+
+@cache
+def _load(solver: OutsideSolver) -> None:
+    """Solve a tiny problem, since these solvers import parts of themselves on their first run."""
+    x = cp.Variable()
+    with suppress(SolveError):
+        solver.solve(Task(cp.Problem(cp.Minimize(x), [x >= 1])))
+
+
+def _row(solver: Solver | None, task: Task, time_limit: float | None) -> Row:
+    name, began = "auto" if solver is None else solver.name, time.perf_counter()
+    task = replace(task, deadline=deadline_after(time_limit))
+    try:
+        if solver is not None and (reason := solver.refusal(task)) is not None:
+            return Row(name, "refused", reason=f"{name} cannot take this problem: {reason}.")
+        if isinstance(solver, OutsideSolver):
+            _load(solver)
+        with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+            result = solve(task.problem, solver or name, tol=task.tol, time_limit=time_limit)
+    except (InfeasibleError, UnboundedError):
+        raise
+    except Exception as error:  # A user's solver can fail in any way, and must not end the table.
+        reason = str(error) if str(error).startswith(name) else f"{name} failed: {error!r}"
+        return Row(name, "failed", seconds=time.perf_counter() - began, reason=reason)
+    figures = result.value, result.seconds, result.iterations, result.certificate, result.history
+    return Row(name, result.status, *figures, result=result)
+
+
+def _rank(result: Result) -> tuple[bool, float]:
+    return not result.certificate.ok, result.certificate.worst
+
+
+def _snapshot(problem: cp.Problem, result: Result) -> Callable[[], None]:
+    """A call that puts the problem's present solution back."""
+    values = {variable.id: variable.value for variable in problem.variables()}
+    duals = {c.id: c.dual_value for c in problem.constraints if c.dual_value is not None}
+    stats = result.solver, result.seconds, result.iterations
+    return partial(
+        nodes.store_solution, problem, problem.status, result.value, values, duals, stats
+    )
+
+
+def _measured(rows: list[Row], least: Result | None) -> Comparison:
+    """The table with its distances, given the answer that has the smallest errors."""
+    if least is None:
+        return Comparison(rows, None, None)
+    best = least if least.certificate.ok else None
+    target = least.closed_form or best
+    if target is None:
+        return Comparison(rows, None, None)
+    rows = [replace(r, distance=r.result.distance_to(target)) if r.result else r for r in rows]
+    words = f"the best certified answer, from {least.solver}"
+    return Comparison(rows, best, words if target is best else "the closed form")

@@ -1,0 +1,142 @@
+"""`plan`: what `solve` would do with a problem, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.explain.tables import Block, Report
+from convexml.job import Job
+from convexml.notation import Symbols
+from convexml.solvers.registry import automatic, every_solver
+from convexml.structure.reading import Reading
+
+_MOST_LISTED = 12
+_MOST_ORIGINS = 4
+
+
+class Part(NamedTuple):
+    """One term f(Az + c): the name of f, the rows of A, and the mathematics it was read from."""
+
+    name: str
+    rows: int
+    written: str
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Report):
+    """The structure of a problem, and the solvers that can take it.
+
+    Attributes:
+        terms: the terms of Σ f(Az + c) + qᵀz, or none if the problem is not of that form.
+        size: the length of z.
+        folded: the variables that were eliminated, wholly or in part, such as slacks.
+        unknown: the expression that kept the problem from being of that form, or None.
+        order: the solvers that `auto` tries, until one's answer is certified.
+        solvers: every solver that can take the problem.
+        refusals: why each of the others cannot, by name.
+    """
+
+    terms: list[Part]
+    size: int
+    folded: list[str]
+    unknown: str | None
+    order: list[str]
+    solvers: list[str]
+    refusals: dict[str, str]
+
+    @property
+    def structured(self) -> bool:
+        """Whether the problem was read as a sum of known terms, which our own solvers need."""
+        return self.unknown is None
+
+    @property
+    def solver(self) -> str | None:
+        """The solver that `auto` picks, or None if it has none."""
+        return self.order[0] if self.order else None
+
+    def blocks(self) -> list[Block]:
+        """The structure, the choice, and a row for each solver."""
+        able = [[name, "yes"] for name in self.solvers]
+        unable = [[name, f"no: {reason}"] for name, reason in self.refusals.items()]
+        choice = f"auto picks {self.solver}." if self.order else "auto has no solver for it."
+        if self.order[1:]:
+            choice += f" If its answer is not certified: {', '.join(self.order[1:])}."
+        return [*self._structure(), "", choice, [["solver", "can take it"], *able, *unable]]
+
+    def _structure(self) -> list[Block]:
+        if not self.structured:
+            return [f"No structure was found, because of {self.unknown}. cvxpy will compile it."]
+        count = len(self.terms)
+        blocks: list[Block] = [
+            f"Structure: {_some(count, 'term')} in {_some(self.size, 'unknown')}."
+        ]
+        if count:
+            rows = [[t.name, str(t.rows), t.written] for t in self.terms[:_MOST_LISTED]]
+            blocks.append([["term", "rows", "read from"], *rows])
+        if count > _MOST_LISTED:
+            blocks.append(f"and {count - _MOST_LISTED} more")
+        if self.folded:
+            blocks.append(f"Folded away: {_few(self.folded, _MOST_LISTED)}.")
+        return blocks
+
+
+def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
+    """The structure found in a problem, the solvers that can take it, and the one `auto` picks.
+
+    Nothing is solved. `names=locals()` gives unnamed variables and arrays your own names.
+
+    >>> x = cp.Variable(3)
+    >>> found = plan(cp.Problem(cp.Minimize(cp.norm1(x - 1)), [cp.sum(x) == 0]))
+    >>> found.structured, found.solver, "direct" in found.refusals
+    (True, 'interior_point', True)
+    """
+    job, symbols = Job(problem, names=names), Symbols(problem, names)
+    reasons = {solver.name: solver.refusal(job.task) for solver in every_solver()}
+    reading = job.judge.reading if job.judge else None
+    return Plan(
+        terms=_parts(reading, symbols) if reading else [],
+        size=reading.structure.width if reading else 0,
+        folded=_folded(reading, symbols) if reading else [],
+        unknown=None if reading else _culprit(job.unknown, symbols),
+        order=list(dict.fromkeys(solver.name for solver, _ in automatic(job.task))),
+        solvers=[name for name, reason in reasons.items() if reason is None],
+        refusals={name: reason for name, reason in reasons.items() if reason is not None},
+    )
+
+
+def _culprit(item: Any, symbols: Symbols) -> str:
+    text = symbols.math(item).text
+    if not isinstance(item, cp.Variable):
+        return text
+    kinds = [kind for kind, value in item.attributes.items() if value is True]
+    return " ".join(["the", *kinds, "variable", text])
+
+
+def _parts(reading: Reading, symbols: Symbols) -> list[Part]:
+    parts = []
+    for term, written in zip(reading.structure.terms, reading.written, strict=True):
+        origins = list({id(origin): origin for origin in written.origins}.values())
+        shown = [symbols.math(origin).text for origin in origins[:_MOST_ORIGINS]]
+        text = _few([*shown, *origins[_MOST_ORIGINS:]], _MOST_ORIGINS)
+        parts.append(Part(term.function.name, term.height, text))
+    return parts
+
+
+def _folded(reading: Reading, symbols: Symbols) -> list[str]:
+    gone = np.ones(sum(variable.size for variable in reading.variables), bool)
+    gone[reading.kept] = False
+    return [symbols.name(v) for v in reading.variables if gone[reading.spans[v.id]].any()]
+
+
+def _few(items: list[str], most: int) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
