@@ -20,7 +20,7 @@ from convexml.judging import Judge, Verdict, objective_at
 from convexml.solvers.outside import OutsideSolver, certify_values
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import automatic, every_solver
-from convexml.structure import UnknownExpressionError, prepare, read
+from convexml.structure import Structure, UnknownExpressionError, prepare, read
 
 
 @dataclass
@@ -103,8 +103,11 @@ class Job:
             answer = solver.solve(task)
         except (SolveError, np.linalg.LinAlgError) as error:
             self._diagnose(task, feasible=False)
-            raise SolveError(f"{solver.name} failed: {error}") from error
-        has_point = answer.z is not None or answer.values is not None
+            named = str(error).startswith(solver.name)
+            raise SolveError(str(error) if named else f"{solver.name} failed: {error}") from error
+        if (flaw := _flaw(answer, task.structure)) is not None:
+            raise SolveError(f"{solver.name} broke the Solver protocol: {flaw}.")
+        has_point = answer.z is not None or bool(answer.values) or not self.problem.variables()
         if answer.claim in ("infeasible", "unbounded") or not has_point:
             if self.judge is None and isinstance(solver, OutsideSolver) and answer.certificate:
                 raise diagnosis.from_ray(task, answer, self.names)
@@ -163,7 +166,10 @@ class Job:
         """Raise if a certified point is only on the way to an optimum that is never reached."""
         if self.judge is None or verdict.z is None or verdict.proof is None:
             return
-        if not surely_attained(self.judge.prepared.structure, verdict.z, verdict.proof.multipliers):
+        structure, proof = self.judge.prepared.structure, verdict.proof
+        # Far down a ray of descent, rounding is large enough to excuse any gap.
+        runaway = proof.value < structure.constant and proof.noise > self.task.tol * proof.size
+        if runaway or not surely_attained(structure, verdict.z, proof.multipliers):
             self._diagnose(self.task, feasible=True)
 
     def _diagnose(self, task: Task, feasible: bool) -> None:
@@ -178,6 +184,22 @@ class Job:
             )
         if self._trouble is not None:
             raise self._trouble
+
+
+def _flaw(answer: object, structure: Structure | None) -> str | None:
+    """What keeps a solver's answer from being judged, if anything does."""
+    if not isinstance(answer, Answer):
+        return f"it returned {type(answer).__name__}, not an Answer"
+    if answer.z is None:
+        return None
+    if structure is None:
+        return "it gave z, but the task has no structure"
+    if np.size(answer.z) != structure.width:
+        return f"z has {np.size(answer.z)} entries, not {structure.width}"
+    shapes = [(term.height,) for term in structure.terms]
+    if answer.multipliers is not None and [np.shape(a) for a in answer.multipliers] != shapes:
+        return f"its multipliers must be one array per term, of the shapes {shapes}"
+    return None
 
 
 def _listed(headline: str, lines: list[str]) -> str:

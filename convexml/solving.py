@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import time
 import warnings
@@ -90,8 +91,16 @@ def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: f
         message = (
             f'{result.solver}\'s {verdict.certificate}. solver="auto" returns a certified answer.'
         )
-        warnings.warn(message, AccuracyWarning, stacklevel=3)
+        warnings.warn(message, AccuracyWarning, stacklevel=_users_level())
     return result
+
+
+def _users_level() -> int:
+    """The `stacklevel` of the nearest caller outside convexml and cvxpy."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("convexml", "cvxpy"):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 cp.Problem.register_solve("convexml", solve)

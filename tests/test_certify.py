@@ -1,0 +1,86 @@
+"""`certify` passes right answers and fails wrong ones."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from catalogue import CATALOGUE, SEPARABLE, X, Y, values_of
+
+import convexml as cm
+
+SLACKS = ["slack_lp", "norm_svm", "soft_margin_svm"]
+
+
+def without_slacks(problem, result):
+    return {v.name(): result[v] for v in problem.variables() if v.name() != "u"}
+
+
+@pytest.mark.parametrize("case", CATALOGUE)
+def test_the_answer_passes_without_multipliers_and_a_perturbed_one_fails(case):
+    problem, rng = CATALOGUE[case](), np.random.default_rng(0)
+    values = without_slacks(problem, cm.solve(problem))
+    assert cm.certify(problem).ok
+    assert cm.certify(CATALOGUE[case](), **values).ok
+    for name, value in values.items():
+        noise = 0.02 * max(np.abs(value).max(), 1) * (0.5 + rng.random(np.shape(value)))
+        noise = (noise + noise.T) / 2 if name in ("P", "Z") else noise
+        assert not cm.certify(problem, **values | {name: value + noise}).ok, name
+
+
+@pytest.mark.parametrize("case", [name for name in CATALOGUE if "-" not in name])
+def test_clarabels_answer_passes(case):
+    problem = CATALOGUE[case]()
+    values_of(problem)
+    assert cm.certify(problem).ok
+
+
+@pytest.mark.parametrize("step", [0.01, -0.01])
+@pytest.mark.parametrize("pick", [np.argmin, np.argmax])
+@pytest.mark.parametrize("case", SLACKS)
+def test_a_perturbed_slack_fails(case, pick, step):
+    problem = CATALOGUE[case]()
+    result = cm.solve(problem)
+    values, u = without_slacks(problem, result), result["u"]
+    assert cm.certify(problem, u=u, **values).ok
+    u[pick(u)] += step
+    assert not cm.certify(problem, u=u, **values).ok
+
+
+def test_homework_in_plain_numpy():
+    problem, centred = cm.ridge(X, Y, lam=5), X - X.mean(axis=0)
+    w = np.linalg.solve(centred.T @ centred + 5 * np.eye(5), centred.T @ Y)
+    assert cm.certify(problem, w=list(w), b=np.mean(Y - X @ w)).ok
+    assert cm.certify(problem, w=w).ok
+    assert not cm.certify(problem, w=1.01 * w).ok
+    assert not cm.certify(problem, w=w * np.nan, b=0).ok
+    assert not cm.certify(problem, w=w, b=np.inf).ok
+    assert problem["w"].value is None
+
+
+def test_the_unconstrained_answer_fails_under_a_constraint():
+    problem = CATALOGUE["lasso"]()
+    values = without_slacks(problem, cm.solve(problem))
+    found = cm.certify(problem.subject_to(problem["w"] >= 0), **values)
+    assert found.primal > 1e-2 and not found.ok
+
+
+def test_a_point_far_along_a_separating_direction_fails():
+    w = np.array([1.5, -1, 0, 0, 0.3])
+    assert not cm.certify(cm.logistic(X, SEPARABLE), w=1e3 * w, b=1e3).ok
+
+
+def test_bad_calls_are_named():
+    problem = CATALOGUE["ridge"]()
+    with pytest.raises(ValueError, match="nothing to certify"):
+        cm.certify(problem)
+    with pytest.raises(ValueError, match="parameter"):
+        cm.certify(problem, lam=1)
+    with pytest.raises(ValueError, match="shape"):
+        cm.certify(problem, w=np.zeros(4), b=0)
+    with pytest.raises(KeyError, match="theta"):
+        cm.certify(problem, theta=0)
+
+
+def test_unnamed_variables_go_by_the_users_names():
+    theta = cp.Variable(2)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(theta - 1)), [theta <= 0])
+    assert cm.certify(problem, names=locals(), theta=[0, 0]).ok

@@ -1,0 +1,50 @@
+"""The three ways to factor a system, against NumPy on the whole saddle matrix."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from convexml.structure import Selection
+from convexml.structure.curvature import Diagonal, stretched
+from convexml.structure.matrices import design
+from convexml.systems.dense import DenseSystem
+from convexml.systems.sparse import SparseSystem
+from convexml.systems.wide import WideSystem
+
+WIDTH = 12
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("kind", [DenseSystem, WideSystem, SparseSystem])
+@given(
+    seed=st.integers(0, 10**6),
+    rows=st.integers(4, 20),
+    equations=st.integers(0, 3),
+    unpenalised=st.integers(0, 2),
+    fixed=st.integers(0, 2),
+    stretch=st.sampled_from([1.0, 5.0]),
+    stored=st.sampled_from([np.asarray, sp.csr_array]),
+)
+def test_a_solve_is_numpys(kind, exact, seed, rows, equations, unpenalised, fixed, stretch, stored):
+    rng, free = np.random.default_rng(seed), np.arange(WIDTH - fixed)
+    A, E = rng.normal(size=(rows, WIDTH)), rng.normal(size=(equations, WIDTH))
+    g, e, weights = rng.normal(size=WIDTH), rng.normal(size=equations), rng.lognormal(size=rows)
+    columns = np.arange(unpenalised, WIDTH)
+    h, scale, u = rng.lognormal(size=(3, len(columns)))
+    u /= np.linalg.norm(u)
+    penalty = Diagonal(h)
+    if stretch != 1:
+        penalty = stretched(h, np.zeros(len(h), int), u, np.array([stretch]))
+    curved = [design(stored(A), WIDTH), Selection(columns, scale, WIDTH)]
+    system = kind(curved, [design(stored(E), WIDTH)] if equations else [], free, WIDTH)
+    step, y = system.factor([Diagonal(weights), penalty], exact).solve(g, e)
+
+    S = scale[:, None] * np.eye(WIDTH)[columns]
+    H = A.T * weights @ A + S.T @ np.array([penalty.times(row) for row in np.eye(len(h))]) @ S
+    E, zeros = E[:, free], np.zeros((equations, equations))
+    saddle = np.block([[H[np.ix_(free, free)], E.T], [E, zeros]])
+    expected = np.linalg.solve(saddle, -np.concatenate([g[free], e]))
+    assert np.concatenate([step[free], y]) == pytest.approx(expected, rel=1e-7, abs=1e-8)
+    assert not step[len(free) :].any()
