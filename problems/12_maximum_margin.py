@@ -85,7 +85,7 @@ print("rows", support, "alone give w =", alone["w"], "and all give", result["w"]
 # The picture
 # -----------
 
-_, axes = plt.subplots(1, 2, figsize=(10, 5), layout="constrained")
+_, axes = plt.subplots(1, 2, figsize=(10, 5.5), layout="constrained")
 grid = np.stack(np.meshgrid([-4, 4], [-4, 4]), axis=-1)
 for ax, name, fit in zip(axes, ["Hard", f"C = {C}"], [result, soft], strict=True):
     scores = grid @ fit["w"] + fit["b"]
