@@ -13,7 +13,7 @@ class SolveError(RuntimeError):
 class InfeasibleError(SolveError):
     """No point meets the constraints.
 
-    `constraints` are those in conflict, and `rows` gives, by label, the rows of each that take part.
+    `constraints` are those in conflict, and `rows` has the rows that take part, by label.
     """
 
     def __init__(

@@ -99,16 +99,15 @@ class Result:
 
     def distance_to(self, other: Result | Mapping[str, np.ndarray]) -> float:
         """The relative distance to another answer, or to values by name."""
-        mine = self._by_name
-        if isinstance(other, Result):
-            names = [variable.name() for variable in self.problem.variables()]
-            other = {name: other._by_name[name] for name in names}
-        if (fitted := notes_of(self.problem).fitted) is not None:
-            left, right = np.ravel(fitted(mine)), np.ravel(fitted({**mine, **other}))
+        mine, fitted = self._by_name, notes_of(self.problem).fitted
+        theirs = other._by_name if isinstance(other, Result) else other
+        if fitted is not None:
+            pairs = [(fitted(mine), fitted({**mine, **theirs}))]
+        elif isinstance(other, Result):
+            pairs = [(self[variable], other[variable]) for variable in self.problem.variables()]
         else:
-            left, right = (
-                np.concatenate([np.ravel(v[name]) for name in other]) for v in (mine, other)
-            )
+            pairs = [(mine[name], value) for name, value in theirs.items()]
+        left, right = (np.concatenate([np.ravel(pair[k]) for pair in pairs]) for k in range(2))
         size = max(np.linalg.norm(left), np.linalg.norm(right))
         return float(np.linalg.norm(left - right) / size) if size else 0.0
 

@@ -247,3 +247,10 @@ def test_a_problem_without_an_optimum_raises(case, solver):
     with pytest.raises(cm.InfeasibleError if status == "infeasible" else cm.UnboundedError):
         cm.solve(problem, solver)
     assert problem.status == status and np.isinf(problem.value)
+
+
+def test_distance_counts_variables_that_share_a_name():
+    a, b, target = cp.Variable(name="x"), cp.Variable(name="x"), cp.Parameter(value=1.0)
+    problem = cp.Problem(cp.Minimize(cp.square(a - 1) + cp.square(b - target)))
+    first, target.value = cm.solve(problem), 50.0
+    assert first.distance_to(cm.solve(problem)) == pytest.approx(49 / np.hypot(1, 50))

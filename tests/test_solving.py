@@ -153,3 +153,12 @@ def test_a_constraint_or_term_on_the_slacks_is_honoured(case, kind):
     added = change(kind, problem["u"], values["u"])
     changed = problem.plus(added) if kind == "term" else problem.subject_to(added)
     assert check_against_clarabel(changed, before).solver in OURS
+
+
+@pytest.mark.parametrize("lam", [0.01, 1, 100])
+@pytest.mark.parametrize("method", [cm.ridge, cm.lasso])
+def test_ecos_is_accurate_on_large_sums_of_squares(method, lam):
+    from sklearn.datasets import load_diabetes
+
+    result = cm.solve(method(*load_diabetes(return_X_y=True), lam=lam), "ECOS")
+    assert result.value == pytest.approx(cm.solve(result.problem).value, rel=1e-6)

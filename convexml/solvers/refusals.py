@@ -13,7 +13,7 @@ from convexml.systems import system
 
 def unreadable() -> str:
     """Why a solver of ours cannot take a problem without a Structure."""
-    return "the problem has an expression outside the Structure"
+    return "the problem has an expression that our own solvers cannot read (`plan` shows which)"
 
 
 def first_unfit(structure: Structure, fits: Callable[[Term], bool]) -> str | None:

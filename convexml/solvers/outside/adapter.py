@@ -22,6 +22,7 @@ from convexml.solvers.outside.dialects import DIALECTS, Call, Dialect
 from convexml.solvers.outside.quiet import quietly
 from convexml.solvers.outside.refusal import choose_interface, form_of, memory_refusal
 from convexml.solvers.protocol import Answer, Step, Task
+from convexml.structure import nodes
 
 _INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
 
@@ -86,20 +87,36 @@ def best_attempt(solver: OutsideSolver, task: Task) -> tuple["Attempt", Answer]:
     first = Attempt(solver, task, aim)
     answer = first.answer()
     residuals = answer.certificate
-    if first.x is None or residuals is None or residuals.ok or task.seconds_left <= 0:
+    if first.x is None or residuals is None or task.seconds_left <= 0:
         return first, answer
-    if answer.claim == "solved":
+    # A large sum of squares loses digits in a cone, and the cone's own residuals do not show it.
+    squares_in_cones = not first.compiled.interface.supports_quad_obj()
+    lopsided = squares_in_cones and _largest_square(task.problem, answer) > 1e3
+    if not residuals.ok and answer.claim == "solved":
         # The solvers' tolerances are partly absolute, and so too loose for small numbers.
         aim *= max(task.tol / residuals.worst / 100, 1e-9)
-    elif first.compiled.interface.supports_quad_obj():
+    elif not (lopsided if residuals.ok else squares_in_cones):
         return first, answer
     with suppress(SolveError):
         second = Attempt(solver, task, aim, near=answer.values)
         again = second.answer()
-        better = again.certificate is not None and again.certificate.worst < residuals.worst
+        found = again.certificate
+        better = found is not None and (found.ok or found.worst < residuals.worst)
         if better and second.x is not None:
             return second, again
     return first, answer
+
+
+def _largest_square(problem: cp.Problem, answer: Answer) -> float:
+    """The largest value of a sum of squares in the objective."""
+    largest, stack = 0.0, [problem.objective.expr]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, cp.quad_over_lin):
+            largest = max(largest, float(np.max(nodes.evaluate(node, answer.values))))
+        else:
+            stack.extend(node.args)
+    return largest
 
 
 class Attempt:
