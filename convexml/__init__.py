@@ -1,16 +1,21 @@
 """Machine learning as explicit cvxpy problems: read them, solve them, and check the answer."""
 
+from importlib import import_module
+from types import ModuleType
+
 from convexml import features, kernels
 from convexml.certificate import Certificate
 from convexml.errors import (
     AccuracyWarning,
+    BroadcastWarning,
     InfeasibleError,
     NotConvexError,
     SolveError,
     TooLargeError,
     UnboundedError,
 )
-from convexml.explain import Comparison, Plan, compare, plan
+from convexml.explain import KKT, Comparison, Plan, compare, dual, kkt, plan
+from convexml.explain.path import Path, path
 from convexml.formulations import (
     elastic_net,
     fisher,
@@ -39,25 +44,31 @@ from convexml.result import Result
 from convexml.solvers import Answer, Solver, Step, Task
 from convexml.solvers.registry import register_solver
 from convexml.solving import certify, solve
+from convexml.summary import Summary
 
 __all__ = [
+    "KKT",
     "AccuracyWarning",
     "Answer",
+    "BroadcastWarning",
     "Certificate",
     "Comparison",
     "InfeasibleError",
     "NotConvexError",
+    "Path",
     "Plan",
     "Problem",
     "Result",
     "SolveError",
     "Solver",
     "Step",
+    "Summary",
     "Task",
     "TooLargeError",
     "UnboundedError",
     "certify",
     "compare",
+    "dual",
     "elastic_net",
     "features",
     "fisher",
@@ -66,6 +77,7 @@ __all__ = [
     "kernel_ridge",
     "kernel_svm",
     "kernels",
+    "kkt",
     "kmeans_relaxation",
     "lasso",
     "latex",
@@ -75,6 +87,7 @@ __all__ = [
     "linear",
     "logistic",
     "norm_svm",
+    "path",
     "pca",
     "plan",
     "projection",
@@ -86,3 +99,10 @@ __all__ = [
     "soft_margin_svm",
     "solve",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load `plot` on first use, since Matplotlib is slow to import."""
+    if name == "plot":
+        return import_module("convexml.plot")
+    raise AttributeError(f"module 'convexml' has no attribute {name!r}")

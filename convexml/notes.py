@@ -10,6 +10,20 @@ Values = Mapping[str, np.ndarray]
 """The variables and parameters of a solved Problem, by name."""
 
 
+@dataclass(frozen=True, eq=False)
+class Primal:
+    """The problem of which another is the dual.
+
+    Attributes:
+        names: the user's own names for its variables and parameters.
+        recover: takes the dual's Result, and pairs each of those leaves with its value.
+    """
+
+    problem: Any
+    names: Mapping[str, Any]
+    recover: Callable[[Any], list[tuple[Any, np.ndarray]]]
+
+
 @dataclass(frozen=True)
 class Notes:
     """The parts of a formulation that its mathematics does not hold.
@@ -23,6 +37,7 @@ class Notes:
         model: builds the predictor.
         infeasible: what it means, and what to do, if the formulation's own constraints conflict.
         unbounded: the same, if its optimum is never reached.
+        primal: for a dual, the way back to the problem that it was derived from.
     """
 
     closed_form: Callable[[Values], dict[str, np.ndarray] | None] | None = None
@@ -30,3 +45,4 @@ class Notes:
     model: Callable[[Values], Any] | None = None
     infeasible: str = ""
     unbounded: str = ""
+    primal: Primal | None = None

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from convexml.data import dense
 from convexml.job import Outcome
 from convexml.leaves import Coefficients, linear_model
-from convexml.notation import console_safe
+from convexml.notation import Symbols, console_safe
 from convexml.problem import find, notes_of
 from convexml.solvers.protocol import Step
 from convexml.structure import nodes
+from convexml.summary import Summary, summarize
+from convexml.summary.report import Blocks, as_html
+
+_MOST_SHOWN = 10
 
 
 class Result:
@@ -52,17 +58,36 @@ class Result:
         leaves = {id(leaf) for leaf, _ in self._leaves}
         self.names = {name: leaf for name, leaf in (names or {}).items() if id(leaf) in leaves}
         self._duals = [(c, _copy(verdict.duals.get(c.id))) for c in problem.constraints]
+        kept = answer.iterates
+        self._iterates = [(v, kept[v.id]) for v in problem.variables() if v.id in kept]
 
     def __getitem__(self, key: str | cp.Expression) -> Any:
         """The value of a variable or parameter by name, or of any expression in them."""
-        expression = find(self.problem, key, self.names) if isinstance(key, str) else key
+        expression = self._find(key) if isinstance(key, str) else key
         if not isinstance(expression, cp.Expression):
             raise KeyError(f"A Result is indexed by a name or a cvxpy expression, not by {key!r}.")
         values = {leaf.id: value for leaf, value in self._leaves}
+        if any(leaf.id not in values for leaf in expression.variables() + expression.parameters()):
+            values |= {leaf.id: value for leaf, value in self._recovered}
         for variable in expression.variables():
             if variable.id not in values:
                 raise KeyError(f"The variable {variable.name()} is not part of the problem.")
         return _copy(nodes.evaluate(expression, values))
+
+    def _find(self, name: str) -> cp.Expression:
+        """The leaf of this name in the problem or, if that is a dual, in its primal."""
+        try:
+            return find(self.problem, name, self.names)
+        except KeyError:
+            if (primal := notes_of(self.problem).primal) is None:
+                raise
+            return find(primal.problem, name, primal.names)
+
+    @cached_property
+    def _recovered(self) -> list[tuple[Any, Any]]:
+        """If the problem is a dual, each leaf of its primal with its value."""
+        primal = notes_of(self.problem).primal
+        return [] if primal is None else primal.recover(self)
 
     def __float__(self) -> float:
         return self.value
@@ -81,9 +106,51 @@ class Result:
         return _copy(found[0])
 
     @cached_property
+    def iterates(self) -> dict[str, np.ndarray]:
+        """By variable name, the points that the solver visited, if it keeps them: one row each."""
+        symbols = Symbols(self.problem, self.names)
+        return {symbols.name(variable): points for variable, points in self._iterates}
+
+    def summary(self) -> Summary:
+        """Coefficients by name, binding constraints with prices, and standard errors if valid.
+
+        >>> import convexml as cm
+        >>> summary = cm.solve(cm.least_squares([0, 1, 2, 3], [1, 3, 4, 7])).summary()
+        >>> round(summary.coefficients["w[0]"], 3), round(summary.standard_errors["w[0]"], 3)
+        (1.9, 0.265)
+        """
+        coefficients = [leaf for leaf, _ in self._leaves if isinstance(leaf, Coefficients)]
+        several = any(w.ndim == 2 for w in coefficients)
+        with self.as_solved():
+            return summarize(
+                self.problem,
+                {leaf.id: value for leaf, value in self._leaves},
+                {constraint.id: dual for constraint, dual in self._duals},
+                Symbols(self.problem, self.names),
+                status=self.status,
+                value=self.value,
+                solver=self.solver,
+                certificate=self.certificate,
+                outputs=tuple(map(str, getattr(self.model, "classes", ()))) if several else (),
+            )
+
+    @contextmanager
+    def as_solved(self) -> Iterator[None]:
+        """Within this block, the problem's parameters have the values that they had in the solve."""
+        held = [(p, value, p.value) for p, value in self._leaves if isinstance(p, cp.Parameter)]
+        held = [(p, then, now) for p, then, now in held if not np.array_equal(then, now)]
+        try:
+            for parameter, then, _ in held:
+                parameter.save_value(_copy(then))
+            yield
+        finally:
+            for parameter, _, now in held:
+                parameter.save_value(now)
+
+    @cached_property
     def _by_name(self) -> dict[str, Any]:
         """Where a user's own leaf repeats a name, the formulation's, which is older, wins."""
-        newest_first = sorted(self._leaves, key=lambda pair: -pair[0].id)
+        newest_first = sorted(self._leaves + self._recovered, key=lambda pair: -pair[0].id)
         return {leaf.name(): np.asarray(value) for leaf, value in newest_first}
 
     @cached_property
@@ -116,11 +183,27 @@ class Result:
         """A predictor made of plain arrays, or None if the problem is not a model of data."""
         if (build := notes_of(self.problem).model) is not None:
             return build(self._by_name)
-        found = [leaf for leaf, _ in self._leaves if isinstance(leaf, Coefficients)]
+        leaves = self._leaves + self._recovered
+        found = [leaf for leaf, _ in leaves if isinstance(leaf, Coefficients)]
         if len(found) != 1:
             return None
-        intercepts = [value for leaf, value in self._leaves if leaf is found[0].intercept]
+        intercepts = [value for leaf, value in leaves if leaf is found[0].intercept]
         return linear_model(found[0], self[found[0]], *intercepts)
+
+    def blocks(self) -> Blocks:
+        """What a notebook shows: the status, the certificate, and the first values of variables."""
+        symbols, table = Symbols(self.problem, self.names), [["variable", "shape", "value"]]
+        variables = [pair for pair in self._leaves if isinstance(pair[0], cp.Variable)]
+        for variable, value in variables[:_MOST_SHOWN]:
+            entries = [f"{x:.6g}" for x in dense(value).flat[:_MOST_SHOWN]]
+            entries += ["..."] * (variable.size > _MOST_SHOWN)
+            shape = " × ".join(map(str, variable.shape)) or "scalar"
+            table.append([symbols.name(variable), shape, ", ".join(entries)])
+        table += [["...", "", ""]] * (len(variables) > _MOST_SHOWN)
+        return [*repr(self).splitlines(), table]
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def __repr__(self) -> str:
         steps = f"{self.iterations} iteration{'s' * (self.iterations != 1)}"

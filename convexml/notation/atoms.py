@@ -132,6 +132,9 @@ def _matmul(node: Any, left: Math, right: Math) -> Math:
     a, b = node.args
     if a.ndim != 1 or a.size == b.size == 1:
         return ts.product(left, right)
+    if b.ndim == 1 and isinstance(b, cp.atoms.elementwise.elementwise.Elementwise):
+        # Weights times losses read better as a sum than as an inner product.
+        return ts.summed(ts.entrywise(left, right))
     row = ts.product(ts.transposed(left), right)
     if b.ndim == 1 or node.size == 1:
         return row

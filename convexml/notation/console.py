@@ -10,6 +10,7 @@ _SPELLINGS = """
     − -    × x    · *    ∘ .*   ½ (1/2)   √ sqrt   ⊗ (x)   ‖ ||   ⟨ <    ⟩ >    ᵀ '
     ≤ <=   ≥ >=   ⪯ <<   ⪰ >>   ∈ in      ≈ ~      ≠ !=    → ->   ⋯ ...  ⋮ ...  … ...
     ℝ R    ℂ C    ℤ Z    𝕊 S    ℍ H       𝟏 1      ∞ inf   ᵢ _i   ⱼ _j   ∂ d    ∇ grad_
+    ¼ (1/4)
 """
 _SIGNS = dict(re.findall(r"(\S) (\S+)", _SPELLINGS))
 _GREEK = "".join(GREEK)

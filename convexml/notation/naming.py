@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -158,6 +158,23 @@ class Namer:
     def _is_free(self, name: str) -> bool:
         text = symbol(name).text
         return text not in self._taken and text not in self._reserved
+
+
+class FreshNames:
+    """Hands out names that print unlike any in a table of `Symbols`, and unlike each other."""
+
+    def __init__(self, symbols: Any) -> None:
+        leaves = [*symbols.variables, *symbols.parameters]
+        self._taken = {symbol(name).text for name in [*map(symbols.name, leaves), *symbols.data]}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+
+    def __call__(self, choices: str) -> str:
+        """Return the first free name of several, such as "nu mu", or else the first, numbered."""
+        pool = choices.split()
+        numbered = (f"{pool[0]}_{k}" for k in self._numbers[pool[0]])
+        name = next(x for x in chain(pool, numbered) if symbol(x).text not in self._taken)
+        self._taken.add(symbol(name).text)
+        return name
 
 
 def uniform_value(leaf: Any) -> Any:

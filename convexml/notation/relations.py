@@ -69,9 +69,17 @@ def comparison(constraint: Any) -> Comparison | None:
 def sides(constraint: Any) -> list[Any]:
     """Return the nodes whose mathematics `stated` takes."""
     if found := comparison(constraint):
-        return [found.small, found.large]
+        return [_largest(found), found.large]
     alpha = getattr(constraint, "alpha", None)
     return [*constraint.args, *([] if alpha is None else [cp.Expression.cast_to_const(alpha)])]
+
+
+def _largest(found: Comparison) -> Any:
+    """Return the small side, as ‖x‖∞ where one number bounds every entry of |x|."""
+    small, large = found.small, found.large
+    if found.sign == "≤" and kind(small) == "abs" and small.size > 1 == large.size:
+        return cp.norm_inf(small.args[0])
+    return small
 
 
 def stated(constraint: Any, parts: list[Math]) -> Math:

@@ -42,7 +42,10 @@ class Math:
 
 DOTS = Math("⋯", r"\cdots")
 ZERO, ONE = Math("0", "0"), Math("1", "1")
-_FRACTIONS = {"0.5": Math("½", r"\tfrac{1}{2}", Level.POWER)}
+_FRACTIONS = {
+    "0.5": Math("½", r"\tfrac{1}{2}", Level.POWER),
+    "0.25": Math("¼", r"\tfrac{1}{4}", Level.POWER),
+}
 
 
 def fill(text: str, latex: str, *parts: Math, level: Level = Level.ATOM) -> Math:
@@ -187,7 +190,7 @@ def _adjacent(left: Math, right: Math) -> Math:
     after_word = left.wordy and not left.text.endswith("ᵀ")
     if _opens_with_operator(right):
         gap = " ", r"\, "
-    elif right.text[0] in "0123456789½" or after_word or right.wordy or like_a_sum:
+    elif right.text[0] in "0123456789½¼" or after_word or right.wordy or like_a_sum:
         gap = "·", r" \cdot "
     else:
         gap = "", " "

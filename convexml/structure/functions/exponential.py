@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -13,6 +15,15 @@ from convexml.structure.functions.base import Smooth, room_within
 
 def _x_log_x(x: np.ndarray) -> np.ndarray:
     return x * np.log(np.maximum(x, 1e-300))
+
+
+Named = Callable[[Callable[[Any], np.ndarray]], Any]
+"""Takes a way to get an array from a function, and gives it as a number or a named constant."""
+
+
+def _relative_entropy(p: Any, total: Any) -> Any:
+    """p log(p / total), entry by entry."""
+    return -cp.entr(p) if isinstance(total, float) and total == 1 else cp.rel_entr(p, total)
 
 
 @dataclass(eq=False)
@@ -35,6 +46,10 @@ class Loss(Smooth):
 
     def conjugate(self, a: np.ndarray) -> float:
         """f*(a)."""
+        raise NotImplementedError
+
+    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
+        """f*(a) as a cvxpy expression, and its constraints beyond lo ≤ a ≤ hi."""
         raise NotImplementedError
 
     def clip(self, a: np.ndarray) -> np.ndarray:
@@ -86,6 +101,10 @@ class Logistic(Loss):
         span = self.hi - self.lo
         return float(span @ (_x_log_x((a - self.lo) / span) + _x_log_x((self.hi - a) / span)))
 
+    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
+        lo, hi, span = named(lambda f: f.lo), named(lambda f: f.hi), named(lambda f: f.hi - f.lo)
+        return cp.sum(_relative_entropy(a - lo, span) + _relative_entropy(hi - a, span)), []
+
 
 @dataclass(eq=False)
 class Exponential(Loss):
@@ -115,6 +134,10 @@ class Exponential(Loss):
     def conjugate(self, a: np.ndarray) -> float:
         rate = (a - self.lo) / self.weight
         return float(self.weight @ (_x_log_x(rate) - rate))
+
+    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
+        rate = a - named(lambda f: f.lo)
+        return cp.sum(_relative_entropy(rate, named(lambda f: f.weight)) - rate), []
 
 
 LOSSES: dict[type, type[Loss]] = {cp.logistic: Logistic, cp.exp: Exponential}
@@ -181,3 +204,10 @@ class LogSumExp(Smooth):
 
     def tilted(self, slope: np.ndarray) -> LogSumExp:
         return LogSumExp(self.weight, self.tilt + slope, self.classes)
+
+    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
+        """f*(a) as a cvxpy expression, and its constraints. a has a row for each block."""
+        p, totals = a - named(lambda f: f.tilt), named(lambda f: f.weight[:: f.classes])
+        return cp.sum(_relative_entropy(p, named(lambda f: f.weight))), [
+            cp.sum(p, axis=1) == totals
+        ]

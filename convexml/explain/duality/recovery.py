@@ -1,0 +1,89 @@
+"""The primal variables, from a solution of the dual."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.certificate.bound import prove
+from convexml.errors import SolveError
+from convexml.explain.duality.conjugates import Conjugate
+from convexml.result import Result
+from convexml.solvers.auxiliary import certified
+from convexml.solvers.finishing import finished
+from convexml.solvers.protocol import Answer, Task
+from convexml.structure import Reading, prepare
+
+_TOL = 1e-6
+
+
+@dataclass
+class Block:
+    """Entries of z, for which scale ∘ z + offset is a subgradient of a conjugate at k ∘ e."""
+
+    columns: np.ndarray
+    conjugate: Conjugate
+    k: Any = 1.0
+    scale: Any = 1.0
+    offset: Any = 0.0
+
+    def value(self, result: Result) -> np.ndarray:
+        """Those entries. A direction that is 0/0 adds nothing."""
+        held = np.zeros(self.columns.size)
+        for constraint, rows, direction in self.conjugate.prices:
+            price, along = np.asarray(result.multiplier(constraint)), _at(result, direction)
+            held[rows] += np.ravel((along.T * price.reshape(constraint.shape).T).T)
+        r = held / np.ravel(self.k) + _at(result, self.conjugate.slope).ravel()
+        return (r - self.offset) / self.scale
+
+
+def _at(result: Result, e: Any) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        value = result[e] if isinstance(e, cp.Expression) else e
+    return np.nan_to_num(np.asarray(value, float), posinf=0, neginf=0)
+
+
+@dataclass
+class Recovery:
+    """Maps the dual's Result to the value of each variable and parameter of the primal.
+
+    `parts` are the objective and the constraints of the dual as it was derived.
+    """
+
+    reading: Reading
+    parameters: list[tuple[cp.Parameter, Any]]
+    blocks: list[Block]
+    parts: list[Any]
+
+    def __call__(self, result: Result) -> list[tuple[Any, np.ndarray]]:
+        reading, solved = self.reading, [result.problem.objective, *result.problem.constraints]
+        if list(map(id, solved)) != list(map(id, self.parts)):
+            raise KeyError("This dual was changed, so it no longer gives the primal's variables.")
+        full = reading.full(self._settled(self.estimate(result), result.problem))
+        # By position, since a copy of a variable has a new id.
+        pairs = zip(reading.variables, reading.spans.values(), strict=False)
+        return [(v, full[span].reshape(v.shape)) for v, span in pairs] + self.parameters
+
+    def estimate(self, result: Result) -> np.ndarray:
+        """z, as the dual's variables and multipliers give it."""
+        full = np.zeros(self.reading.kept.max(initial=-1) + 1)
+        for block in self.blocks:
+            full[block.columns.ravel()] = block.value(result)
+        return full[self.reading.kept]
+
+    def _settled(self, z: np.ndarray, problem: cp.Problem) -> np.ndarray:
+        """z, polished and certified: a dual that is right to ε gives it only to about √ε."""
+        prepared = prepare(self.reading.structure)
+        structure, z = prepared.structure, prepared.inward(z)
+        answer = Answer(z, prove(structure, z, None, _TOL).multipliers, polish=True)
+        for point, prices in finished(prepared, answer):
+            if prove(structure, point, prices, _TOL).certificate.ok:
+                return prepared.outward(point)
+        # The dual says nothing of where z lies inside a ball that does not bind.
+        if (found := certified(structure, Task(problem, structure), _TOL)) is None:
+            raise SolveError("No certified primal solution was found. Solve the primal itself.")
+        point, _ = next(iter(finished(prepared, Answer(found[0], found[1].multipliers))))
+        return prepared.outward(point)
