@@ -17,10 +17,19 @@ from convexml import diagnosis
 from convexml.certificate.attainment import surely_attained
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
 from convexml.judging import Judge, Verdict, objective_at
+from convexml.solvers.auxiliary import briefly
 from convexml.solvers.outside import OutsideSolver, certify_values
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import automatic, every_solver
 from convexml.structure import Structure, UnknownExpressionError, prepare, read
+
+_LONGEST_SEARCH = 120.0
+"""The seconds after which a search for evidence is given up, even with no time limit."""
+
+_NO_RAY_FOR_INTEGERS = (
+    " Such a claim can be checked only if it holds without the integer conditions too, and this "
+    "one was not found to. If it is true, those conditions may be the cause."
+)
 
 
 @dataclass
@@ -53,8 +62,8 @@ class Job:
         if not 0 < tol < 1:
             raise ValueError(f"tol must lie between 0 and 1, but is {tol!r}.")
         diagnosis.check_problem(problem, names)
-        self.names = names
-        self.problem, self._diagnosed = problem, False
+        diagnosis.warn_of_broadcasts(problem, names)
+        self.problem, self.names, self._inquiry = problem, names, diagnosis.Inquiry(names)
         self.judge: Judge | None = None
         self.unknown: cp.Expression | cp.Constraint | None = None
         try:
@@ -63,6 +72,7 @@ class Job:
             self.unknown = error.culprit
         else:
             self.judge = Judge(problem, reading, prepare(reading.structure), tol)
+            self._inquiry = diagnosis.Inquiry(names, reading, self.judge.prepared)
         structure = self.judge.prepared.structure if self.judge else None
         self.task = Task(problem, structure, tol, math.inf, verbose)
 
@@ -85,6 +95,7 @@ class Job:
                     _listed("The time limit passed with no certified answer.", failures)
                 )
         if failures:
+            self._diagnose(briefly(task, _LONGEST_SEARCH))
             raise SolveError(_listed("No solver reached a certified answer.", failures))
         refusals = [f"{solver.name}: {solver.refusal(task)}" for solver in every_solver()]
         raise SolveError(_listed("No solver can take this problem.", refusals))
@@ -99,25 +110,31 @@ class Job:
 
     def _run(self, solver: Solver, task: Task, polish: bool) -> Outcome:
         """Run a solver and judge its answer. Raises if the evidence shows that there is none."""
+        began = time.perf_counter()
         try:
             answer = solver.solve(task)
         except (SolveError, np.linalg.LinAlgError) as error:
-            self._diagnose(task, feasible=False)
+            self._glance(task, began)
             named = str(error).startswith(solver.name)
             raise SolveError(str(error) if named else f"{solver.name} failed: {error}") from error
         if (flaw := _flaw(answer, task.structure)) is not None:
             raise SolveError(f"{solver.name} broke the Solver protocol: {flaw}.")
         has_point = answer.z is not None or bool(answer.values) or not self.problem.variables()
         if answer.claim in ("infeasible", "unbounded") or not has_point:
-            if self.judge is None and isinstance(solver, OutsideSolver) and answer.certificate:
-                raise diagnosis.from_ray(task, answer, self.names)
-            self._diagnose(task, feasible=False)
-            raise SolveError(f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed.")
+            # A Structure gives exact evidence, beside which a solver's ray counts for nothing.
+            ours = self.judge is None and isinstance(solver, OutsideSolver)
+            checked = ours and answer.certificate is not None and answer.certificate.ok
+            self._diagnose(briefly(task, _LONGEST_SEARCH), answer if checked else None)
+            raise SolveError(
+                f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed."
+                + _NO_RAY_FOR_INTEGERS * self.problem.is_mixed_integer()
+            )
         verdict = self._judged(solver, answer, task, polish)
+        self._inquiry.feasible |= verdict.certificate.primal <= 1e-3 * task.tol
         if verdict.certificate.ok:
-            self.require_attained(verdict)
+            self.require_attained(verdict, task)
         else:
-            self._diagnose(task, feasible=verdict.certificate.primal <= 1e-3 * task.tol)
+            self._glance(task, began)
         return Outcome(solver.name, answer, verdict)
 
     def _judged(self, solver: Solver, answer: Answer, task: Task, polish: bool) -> Verdict:
@@ -162,28 +179,36 @@ class Job:
                     return proof.multipliers
         return None
 
-    def require_attained(self, verdict: Verdict) -> None:
+    def require_attained(self, verdict: Verdict, task: Task | None = None) -> None:
         """Raise if a certified point is only on the way to an optimum that is never reached."""
         if self.judge is None or verdict.z is None or verdict.proof is None:
             return
         structure, proof = self.judge.prepared.structure, verdict.proof
         # Far down a ray of descent, rounding is large enough to excuse any gap.
         runaway = proof.value < structure.constant and proof.noise > self.task.tol * proof.size
-        if runaway or not surely_attained(structure, verdict.z, proof.multipliers):
-            self._diagnose(self.task, feasible=True)
-
-    def _diagnose(self, task: Task, feasible: bool) -> None:
-        """Raise if the problem can be shown to have no optimum."""
-        if self.judge is None or task.seconds_left <= 0:
+        if not runaway and surely_attained(structure, verdict.z, proof.multipliers):
             return
-        if not self._diagnosed:
-            parts = self.judge.reading, self.judge.prepared
-            self._trouble, self._diagnosed = (
-                diagnosis.why_no_optimum(task, *parts, feasible, self.names),
-                True,
+        task, self._inquiry.feasible = task or self.task, True
+        if not self._diagnose(briefly(task, _LONGEST_SEARCH)):
+            why = "ran out of time" if task.seconds_left <= 0 else "settled nothing"
+            raise SolveError(
+                "The objective has almost stopped falling, but it may never reach its optimum, as "
+                f"when classes are separable. The search for such a direction {why}. A penalty "
+                "on the coefficients, such as l2=1, makes the optimum finite."
             )
-        if self._trouble is not None:
-            raise self._trouble
+
+    def _glance(self, task: Task, began: float) -> None:
+        """Diagnose a solver's failure, for no longer than is in proportion to its own work."""
+        if self.judge is not None:
+            self._diagnose(briefly(task, 1 + 2 * (time.perf_counter() - began)))
+
+    def _diagnose(self, task: Task, ray: Answer | None = None) -> bool:
+        """Raise if the problem can be shown to have no optimum. Say whether that was settled."""
+        try:
+            self._inquiry.settle(task, ray)
+        except diagnosis.UndecidedError:
+            return False
+        return True
 
 
 def _flaw(answer: object, structure: Structure | None) -> str | None:

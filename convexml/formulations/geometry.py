@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.data import Matrix, as_table, as_vector, dense
+from convexml.diagnosis.requirements import own
 from convexml.formulations.parts import Solution
 from convexml.formulations.textbook import affordable, regress
 from convexml.leaves import Data
@@ -48,9 +49,8 @@ def least_norm(A: Any, y: Any) -> Problem:
     table = as_table(A, "A")
     A, y = table.values, as_vector(y, "y", table)
     x = cp.Variable(A.shape[1], name="x")
-    problem = Problem(
-        cp.Minimize(cp.sum_squares(x)), [(Data(A, "A") @ x == Data(y, "y")).set_label("equations")]
-    )
+    equations = own((Data(A, "A") @ x == Data(y, "y")).set_label("equations"))
+    problem = Problem(cp.Minimize(cp.sum_squares(x)), [equations])
     infeasible = (
         "The equations contradict each other, so no x solves them all. For the x that comes "
         "closest in the least squares sense, use least_squares(A, y, intercept=False)."

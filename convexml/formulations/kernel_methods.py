@@ -19,8 +19,8 @@ from convexml.problem import Problem
 _DEFAULT_KERNEL = RBF(1.0)
 
 _NOT_SEPARABLE = (
-    "The classes are not separable with this kernel, so there is no hard margin. Use a finite "
-    "C, whose soft margin lets rows cross at that price."
+    "The classes are not separable with this kernel, to within rounding: the rows whose alpha "
+    "grows overlap. Use a finite C, whose soft margin lets rows cross at that price."
 )
 
 

@@ -14,10 +14,7 @@ from convexml.models import LogisticClassifier
 from convexml.notes import Values
 from convexml.problem import Problem
 
-_SEPARATED = (
-    "The classes are separable, completely or in part, so the likelihood keeps rising as the "
-    "coefficients grow and there is no finite solution. Add a penalty such as l2=1."
-)
+_SEPARATED = "Where classes are separable, add a penalty on those features, such as l2=1."
 
 
 def logistic(

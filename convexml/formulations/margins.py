@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.data import as_number
+from convexml.diagnosis.requirements import own
 from convexml.formulations.parts import Sample, Solution, labelled, parameter
 from convexml.formulations.textbook import (
     EPS,
@@ -67,10 +68,11 @@ def hard_margin_svm(
     """
     data = labelled(X, y, intercept, weights, factors)
     w, m = data.counted().margins()
-    problem = Problem(cp.Minimize(0.5 * data.norm2_squared(w)), [(m >= 1).set_label("margin")])
+    margin = own((m >= 1).set_label("margin"), rows=np.flatnonzero(data.s))
+    problem = Problem(cp.Minimize(0.5 * data.norm2_squared(w)), [margin])
     infeasible = (
-        "The classes are not linearly separable, so there is no hard margin. Use "
-        "soft_margin_svm, whose soft margin lets rows cross at a price C."
+        "The classes are not linearly separable: no plane puts even these rows on their own "
+        "sides. Use soft_margin_svm, whose soft margin lets rows cross at a price C."
     )
     return problem.noted(data.notes(_svm_form, model=partial(_model, data), infeasible=infeasible))
 

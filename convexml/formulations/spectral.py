@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.data import as_count, as_table, as_weights
+from convexml.diagnosis.requirements import own
 from convexml.formulations.parts import Solution, labelled
 from convexml.formulations.textbook import EPS
 from convexml.kernels import squared_distances
@@ -40,7 +41,7 @@ def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
     w = Coefficients(len(S), "w", names)
     problem = Problem(
         cp.Minimize(cp.quad_form(w, Data(S, "S"), assume_PSD=True)),
-        [(Data(delta, "delta") @ w == 1).set_label("means one apart")],
+        [own((Data(delta, "delta") @ w == 1).set_label("means one apart"))],
     )
     notes = Notes(
         partial(_fisher_form, S, delta),

@@ -1,15 +1,18 @@
-"""Solve a Structure that is a step towards something else."""
+"""Solve a problem that is a step towards something else."""
 
+import time
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 
 from convexml.certificate.bound import Proof, prove
-from convexml.errors import TooLargeError
+from convexml.errors import SolveError, TooLargeError
 from convexml.solvers.finishing import polished
 from convexml.solvers.interior import follow_path
+from convexml.solvers.outside import OutsideSolver
 from convexml.solvers.progress import Progress
-from convexml.solvers.protocol import Task
+from convexml.solvers.protocol import Answer, Task
 from convexml.structure import Structure
 
 
@@ -31,3 +34,18 @@ def certified(
             if (proof := prove(structure, point.z, point.multipliers, tol)).certificate.ok:
                 return point.z, proof
     return None
+
+
+def second_opinion(problem: cp.Problem, task: Task) -> Answer:
+    """Clarabel's point or ray, which has passed its check. Raises `SolveError` if there is none."""
+    if task.seconds_left <= 0:
+        raise SolveError("The time limit passed.")
+    answer = OutsideSolver(cp.CLARABEL).solve(Task(problem, None, task.tol, task.deadline))
+    if answer.certificate is None or not answer.certificate.ok:
+        raise SolveError(f"CLARABEL says {answer.claim!r}, unconfirmed.")
+    return answer
+
+
+def briefly(task: Task, seconds: float) -> Task:
+    """The task, with at most this long from now."""
+    return replace(task, deadline=min(task.deadline, time.perf_counter() + seconds))

@@ -1,0 +1,44 @@
+"""Warn where a column meets a vector or a row, and n numbers silently become n × n."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.diagnosis.wording import Names
+from convexml.errors import BroadcastWarning, warn
+from convexml.notation import Symbols, console_safe
+from convexml.notation.atoms import kind, unbroadcast
+from convexml.notation.loops import nodes
+
+
+def warn_of_broadcasts(problem: cp.Problem, names: Names) -> None:
+    """Warn of the first such place. Beside a true n × n operand, it is taken to be meant."""
+    for node in nodes([problem.objective.expr, *problem.constraints]):
+        if isinstance(node, list) or len(node.args) < 2 or kind(node) == "MulExpression":
+            continue
+        shape = node.shape
+        if len(shape) != 2 or not shape[0] == shape[1] > 1:
+            continue
+        n, found = shape[0], {part.shape: part for part in map(_unspread, node.args)}
+        column, row = found.get((n, 1)), found.get((n,), found.get((1, n)))
+        if column is not None and row is not None and shape not in found:
+            first, second = (Symbols(problem, names).math(part).text for part in (column, row))
+            message = (
+                f"{first} has shape {column.shape} and {second} has shape {row.shape}, so together "
+                f"they broadcast to {n} × {n}: every entry of one meets every entry of the other. "
+                f"To pair them entry by entry, give both the shape ({n},) with .flatten('C')."
+            )
+            warn(console_safe(message), BroadcastWarning)
+            return
+
+
+def _unspread(node: Any) -> Any:
+    """An operand as it was written. cvxpy spreads a 2-D one by a product with ones."""
+    while kind(node := unbroadcast(node)) == "NegExpression":
+        node = node.args[0]
+    if kind(node) == "MulExpression" and node.args[0].shape[1:] == (1,):
+        for ones, other in (node.args, node.args[::-1]):
+            if type(ones) is cp.Constant and np.array_equal(ones.value, np.ones(ones.shape)):
+                return other
+    return node

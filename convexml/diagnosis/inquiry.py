@@ -1,0 +1,79 @@
+"""Ask whether a problem has a point, and then whether it has an optimum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexml.diagnosis import wording
+from convexml.diagnosis.conflicts import find_conflict
+from convexml.diagnosis.directions import find_escape
+from convexml.diagnosis.programs import UndecidedError, without_dust
+from convexml.errors import InfeasibleError, SolveError, UnboundedError
+from convexml.solvers.auxiliary import second_opinion
+from convexml.solvers.protocol import Answer, Task
+from convexml.structure import Prepared, Reading
+
+
+@dataclass
+class Inquiry:
+    """What has been established about one problem. No settled question is asked twice."""
+
+    names: wording.Names
+    reading: Reading | None = None
+    prepared: Prepared | None = None
+    feasible: bool = False
+    attained: bool = False
+    trouble: InfeasibleError | UnboundedError | None = None
+
+    def settle(self, task: Task, ray: Answer | None = None) -> None:
+        """Raise the error that the evidence supports, or `UndecidedError` if there is too little.
+
+        `ray` is an outside solver's claim that there is no optimum, with its checked evidence.
+        """
+        if self.trouble is None and not self.attained:
+            if task.seconds_left <= 0:
+                raise UndecidedError
+            self.feasible |= ray is not None and ray.claim == "unbounded"
+            self.trouble = self._conflict(task, ray) or self._escape(task, ray)
+            self.attained = self.trouble is None
+        if self.trouble is not None:
+            raise self.trouble
+
+    def _conflict(self, task: Task, ray: Answer | None) -> InfeasibleError | None:
+        if self.feasible:
+            return None
+        try:
+            found = find_conflict(task)
+        except UndecidedError:
+            if ray is None or task.problem.is_mixed_integer():
+                raise
+            return wording.infeasible_by_ray(task.problem, ray.duals or {}, self.names)
+        self.feasible = found is None
+        return found and wording.infeasible(task.problem, found, self.names)
+
+    def _escape(self, task: Task, ray: Answer | None) -> UnboundedError | None:
+        reading, prepared = self.reading, self.prepared
+        if reading is not None and prepared is not None:
+            if (escape := find_escape(prepared.centred, task)) is None:
+                return None
+            moves = _in_full(reading, prepared.direction(escape.direction))
+            return wording.unbounded(task.problem, moves, self.names, escape)
+        if ray is None and task.problem.is_mixed_integer():
+            raise UndecidedError
+        try:
+            ray = ray or second_opinion(task.problem, task)
+        except SolveError as error:
+            raise UndecidedError from error
+        if ray.claim != "unbounded":
+            return None
+        return wording.unbounded(task.problem, ray.values or {}, self.names)
+
+
+def _in_full(reading: Reading, direction: np.ndarray) -> dict[int, np.ndarray]:
+    """A direction by variable id. Slacks follow it at the rate that they reach far away."""
+    far = 1e15 / np.abs(direction).max()
+    full = reading.full(far * direction) / far
+    slacks = np.ones(len(full), bool)
+    slacks[reading.kept] = False
+    full[slacks] = without_dust(full)[slacks]
+    return reading.split(full)

@@ -1,0 +1,142 @@
+"""Put checked evidence into words: the cause, the evidence, and a remedy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.diagnosis.conflicts import Found
+from convexml.diagnosis.directions import Escape
+from convexml.diagnosis.requirements import Requirement, requirements
+from convexml.errors import InfeasibleError, Rows, UnboundedError
+from convexml.leaves import Coefficients
+from convexml.notation import Symbols, console_safe
+from convexml.notation.atoms import kind
+from convexml.problem import notes_of
+from convexml.structure import nodes
+
+Names = Mapping[str, Any] | None
+
+_MOST = 12
+"""A message lists this many things at most. The error's attributes have them all."""
+
+
+def infeasible(problem: cp.Problem, found: Found, names: Names) -> InfeasibleError:
+    """The error for a conflict."""
+    symbols, rows, lines = Symbols(problem, names), Rows(), []
+    for requirement, some in found.conflict.items():
+        constraint, numbers = requirement.constraint, requirement.numbered(some)
+        math = symbols.math(constraint).text
+        rows.add(constraint.label or math, constraint, numbers)
+        line = f"{constraint.label}:  {math}" if constraint.label else math
+        if constraint.size > 1 and requirement.has_rows:
+            line += f",  row{'s' * (len(some) > 1)} {_listed(_with_features(constraint, numbers))}"
+        lines.append(line + _origin(requirement, symbols))
+    if len(lines) > _MOST:
+        lines[_MOST:] = [f"and {len(lines) - _MOST} more, which are in error.rows"]
+    alone = sum(map(len, found.conflict.values())) == 1
+    evidence = "This can never hold:" if alone else "These cannot all hold together:"
+    remedy = "Loosen or remove it." if alone else "Loosen or remove some of them."
+    if found.minimal and not alone:
+        remedy = "Removing any one of them ends this conflict, as does loosening it enough."
+    if all(requirement.is_own for requirement in found.conflict):
+        remedy = notes_of(problem).infeasible or remedy
+    message = "\n    ".join([f"No point meets the constraints. {evidence}", *lines]) + f"\n{remedy}"
+    constraints = [requirement.constraint for requirement in found.conflict]
+    return InfeasibleError(console_safe(message), constraints, rows)
+
+
+def infeasible_by_ray(
+    problem: cp.Problem, duals: Mapping[int, Any], names: Names
+) -> InfeasibleError:
+    """The error for a solver's checked ray, where nothing smaller could be confirmed."""
+    conflict = {
+        r: list(range(r.constraint.size if r.has_rows else 1))
+        for r in requirements(problem)
+        if isinstance(dual := duals.get(r.constraint.id, 1), list) or np.any(dual)
+    }
+    return infeasible(problem, Found(conflict, minimal=False), names)
+
+
+def _origin(requirement: Requirement, symbols: Symbols) -> str:
+    if requirement.variable is not None:
+        return f"  (declared with the variable {symbols.name(requirement.variable)})"
+    return "  (or the objective is undefined)" if requirement.implied else ""
+
+
+def _with_features(constraint: cp.Constraint, rows: list[int]) -> list[str]:
+    """Row numbers, each with its feature's name where the row is about one coefficient."""
+    for side in constraint.args:
+        w = side.args[0] if kind(side) in ("index", "special_index", "abs") else side
+        if isinstance(w, Coefficients) and w.features and side.size == constraint.size:
+            feature = np.indices(w.shape)[0]
+            picked = np.ravel(nodes.evaluate(side, {w.id: feature})).astype(int)
+            return [f"{row} ({w.features[picked[row]]})" for row in rows]
+    return [str(row) for row in rows]
+
+
+def unbounded(
+    problem: cp.Problem, moves: Mapping[int, Any], names: Names, escape: Escape | None = None
+) -> UnboundedError:
+    """The error for a direction, which is given by variable id."""
+    symbols, notes = Symbols(problem, names), notes_of(problem)
+    values = {v: np.array(moves.get(v.id, np.zeros(v.shape))) for v in problem.variables()}
+    largest = max(np.abs(value).max(initial=0) for value in values.values()) or 1.0
+    # A cone solver's ray is exact only to its tolerance.
+    dust = 1e-7 * largest if escape is None else 0.0
+    values = {v: np.where(np.abs(x) > dust, x / largest, 0.0) for v, x in values.items()}
+    steps = _listed([step for v, x in values.items() for step in _steps(symbols.name(v), v, x)])
+    features = [name for v, x in values.items() for name in _features(v, x)]
+    if escape is None or escape.kind == "descent":
+        way = "rises" if isinstance(problem.objective, cp.Maximize) else "falls"
+        cause = f"The problem is unbounded: the objective {way} for ever, and no constraint breaks."
+        remedy = "Add a constraint or a squared penalty that stops this, or check the signs."
+        # Notes keep their closed form only while the problem is the formulation's own.
+        remedy = notes.unbounded if notes.unbounded and notes.closed_form else remedy
+    else:
+        cause = _never_reached(problem, escape, features)
+        remedy = notes.unbounded or (
+            "Add a penalty on these variables, such as cp.sum_squares of them, or bound them."
+        )
+    message = f"{cause}\n    Direction: {steps}\n{remedy}"
+    direction = {symbols.name(v): x for v, x in values.items()}
+    return UnboundedError(console_safe(message), direction, features)
+
+
+def _never_reached(problem: cp.Problem, escape: Escape, features: list[str | int]) -> str:
+    rows = f"{escape.rows:,} row{'s' * (escape.rows > 1)}"
+    named = [repr(f) if isinstance(f, str) else f"column {f}" for f in features]
+    by = f" by {_listed(named)}" if named else ""
+    if not {cp.logistic, cp.log_sum_exp} & set(problem.objective.expr.atoms()):
+        return (
+            f"The optimum is never reached. On {rows}, singled out{by or ' by this direction'}, "
+            "an exponential falls towards 0 for ever, as it does where counts are all zero."
+        )
+    degree = {"complete": "complete ", "partial": "quasi-complete "}.get(escape.kind, "")
+    effect = "every row" if escape.kind == "complete" else f"{rows}, and rises on none"
+    return (
+        f"There is no finite solution, because of {degree}separation{by}. As the coefficients "
+        f"grow in this direction, the loss keeps falling on {effect}."
+    )
+
+
+def _features(variable: cp.Variable, move: np.ndarray) -> list[str | int]:
+    if not isinstance(variable, Coefficients):
+        return []
+    used = np.flatnonzero(move.reshape(len(move), -1).any(axis=1)).tolist()
+    return [variable.features[j] for j in used] if variable.features else used
+
+
+def _steps(name: str, variable: cp.Variable, move: np.ndarray) -> list[str]:
+    features, steps = getattr(variable, "features", None), []
+    for place in np.argwhere(move).tolist():
+        labels = [features[place[0]], *place[1:]] if features else place
+        entry = f"{name}[{', '.join(map(str, labels))}]" if place else name
+        steps.append(f"{entry} {move[tuple(place)]:+.3g}")
+    return steps
+
+
+def _listed(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _MOST:,} more" if len(items) > _MOST else ""
+    return ", ".join(items[:_MOST]) + more
