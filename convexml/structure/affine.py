@@ -13,6 +13,7 @@ from convexml.structure.matrices import Design, Matrix, Selection, interleaved, 
 from convexml.structure.storage import Storage
 
 _MOST_PARTS = 8
+_MOST_REPEATED = 10**7
 
 
 @dataclass(eq=False, slots=True)
@@ -116,7 +117,11 @@ Part = Entries | Product
 def _same(left: np.ndarray | None, right: np.ndarray | None) -> bool:
     if left is right or left is None or right is None:
         return left is right
-    return left.shape == right.shape and bool((left == right).all())
+    if left.shape != right.shape:
+        return False
+    # Comparing bytes saves two NumPy calls, which is most of the cost on short arrays.
+    alike = left.dtype == right.dtype and left.size <= 1000
+    return left.tobytes() == right.tobytes() if alike else bool((left == right).all())
 
 
 def _multiplied_out(part: Part) -> tuple[Storage, np.ndarray]:
@@ -135,6 +140,16 @@ class Affine:
     def height(self) -> int:
         """The number of rows."""
         return len(self.offset)
+
+    @property
+    def swells(self) -> bool:
+        """Whether multiplying it out would repeat a long dense row very often, as x − mean(x)."""
+        return any(
+            isinstance(part, Product)
+            and not storage.is_sparse(part.block)
+            and self.height * part.block.shape[1] > max(_MOST_REPEATED, 100 * part.block.size)
+            for part in self.parts
+        )
 
     def value(self, z: np.ndarray) -> np.ndarray:
         """r at z."""

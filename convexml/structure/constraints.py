@@ -8,12 +8,12 @@ import numpy as np
 
 from convexml.structure import nodes
 from convexml.structure.affine import Affine, added, stacked
-from convexml.structure.curvature import square_root
 from convexml.structure.functions import Ball, Ball1, Ball2, Norms, Piecewise, Quadratic
 from convexml.structure.linear import AffineReader, flat
 from convexml.structure.nodes import UnknownExpressionError
 from convexml.structure.objective import SumReader
 from convexml.structure.pieces import magnitude, pieces, sum_of
+from convexml.structure.rewrites import rooted
 from convexml.structure.written import Draft, Source, Written
 
 _SIGNS = {"nonneg": -1.0, "pos": -1.0, "nonpos": 1.0, "neg": 1.0}
@@ -37,9 +37,14 @@ def add_attributes(reader: AffineReader, draft: Draft, variable: cp.Variable) ->
 
 def add_constraint(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
     """Add the terms of a constraint, and say where its multiplier will be found."""
-    kind, shape = type(constraint), constraint.shape
+    kind = type(constraint)
+    if kind is cp.SOC:
+        return _add_cone(reader, draft, constraint)
     if kind not in nodes.SIDES:
         raise UnknownExpressionError(constraint)
+    shape = constraint.shape
+    if 0 in shape:
+        return Source(constraint, np.zeros((1, 0), int))
     sides = list(zip(constraint.args, nodes.SIDES[kind], strict=True))
     if kind in nodes.EQUATIONS:
         (affine,) = sum_of(reader, sides, shape)
@@ -60,6 +65,19 @@ def _add_rows(draft: Draft, affine: Affine, origin: Any, equal: bool = False) ->
     zeros, infinite = np.zeros(affine.height), np.full(affine.height, np.inf)
     function = Piecewise(-infinite if equal else zeros, infinite, zeros)
     return draft.add(function, affine, origin, in_objective=False)
+
+
+def _add_cone(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
+    """Add one cone of a fixed, positive height, which is a ball."""
+    height = constraint.args[0]
+    if height.size != 1 or not height.is_constant() or not 0 < (radius := flat(height)[0]) < np.inf:
+        raise UnknownExpressionError(constraint)
+    ids = draft.add(Ball2(radius), reader.read_cones(constraint), constraint, in_objective=False)
+    return Source(constraint, ids[None], _cone_price)
+
+
+def _cone_price(a: np.ndarray) -> np.ndarray:
+    return np.append(Ball2.dual_norm(a), -a)
 
 
 def _add_extreme(
@@ -120,8 +138,7 @@ def _inside_of_ball(term: Written) -> tuple[str, Affine] | None:
     if isinstance(function, Norms) and len(function.weight) == 1:
         return "norm", affine.scaled(function.weight[0])
     if isinstance(function, Quadratic):
-        root = square_root(0.5 * function.weight * function.P.dense())
-        return ("squares", affine.premultiplied(root)) if len(root) else None
+        return None if (root := rooted(function, affine)) is None else ("squares", root)
     if not isinstance(function, Piecewise) or (function.lo != -function.hi).any():
         return None
     if not function.m.any():

@@ -24,6 +24,7 @@ class AffineReader:
             self.spans[variable.id] = slice(self.width, self.width + variable.size)
             self.width += variable.size
         self._done: dict[int, Affine] = {}
+        self.known_pieces: dict[tuple[int, float], list[Affine]] = {}
         self._labels: dict[tuple[int, ...], np.ndarray] = {}
 
     def read(self, expression: cp.Expression) -> Affine:
@@ -33,6 +34,13 @@ class AffineReader:
     def read_as(self, expression: cp.Expression, shape: tuple[int, ...]) -> Affine:
         """The expression, broadcast to a shape."""
         return self.broadcast(self.read(expression), expression.shape, shape)
+
+    def read_cones(self, constraint: cp.Constraint) -> Affine:
+        """The X of `SOC(t, X)`, one cone after another."""
+        inside = constraint.args[1]
+        if inside.ndim > 2:
+            raise UnknownExpressionError(constraint)
+        return self.read(inside).take(nodes.by_cone(constraint, self.grid(inside.shape)).ravel())
 
     def broadcast(self, affine: Affine, old: tuple[int, ...], new: tuple[int, ...]) -> Affine:
         """A map of one shape, broadcast to another."""
@@ -62,12 +70,14 @@ class AffineReader:
 
     def _combine(self, node: Any, args: list[Affine]) -> Affine:
         kind = type(node)
-        if not node.size:
+        if 0 in node.shape:
             raise UnknownExpressionError(node)
         if kind in nodes.VARIABLES:
             span = self.spans[node.id]
-            entries = Entries(np.arange(span.start, span.stop), np.ones(node.size))
-            return Affine([entries], np.zeros(node.size))
+            size = span.stop - span.start
+            return Affine(
+                [Entries(np.arange(span.start, span.stop), np.ones(size))], np.zeros(size)
+            )
         if not args:
             return Affine([], flat(node))
         if kind is nodes.Add:
@@ -81,8 +91,12 @@ class AffineReader:
             return self._product(node, args[0])
         if kind in nodes.REARRANGEMENTS:
             rows = self.sources(node)
-            picked = stacked(args).take(rows)
+            picked = stacked(args).take(np.maximum(rows, 0))
             return picked if rows.min() >= 0 else picked.scaled(1.0 * (rows >= 0))
+        if kind in nodes.POWERS:
+            return args[0]
+        if kind is nodes.Kron:
+            return self._kronecker(node, args[0])
         return args[0].premultiplied(self.summing(node))
 
     def _product(self, node: Any, operand: Affine) -> Affine:
@@ -98,9 +112,21 @@ class AffineReader:
         turned = operand.take(self.grid(left.shape).T.ravel()).premultiplied(C, copies)
         return turned.take(self.grid((C.shape[0], copies)).T.ravel())
 
+    def _kronecker(self, node: Any, operand: Affine) -> Affine:
+        """Each entry is one of the operand's times one of the constant's."""
+        left, right = (self.grid(arg.shape) for arg in node.args)
+        picks = np.kron(left, np.ones_like(right)), np.kron(np.ones_like(left), right)
+        fixed = 0 if node.args[0].is_constant() else 1
+        by = finite(flat(node.args[fixed]))[picks[fixed].ravel()]
+        return operand.take(picks[1 - fixed].ravel()).scaled(by)
+
     def summing(self, node: Any) -> storage.Storage:
         """The matrix of a node that adds up entries of its argument."""
-        grid = self.grid(node.args[0].shape)
+        grid = self.grid(node.args[-1].shape)
+        if type(node) in nodes.CONVOLUTIONS:
+            taps = finite(flat(node.args[0]))
+            shape, below = (node.size, grid.size), -np.arange(len(taps))
+            return storage.suited(sp.diags_array(list(taps), offsets=below, shape=shape).tocsr())
         if type(node) is nodes.Sum and node.size == 1:
             return np.ones((1, grid.size))
         if type(node) is nodes.Sum:
@@ -108,9 +134,8 @@ class AffineReader:
             return sp.csr_array(entries, (node.size, grid.size))
         if type(node) is nodes.Trace and grid.ndim == 2:
             return np.eye(len(grid)).reshape(1, -1)
-        if type(node) is nodes.CumSum and grid.size <= _LONGEST_CUMSUM:
-            basis = np.eye(grid.size).reshape(-1, *grid.shape)
-            return np.array([np.ravel(node.numeric([unit])) for unit in basis]).T
+        if type(node) is nodes.CumSum:
+            return _running_sums(node, grid)
         raise UnknownExpressionError(node)
 
     def groups(self, node: Any) -> np.ndarray:
@@ -123,18 +148,31 @@ class AffineReader:
         return np.broadcast_to(self.grid(kept), shape).ravel()
 
 
+def _running_sums(node: Any, grid: np.ndarray) -> storage.Storage:
+    """The matrix of `cumsum`. It is triangular, so a long one is left to cvxpy's recurrence."""
+    along = grid.ravel() if node.axis is None or not grid.ndim else np.moveaxis(grid, node.axis, 0)
+    if len(along) * grid.size > _LONGEST_CUMSUM**2:
+        raise UnknownExpressionError(node)
+    if along.ndim == 1:
+        return np.tri(len(along))
+    rows, columns = (along[index].ravel() for index in np.tril_indices(len(along)))
+    return storage.suited(sp.csr_array((np.ones(len(rows)), (rows, columns)), (grid.size,) * 2))
+
+
 def _operands(node: Any) -> list[Any]:
     """The arguments that are read as maps. Constant factors are not among them."""
     kind = type(node)
-    if kind in nodes.VARIABLES or node.is_constant():
+    if kind in nodes.VARIABLES or kind is cp.Constant or node.is_constant():
         return []
-    if kind in (nodes.Multiply, nodes.Divide, nodes.MatMul):
+    if kind in (nodes.Multiply, nodes.Divide, nodes.MatMul, nodes.Kron):
         varying = [arg for arg in node.args if not arg.is_constant()]
         plain = kind is not nodes.MatMul or max(arg.ndim for arg in node.args) <= 2
         if len(varying) == 1 and plain and (kind is not nodes.Divide or node.args[1].is_constant()):
             return varying
-    elif kind in _LINEAR:
-        return node.args
+    elif kind in _LINEAR or (kind in nodes.POWERS and node.p.value == 1):
+        return [arg for arg in node.args if 0 not in arg.shape]
+    elif kind in nodes.CONVOLUTIONS and node.args[0].is_constant():
+        return node.args[1:]
     raise UnknownExpressionError(node)
 
 
@@ -160,11 +198,15 @@ def constant(node: Any) -> Any:
     """The value of a constant expression: an ndarray of floats, or a sparse array."""
     if type(node) in (Data, Gram):
         return node.value
-    value = nodes.evaluate(node) if node.args else node.value
+    if type(node) is nodes.Negate and type(node.args[0]) is cp.Constant:
+        value = -node.args[0].value
+    else:
+        value = nodes.evaluate(node) if node.args else node.value
+    if type(value) is np.ndarray and value.dtype == float:
+        return value
     if np.iscomplexobj(value):
         raise UnknownExpressionError(node)
-    value = sp.csr_array(value, dtype=float) if sp.issparse(value) else np.asarray(value, float)
-    return value
+    return sp.csr_array(value, dtype=float) if sp.issparse(value) else np.asarray(value, float)
 
 
 def factor(node: Any) -> Any:
@@ -182,9 +224,9 @@ def flat(node: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
     if type(node) is nodes.Promote:
         node = node.args[0]
     value = storage.to_dense(constant(node))
-    if value.size == 1:
-        return np.full(shape, value.item()).ravel()
-    return (value if value.shape == shape else np.broadcast_to(value, shape)).ravel()
+    if value.shape == shape and value.size > 1:
+        return value.ravel()
+    return np.full(shape, value).ravel() if shape else value.flatten()
 
 
 def finite(values: np.ndarray) -> np.ndarray:

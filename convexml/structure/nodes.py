@@ -13,10 +13,12 @@ from cvxpy.atoms.affine.binary_operators import MulExpression as MatMul
 from cvxpy.atoms.affine.binary_operators import multiply as Multiply
 from cvxpy.atoms.affine.broadcast_to import broadcast_to
 from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.conv import conv, convolve
 from cvxpy.atoms.affine.cumsum import cumsum as CumSum
 from cvxpy.atoms.affine.diag import diag_mat, diag_vec
 from cvxpy.atoms.affine.hstack import Hstack
 from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.kron import kron as Kron
 from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.reshape import reshape
 from cvxpy.atoms.affine.sum import Sum
@@ -42,6 +44,7 @@ __all__ = [
     "Equality",
     "Huber",
     "Inequality",
+    "Kron",
     "MatMul",
     "Multiply",
     "Negate",
@@ -54,6 +57,7 @@ __all__ = [
 T = TypeVar("T")
 
 VARIABLES = {cp.Variable, Coefficients}
+CONVOLUTIONS = {conv, convolve}
 POWERS = {Power, PowerApprox}
 PNORMS = {Pnorm, PnormApprox}
 WRAPS = {wraps.psd_wrap, wraps.nsd_wrap, wraps.symmetric_wrap, wraps.nonneg_wrap, wraps.nonpos_wrap}
@@ -101,6 +105,8 @@ def evaluate(
     given = values or {}
 
     def combine(node: Any, args: list[Any]) -> Any:
+        if 0 in node.shape:
+            return np.zeros(node.shape)
         if type(node) is Gram:
             return node.matrix if node is not expression else node.value
         if not node.args:
@@ -113,9 +119,14 @@ def evaluate(
         args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
         if type(node) is Huber and getattr(node.M, "id", None) in given:
             node = Huber(node.args[0], float(given[node.M.id]))
-        return node.numeric(args) if node.size else np.zeros(node.shape)
+        return node.numeric(args)
 
-    return bottom_up(expression, lambda node: node.args, combine, {} if done is None else done)
+    return bottom_up(expression, _needed, combine, {} if done is None else done)
+
+
+def _needed(node: Any) -> list[Any]:
+    # An empty slice of variables counts as a constant, though they may hold no value.
+    return [] if 0 in node.shape else node.args
 
 
 def store_solution(
@@ -157,9 +168,21 @@ EQUATIONS = (Equality, cp.Zero)
 def excess(
     constraint: cp.Constraint, values: Mapping[int, Any], done: dict[int, Any]
 ) -> tuple[np.ndarray, float]:
-    """By how much each row of a constraint is broken, and the size of its largest finite side."""
+    """By how much each row of a constraint is broken, and the size of its largest finite side.
+
+    Cones are laid out as their multipliers are: each one's excess, then a zero for each entry.
+    """
     found = (evaluate(arg, values, done) for arg in constraint.args)
     sides = [side.toarray() if sp.issparse(side) else np.asarray(side) for side in found]
-    total = sum(sign * side for sign, side in zip(SIDES[type(constraint)], sides, strict=True))
     size = max(np.abs(side).max(initial=0.0, where=np.isfinite(side)) for side in sides)
+    if type(constraint) is cp.SOC:
+        inside = by_cone(constraint, sides[1])
+        over = np.linalg.norm(inside, axis=1) - sides[0].ravel()
+        return np.column_stack([over, np.zeros(inside.shape)]).ravel(), size
+    total = sum(sign * side for sign, side in zip(SIDES[type(constraint)], sides, strict=True))
     return np.asarray(np.abs(total) if isinstance(constraint, EQUATIONS) else total), size
+
+
+def by_cone(constraint: Any, entries: np.ndarray) -> np.ndarray:
+    """An array shaped like the X of `SOC(t, X)`, with one row for each cone."""
+    return (entries if constraint.axis else entries.T).reshape(constraint.args[0].size, -1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from convexml.kernels import KernelMatrix
 from convexml.leaves import Gram
@@ -21,7 +22,7 @@ from convexml.structure.functions import (
 )
 from convexml.structure.linear import AffineReader, elementwise_factor, factor, finite, flat
 from convexml.structure.nodes import UnknownExpressionError
-from convexml.structure.pieces import hinges, magnitude, pieces
+from convexml.structure.pieces import envelope, hinges, magnitude, pieces
 from convexml.structure.written import Draft
 
 Weighted = list[tuple[Any, np.ndarray]]
@@ -32,11 +33,14 @@ class SumReader:
 
     def __init__(self, reader: AffineReader, draft: Draft) -> None:
         self.reader, self.draft = reader, draft
+        self._waiting: dict[int, tuple[Any, np.ndarray]] = {}
 
     def collect(self, expression: cp.Expression, weight: np.ndarray) -> None:
         """Add weightᵀ expression. The expression is flattened in C order."""
         stack: Weighted = [(expression, weight)]
-        while stack:
+        while stack or self._waiting:
+            if not stack:
+                stack, self._waiting = list(reversed(self._waiting.values())), {}
             stack.extend(reversed(self._visit(*stack.pop())))
 
     def _visit(self, node: Any, weight: np.ndarray) -> Weighted:
@@ -46,8 +50,8 @@ class SumReader:
             self.draft.constant += float(weight @ finite(flat(node)))
             return []
         # A linear sum is kept in the rows that it was written in, so that it can join a loss.
-        if node.is_affine() and (node.size > 1 or kind not in _SUMS):
-            return self._linear(self.reader.read(node), weight, node)
+        if (len(weight) > 1 or kind not in _SUMS) and (affine := self._affine(node)):
+            return self.linear(affine, weight, node)
         if (below := self._adjoint(node, weight)) is not None:
             return below
         rule = _RULES.get(kind, SumReader._loss if kind in LOSSES else None)
@@ -65,7 +69,7 @@ class SumReader:
         if kind is nodes.Add:
             return self._summands(node, weight)
         if (scaling := elementwise_factor(node)) is not None:
-            return [(scaling[0], self._gathered(weight * scaling[1], scaling[0], node))]
+            return [(scaling[0], self.gathered(weight * scaling[1], scaling[0], node.shape))]
         if kind is nodes.Sum or (kind in (cp.max, cp.min) and node.size == node.args[0].size):
             return [(node.args[0], weight[self.reader.groups(node)])]
         if kind is nodes.MatMul and max(arg.ndim for arg in node.args) <= 2:
@@ -76,6 +80,14 @@ class SumReader:
             if right.is_constant():
                 C = factor(right).reshape(left.shape[-1], -1)
                 return [(left, np.ravel(weight.reshape(-1, C.shape[1]) @ C.T))]
+        if (kind in nodes.CONVOLUTIONS and node.args[0].is_constant()) or kind in _TOTALS:
+            return [(node.args[-1], self.reader.summing(node).T @ weight)]
+        if kind in nodes.REARRANGEMENTS and len(node.args) == 1 and node.size < node.args[0].size:
+            # A loop may pick many entries of one node, which is read once they are all in.
+            if id(arg := node.args[0]) not in self._waiting:
+                self._waiting[id(arg)] = arg, np.zeros(arg.size)
+            np.add.at(self._waiting[id(arg)][1], self.reader.sources(node), weight)
+            return []
         if kind in nodes.REARRANGEMENTS:
             sizes = np.cumsum([arg.size for arg in node.args])
             spread = np.bincount(self.reader.sources(node) + 1, weight, sizes[-1] + 1)[1:]
@@ -83,24 +95,31 @@ class SumReader:
         return None
 
     def _summands(self, node: Any, weight: np.ndarray) -> Weighted:
-        together = [arg for arg in node.args if node.size > 1 and arg.is_affine()]
+        maps = [(arg, self._affine(arg) if len(weight) > 1 else None) for arg in node.args]
+        together = [self.reader.broadcast(a, arg.shape, node.shape) for arg, a in maps if a]
         if together:
-            affine = added([self.reader.read_as(arg, node.shape) for arg in together])
-            self._linear(affine, weight, node)
-        rest = [arg for arg in node.args if not (together and arg.is_affine())]
-        return [(arg, self._gathered(weight, arg, node)) for arg in rest]
+            self.linear(added(together), weight, node)
+        return [(arg, self.gathered(weight, arg, node.shape)) for arg, a in maps if a is None]
 
-    def _gathered(self, weight: np.ndarray, arg: Any, node: Any) -> np.ndarray:
-        """The weights of an argument that was broadcast to the node's shape."""
-        if arg.size == node.size:
+    def gathered(self, weight: np.ndarray, arg: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """The weights of an argument that was broadcast to a shape."""
+        if arg.size == len(weight):
             return weight
-        rows = np.broadcast_to(self.reader.grid(arg.shape), node.shape).ravel()
+        rows = np.broadcast_to(self.reader.grid(arg.shape), shape).ravel()
         return np.bincount(rows, weight, arg.size)
+
+    def _affine(self, node: Any) -> Affine | None:
+        """The node as a map, if it is one. cvxpy also calls 0 · abs(x) affine."""
+        try:
+            return self.reader.read(node) if node.is_affine() else None
+        except UnknownExpressionError:
+            return None
 
     def _add(self, function: Function, affine: Affine, node: Any) -> None:
         self.draft.add(function, affine, node, in_objective=True)
 
-    def _linear(self, affine: Affine, weight: np.ndarray, node: Any) -> Weighted:
+    def linear(self, affine: Affine, weight: np.ndarray, node: Any) -> Weighted:
+        """Add weightᵀ affine."""
         if affine.parts:
             self._add(Piecewise(weight, weight, np.zeros(len(weight))), affine, node)
         else:
@@ -151,12 +170,12 @@ class SumReader:
         self._even(node, node.args[0], 2 * float(flat(node.M)[0]), 0.5, weight)
 
     def _extreme(self, node: Any, weight: np.ndarray) -> None:
-        split = hinges(pieces(self.reader, node, 1.0 if type(node) is cp.maximum else -1.0))
-        if split is None:
+        found = pieces(self.reader, node, 1.0 if type(node) is cp.maximum else -1.0)
+        if (split := hinges(found) or envelope(found)) is None:
             raise UnknownExpressionError(node)
         for excess in split[1]:
             self._add(Piecewise.of(0.0, 1.0, 0.0, np.abs(weight)), excess, node)
-        self._linear(split[0], np.abs(weight), node)
+        self.linear(split[0], np.abs(weight), node)
 
     def _norm(self, node: Any, weight: np.ndarray) -> Weighted | None:
         if node.size == node.args[0].size and node.is_convex():
@@ -182,8 +201,14 @@ class SumReader:
             matrix = matrix.args[0]
         if type(matrix) is Gram:
             P = matrix.matrix
+        elif storage.is_sparse(value := factor(matrix)) and arg.size**2 > storage.SMALL:
+            if (root := _sparse_root(weight[0] * (value + value.T) / 2)) is None:
+                raise UnknownExpressionError(node)
+            squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.shape[0]))
+            self._add(squares, self.reader.read(arg).premultiplied(root), node)
+            return None
         else:
-            value = np.sign(weight[0]) * storage.to_dense(factor(matrix)).reshape(arg.size, -1)
+            value = np.sign(weight[0]) * storage.to_dense(value).reshape(arg.size, -1)
             P = KernelMatrix("precomputed", (value + value.T) / 2)
         self._add(Quadratic(P, 2 * abs(float(weight[0]))), self.reader.read(arg), node)
         return None
@@ -198,12 +223,12 @@ class SumReader:
             # log(eᵃ + eᵇ) = a + log(1 + eᵇ⁻ᵃ)
             first, second = (self._entries(node.args[0], order[k::2]) for k in range(2))
             self._add(Logistic.weighted(weight), second.minus(first), node)
-            self._linear(first, weight, node)
+            self.linear(first, weight, node)
             return
         affine = self.reader.read(node.args[0])
         affine = affine.take(order) if (np.diff(groups) < 0).any() else affine
         if classes == 1:
-            self._linear(affine, weight, node)
+            self.linear(affine, weight, node)
         else:
             self._add(
                 LogSumExp(weight.repeat(classes), np.zeros(len(order)), classes), affine, node
@@ -221,12 +246,29 @@ class SumReader:
         return self.reader.read(node).take(rows)
 
 
+def _sparse_root(P: Any) -> storage.Storage | None:
+    """A sparse R with RᵀR = P, if P is diagonally dominant, as a graph's Laplacian is.
+
+    xᵀPx = Σ |Pᵢⱼ| (xᵢ ± xⱼ)² over i < j, plus what that leaves of the diagonal.
+    """
+    diagonal, edges = P.diagonal(), sp.triu(P, 1, format="coo")
+    spare = 2 * diagonal - abs(P).sum(axis=1)
+    if (spare < -1e-14 * diagonal).any():
+        return None
+    root, rows = np.sqrt(np.abs(edges.data)), np.tile(np.arange(edges.nnz), 2)
+    entries = np.append(root, np.sign(edges.data) * root), (rows, np.append(edges.row, edges.col))
+    pairs = sp.csr_array(entries, (edges.nnz, len(diagonal)))
+    alone = sp.diags_array(np.sqrt(np.maximum(spare, 0)), format="csr")[spare > 1e-14 * diagonal]
+    return sp.vstack([pairs, alone], format="csr") if diagonal.any() else None
+
+
 def _is_euclidean(node: Any) -> bool:
     if type(node) is cp.sigma_max:
         return min(node.args[0].shape) == 1
     return type(node) in nodes.PNORMS and node.p == 2
 
 
+_TOTALS = {nodes.Trace, nodes.CumSum}
 _SUMS = {nodes.Add, nodes.Negate, nodes.Multiply, nodes.Divide, nodes.Sum, nodes.MatMul}
 
 _RULES: dict[type, Callable[[SumReader, Any, np.ndarray], Weighted | None]] = {

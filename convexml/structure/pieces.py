@@ -1,5 +1,7 @@
 """Read an elementwise, piecewise linear expression as the largest of a few affine pieces."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -13,65 +15,99 @@ from convexml.structure.nodes import UnknownExpressionError
 _MOST_PIECES = 64
 
 
-def pieces(reader: AffineReader, node: Any, sign: float = 1.0) -> list[Affine]:
+Signed = list[tuple[Any, float]]
+Pieces = list[Affine]
+
+
+def pieces(reader: AffineReader, node: Any, sign: float = 1.0) -> Pieces:
     """Affine maps whose elementwise maximum is sign · node."""
-    kind = type(node)
-    if node.is_affine():
-        affine = reader.read(node)
-        return [affine if sign > 0 else affine.scaled(-1.0)]
+    done = reader.known_pieces
+    stack: list[tuple[Any, float, Any]] = [(node, sign, None)]
+    while stack:
+        top, side, rule = stack.pop()
+        if rule is not None:
+            done[id(top), side] = rule[1]([done[id(arg), by] for arg, by in rule[0]])
+        elif (id(top), side) in done:
+            continue
+        elif top.is_affine():
+            affine = reader.read(top)
+            done[id(top), side] = [affine if side > 0 else affine.scaled(-1.0)]
+        else:
+            rule = _rule(reader, top, side)
+            stack += [(top, side, rule), *((arg, by, None) for arg, by in rule[0])]
+    return done[id(node), sign]
+
+
+def _rule(reader: AffineReader, node: Any, sign: float) -> tuple[Signed, Callable[..., Pieces]]:
+    """The signed arguments whose pieces make those of sign · node, and how they do."""
+    kind, alike = type(node), [(arg, sign) for arg in node.args]
     if kind is nodes.Negate:
-        return pieces(reader, node.args[0], -sign)
+        return [(node.args[0], -sign)], _all
     if kind is (cp.maximum if sign > 0 else cp.minimum):
-        return [p for arg in node.args for p in pieces_as(reader, arg, node.shape, sign)]
+        return alike, lambda found: _all(_spread(reader, alike, node.shape, found))
     if sign > 0 and (kind is cp.abs or (kind in _MAGNITUDES and node.size == node.args[0].size)):
-        return magnitude(reader, node.args[0])
+        return _magnitudes(node.args[0]), _all
     if kind is nodes.Add:
-        return sum_of(reader, [(arg, sign) for arg in node.args], node.shape)
+        return alike, partial(_sums, reader, alike, node.shape)
     if (scaling := elementwise_factor(node)) is not None:
         inner, by = scaling
         if by.min() >= 0 or by.max() <= 0:
-            found = pieces_as(reader, inner, node.shape, sign if by.min() >= 0 else -sign)
-            return [piece.scaled(np.abs(by)) for piece in found]
+            below = [(inner, sign if by.min() >= 0 else -sign)]
+            spread = partial(_spread, reader, below, node.shape)
+            return below, lambda found: [piece.scaled(np.abs(by)) for piece in spread(found)[0]]
     if kind in nodes.REARRANGEMENTS and len(node.args) == 1:
         rows = reader.sources(node)
         if rows.min() >= 0:
-            return [piece.take(rows) for piece in pieces(reader, node.args[0], sign)]
+            return alike, lambda found: [piece.take(rows) for piece in found[0]]
     raise UnknownExpressionError(node)
 
 
 _MAGNITUDES = {cp.norm1, cp.norm_inf, *nodes.PNORMS}
 
 
-def pieces_as(reader: AffineReader, node: Any, shape: tuple[int, ...], sign: float) -> list[Affine]:
-    """`pieces`, broadcast to a shape."""
-    return [reader.broadcast(piece, node.shape, shape) for piece in pieces(reader, node, sign)]
+def _all(found: list[Pieces]) -> Pieces:
+    # A shared node's pieces come only once, or a chain of maxima could double them at each step.
+    return list({id(piece): piece for some in found for piece in some}.values())
 
 
-def sum_of(
-    reader: AffineReader, summands: list[tuple[Any, float]], shape: tuple[int, ...]
-) -> list[Affine]:
+def _spread(
+    reader: AffineReader, signed: Signed, shape: tuple[int, ...], found: list[Pieces]
+) -> list[Pieces]:
+    pairs = zip(signed, found, strict=True)
+    return [[reader.broadcast(p, node.shape, shape) for p in some] for (node, _), some in pairs]
+
+
+def sum_of(reader: AffineReader, summands: Signed, shape: tuple[int, ...]) -> Pieces:
     """The pieces of a signed sum: every way to choose one piece of each summand."""
-    choices: list[list[Affine]] = [[]]
-    for node, sign in summands:
-        found = pieces_as(reader, node, shape, sign)
-        if len(choices) * len(found) > _MOST_PIECES:
+    return _sums(reader, summands, shape, [pieces(reader, *summand) for summand in summands])
+
+
+def _sums(
+    reader: AffineReader, summands: Signed, shape: tuple[int, ...], found: list[Pieces]
+) -> Pieces:
+    choices: list[Pieces] = [[]]
+    for (node, _), some in zip(summands, _spread(reader, summands, shape, found), strict=True):
+        if len(choices) * len(some) > max(_MOST_PIECES, len(choices), len(some)):
             raise UnknownExpressionError(node)
-        if len(found) > 1:
-            choices = [[*chosen, piece] for chosen in choices for piece in found]
+        if len(some) > 1:
+            choices = [[*chosen, piece] for chosen in choices for piece in some]
         else:
             for chosen in choices:
-                chosen += found
+                chosen += some
     return [added(chosen) for chosen in choices]
 
 
-def magnitude(reader: AffineReader, node: Any) -> list[Affine]:
-    """The pieces of |node|."""
+def _magnitudes(node: Any) -> Signed:
     if node.is_affine():
-        affine = reader.read(node)
-        return [affine, affine.scaled(-1.0)]
+        return [(node, 1.0), (node, -1.0)]
     if node.is_nonneg() or node.is_nonpos():
-        return pieces(reader, node, 1.0 if node.is_nonneg() else -1.0)
+        return [(node, 1.0 if node.is_nonneg() else -1.0)]
     raise UnknownExpressionError(node)
+
+
+def magnitude(reader: AffineReader, node: Any) -> Pieces:
+    """The pieces of |node|."""
+    return _all([pieces(reader, *signed) for signed in _magnitudes(node)])
 
 
 def opposed(left: Affine, right: Affine) -> np.ndarray | None:
@@ -91,3 +127,29 @@ def hinges(found: list[Affine]) -> tuple[Affine, list[Affine]] | None:
         return base, excesses
     overlap = opposed(*excesses) if len(excesses) == 2 else None
     return (base, excesses) if overlap is not None and overlap.max() <= 0 else None
+
+
+def envelope(found: Pieces) -> tuple[Affine, Pieces] | None:
+    """(base, excesses) such that max(found) = base + Σ pos(excess), with any number positive.
+
+    The pieces must differ by multiples of one map s. In each row they are then lines in s, and
+    their maximum bends once wherever a steeper line takes over.
+    """
+    gaps = [piece.minus(found[0]) for piece in found]
+    moving = (gap for gap in gaps if gap.parts and all(part.scale.all() for part in gap.parts))
+    if len(found) > _MOST_PIECES or (lead := next(moving, None)) is None:
+        return None
+    s = Affine(lead.parts, np.zeros(lead.height))
+    ratios = [gap.ratio_to(s) if gap.parts else s.offset for gap in gaps]
+    level = np.array([gap.offset for gap in gaps])
+    if any(ratio is None for ratio in ratios) or not np.isfinite(level).all():
+        return None
+    slope, rows = np.array(ratios), np.arange(s.height)
+    top = np.where(slope == slope.min(axis=0), level, -np.inf).argmax(axis=0)
+    base, excesses = added([found[0], s.scaled(slope[top, rows]).shifted(level[top, rows])]), []
+    while (steeper := slope > slope[top, rows]).any():
+        rise, lift = slope - slope[top, rows], level - level[top, rows]
+        crossing = np.where(steeper, -lift / np.where(steeper, rise, 1), np.inf)
+        top = np.where(steeper.any(axis=0), crossing.argmin(axis=0), top)
+        excesses.append(s.scaled(rise[top, rows]).shifted(lift[top, rows]))
+    return base, excesses

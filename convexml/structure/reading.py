@@ -12,6 +12,7 @@ import numpy as np
 from convexml.structure import nodes
 from convexml.structure.constraints import add_attributes, add_constraint
 from convexml.structure.core import Structure, Term
+from convexml.structure.epigraphs import Epigraph, fold_epigraphs
 from convexml.structure.folding import Fold, fold
 from convexml.structure.linear import AffineReader
 from convexml.structure.matrices import Design, places
@@ -40,7 +41,7 @@ class Reading:
     variables: list[cp.Variable]
     spans: dict[int, slice]
     kept: np.ndarray
-    folds: list[Fold]
+    folds: list[Fold | Epigraph]
     written: list[Written]
     sources: list[Source]
     fixed: np.ndarray
@@ -93,11 +94,8 @@ def read(problem: cp.Problem) -> Reading:
         for variable in variables:
             add_attributes(reader, draft, variable)
         SumReader(reader, draft).collect(problem.objective.expr, np.array([sign]))
-        distinct = {constraint.id: constraint for constraint in problem.constraints}
-        sources = [add_constraint(reader, draft, constraint) for constraint in distinct.values()]
-        join_loops(draft)
-        merge_losses(draft)
-        folds = fold(draft)
+        sources, epigraphs = _add_constraints(reader, draft, problem.constraints)
+        folds = [*epigraphs, *fold(draft)]
         fixed = np.zeros(draft.rows)
         drop_idle_rows(draft, fixed)
     remains = np.ones(draft.width, bool)
@@ -110,10 +108,34 @@ def read(problem: cp.Problem) -> Reading:
     )
 
 
+def _add_constraints(
+    reader: AffineReader, draft: Draft, constraints: list[cp.Constraint]
+) -> tuple[list[Source], list[Epigraph]]:
+    """Add the constraints and tidy the draft. Only then can an epigraph be told from the rest."""
+    distinct = {constraint.id: constraint for constraint in constraints}
+    sources: dict[int, Source] = {}
+    unread: list[tuple[cp.Constraint, Exception]] = []
+    for key, constraint in distinct.items():
+        try:
+            sources[key] = add_constraint(reader, draft, constraint)
+        except UnknownExpressionError as error:
+            unread.append((constraint, error))
+    join_loops(draft)
+    merge_losses(draft)
+    found = fold_epigraphs(reader, draft, unread) if unread else []
+    if found:
+        join_loops(draft)
+        merge_losses(draft)
+    sources |= {source.constraint.id: source for _, source in found}
+    return [sources[key] for key in distinct], [step for step, _ in found]
+
+
 def _compiled(draft: Draft, kept: np.ndarray) -> Structure:
     place, terms = places(kept, draft.width), []
     is_intercept = np.zeros(len(kept), bool)
     for written in draft.terms:
+        if written.affine.swells:
+            raise UnknownExpressionError(written.origins[0])
         affine = written.affine if len(kept) == draft.width else renumbered(written.affine, place)
         matrix = affine.matrix(len(kept))
         terms.append(Term(written.function, matrix, affine.offset))

@@ -6,18 +6,37 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from convexml.structure.affine import Affine, Entries, Product, close, layout, stacked
-from convexml.structure.functions import LogSumExp, Piecewise
+from convexml.structure.curvature import square_root
+from convexml.structure.functions import LogSumExp, Piecewise, Quadratic
 from convexml.structure.linear import finite
 from convexml.structure.written import Draft, Written
 
 
 def join_loops(draft: Draft) -> None:
     """Turn the many like terms that a Python loop makes into one."""
+    if sum(isinstance(term.function, Quadratic) for term in draft.terms) > 3:
+        draft.terms = [_as_squares(term) for term in draft.terms]
     if len(draft.terms) > 3:
         draft.terms = _joined(draft.terms, lambda term: layout(term.affine), 4)
     # What is left numerous shares no layout, and becomes one sparse matrix.
     if len(draft.terms) > 16:
         draft.terms = _joined(draft.terms, lambda term: None, 16)
+
+
+def rooted(function: Quadratic, affine: Affine) -> Affine | None:
+    """The r for which ‖r‖₂² is the quadratic form, or None if that is zero."""
+    root = square_root(0.5 * function.weight * function.P.dense())
+    return affine.premultiplied(root) if len(root) else None
+
+
+def _as_squares(term: Written) -> Written:
+    """A small quadratic form as a sum of squares, which can be joined to others."""
+    if not isinstance(term.function, Quadratic) or term.affine.height > 64:
+        return term
+    if (root := rooted(term.function, term.affine)) is None:
+        return term
+    squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.height))
+    return Written(squares, root, term.ids[: root.height], term.origins, term.in_objective)
 
 
 def _joined(terms: list[Written], key: Callable[[Written], Hashable], least: int) -> list[Written]:
@@ -48,14 +67,16 @@ def merge_losses(draft: Draft) -> None:
     The linear terms that are left go to the linear part.
     """
     kept: list[Written] = []
+    targets: list[Written] = []
     for term in sorted(draft.terms, key=lambda term: term.is_linear):
-        targets = [other for other in kept if other.in_objective and term.in_objective]
-        if any(_absorb(target, term, draft) for target in targets[:32]):
+        if term.in_objective and any(_absorb(target, term, draft) for target in targets):
             continue
         if isinstance(term.function, Piecewise) and term.is_linear:
             draft.add_linear(term.affine, term.function.lo)
         else:
             kept.append(term)
+            if term.in_objective and len(targets) < 32:
+                targets.append(term)
     draft.terms = kept
 
 

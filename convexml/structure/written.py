@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -55,9 +56,21 @@ class Source:
     def multiplier(self, every: np.ndarray) -> Any:
         """The multiplier in cvxpy's convention, given that of every row of the problem."""
         mine = every[self.ids]
+        if type(self.constraint) is cp.SOC and self.combine is not None:
+            return self.combine(mine[0])
         value = mine.sum(axis=0) if self.combine is None else self.combine(mine[0])
         shape = self.constraint.shape
         return np.reshape(value, shape) if shape else float(np.sum(value))
+
+
+def cone_source(constraint: cp.Constraint, rows: np.ndarray, prices: np.ndarray) -> Source:
+    """The source of `SOC(t, X)`, from the rows of X by cone and those that price t.
+
+    Its multiplier is flat, as cvxpy stores it: for each cone, that of t and then those of X.
+    """
+    ids = np.column_stack([prices, rows.reshape(len(prices), -1)])
+    signs = np.where(np.arange(ids.shape[1]), -1.0, 1.0)
+    return Source(constraint, ids.reshape(1, -1), partial(np.multiply, np.tile(signs, len(ids))))
 
 
 @dataclass
@@ -73,12 +86,16 @@ class Draft:
     def __post_init__(self) -> None:
         self.linear = np.zeros(self.width)
 
+    def numbers(self, count: int) -> np.ndarray:
+        """Numbers for some new rows."""
+        self.rows += count
+        return np.arange(self.rows - count, self.rows)
+
     def add(
         self, function: Function, affine: Affine, origin: Any, in_objective: bool
     ) -> np.ndarray:
         """Add a term, and return the numbers of its rows."""
-        ids = np.arange(self.rows, self.rows + affine.height)
-        self.rows += affine.height
+        ids = self.numbers(affine.height)
         self.terms.append(Written(function, affine, ids, [origin], in_objective))
         return ids
 
