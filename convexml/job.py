@@ -130,7 +130,6 @@ class Job:
                 + _NO_RAY_FOR_INTEGERS * self.problem.is_mixed_integer()
             )
         verdict = self._judged(solver, answer, task, polish)
-        self._inquiry.feasible |= verdict.certificate.primal <= 1e-3 * task.tol
         if verdict.certificate.ok:
             self.require_attained(verdict, task)
         else:
@@ -188,7 +187,7 @@ class Job:
         runaway = proof.value < structure.constant and proof.noise > self.task.tol * proof.size
         if not runaway and surely_attained(structure, verdict.z, proof.multipliers):
             return
-        task, self._inquiry.feasible = task or self.task, True
+        task = task or self.task
         if not self._diagnose(briefly(task, _LONGEST_SEARCH)):
             why = "ran out of time" if task.seconds_left <= 0 else "settled nothing"
             raise SolveError(

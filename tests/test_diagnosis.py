@@ -17,6 +17,7 @@ from sklearn.datasets import load_iris
 
 import convexml as cm
 from convexml.diagnosis import UndecidedError, inquiry
+from convexml.job import Job
 
 OVERLAP = np.array([[0, 0], [4, 0], [0, 4], [1, 1], [5, 5], [6, 4.0]]), np.repeat([0, 1], 3)
 RARE = np.c_[[1, 2, 3, 4, 5, 6, 2, 5, 3.0], [0] * 6 + [1] * 3], [0, 1, 0, 0, 1, 1, 1, 1, 1]
@@ -46,7 +47,7 @@ def test_a_hard_margin_names_the_overlap(solver):
     error = failure(problem, cm.InfeasibleError, solver)
     (margin,) = problem.constraints
     assert error.constraints == [margin] and error.rows[margin] == error.rows["margin"]
-    assert {1, 2, 3} <= set(error.rows["margin"]) and len(error.rows["margin"]) == 4
+    assert error.rows["margin"] == [0, 1, 2, 3]
     assert "soft_margin_svm" in str(error) and solves(cm.soft_margin_svm(*OVERLAP))
     copy = pickle.loads(pickle.dumps(error))
     assert (str(copy), copy.rows) == (str(error), error.rows)
@@ -97,6 +98,20 @@ def test_attributes_and_balls_take_part(objective, solver):
     assert solves(minimize(objective(x), idle, far)) and solves(minimize(objective(x), idle, ball))
 
 
+def test_a_semidefinite_variable_takes_part():
+    P = cp.Variable((2, 2), PSD=True, name="P")
+    error = failure(minimize(cp.trace(P), P[0, 0] == -1, P[1, 1] <= 3), cm.InfeasibleError)
+    assert len(error.constraints) == 2 and "declared with the variable P" in str(error)
+
+
+def test_a_loop_of_constraints_loses_its_bystanders():
+    x = cp.Variable(9)
+    chain, ends = [x[i] <= x[i + 1] for i in range(8)], [x[2] >= 1, x[5] <= 0]
+    error = failure(minimize(cp.sum_squares(x), *chain, *ends), cm.InfeasibleError)
+    assert error.constraints == chain[2:5] + ends
+    assert solves(minimize(cp.sum_squares(x), *chain, x[2] >= 1, x[5] <= 1))
+
+
 def test_the_domain_of_the_objective_takes_part():
     x = cp.Variable(name="x")
     assert "undefined" in str(failure(minimize(-cp.sqrt(x), x <= -1), cm.InfeasibleError))
@@ -115,7 +130,7 @@ def test_an_unbounded_problem_gives_its_direction(bend, solver):
     x, y = cp.Variable(name="x"), cp.Variable(name="y")
     problem = minimize(bend(y) - x, x >= 0)
     error = pickle.loads(pickle.dumps(failure(problem, cm.UnboundedError, solver)))
-    assert error.direction["x"] == 1
+    assert error.direction["x"] == 1 and abs(error.direction["y"]) < 1e-3
     assert solves(problem.plus(x**2)) and solves(problem.subject_to(x <= 1))
 
 
@@ -191,6 +206,12 @@ def test_endometrial(shared_data):
     data = pd.read_csv(shared_data / "endometrial.csv")
     problem = cm.logistic(data[["NV", "PI", "EH"]], data["HG"])
     assert failure(problem, cm.UnboundedError).features == ["NV"]
+
+
+def test_spambase_is_not_separated(shared_data):
+    data = pd.read_csv(shared_data / "spambase.csv.gz").query("test == 0")
+    job = Job(cm.logistic(data.iloc[:, :57], data["spam"]))
+    assert inquiry.find_escape(job.judge.prepared.centred, job.task) is None
 
 
 w, lam = cp.Variable(2, name="w"), cp.Parameter(name="lam", value=1.0)

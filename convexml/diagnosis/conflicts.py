@@ -107,11 +107,16 @@ def _question(grouped: Conflict) -> cp.Problem:
     signed = {id(r.variable) for r in grouped if r.variable is not None}
     for spared in (set(), signed):
         loosened = [v for v in question.variables() if has_plain_attributes(v)]
-        plain = {id(v): cp.Variable(v.shape) for v in loosened if id(v) not in spared}
+        plain = {id(v): _plain(v) for v in loosened if id(v) not in spared}
         copy = cp.Problem(cp.Minimize(0), [c.tree_copy(plain) for c in constraints])
         if copy.is_dcp():
             return copy
     raise UndecidedError
+
+
+def _plain(variable: cp.Variable) -> cp.Variable:
+    symmetric = variable.attributes["PSD"] or variable.attributes["NSD"]
+    return cp.Variable(variable.shape, symmetric=bool(symmetric))
 
 
 def _some_rows(requirement: Requirement, rows: list[int]) -> cp.Constraint:

@@ -44,7 +44,8 @@ def find_escape(structure: Structure, task: Task) -> Escape | None:
     if cone.tilted:
         slope = np.arange(len(cone.gains)) == len(cone.gains) - 1
         if (d := _Search(G, slope, task).any_direction()) is not None:
-            return Escape(direction(d))
+            search = _Search(G, slope, briefly(task, 2.0))
+            return Escape(direction(search.plainer(d, _prices(structure, cone))))
         if (z := _past_norms(structure, task)) is not None:
             return Escape(z)
     if not cone.gains.any() or (d := _Search(G, cone.gains, task).any_direction()) is None:
@@ -131,19 +132,26 @@ class _Search:
             return None
         return np.asarray(vectors[seen].T * (np.sqrt(height) / values[seen]))
 
+    def plainer(self, d: np.ndarray, prices: np.ndarray) -> np.ndarray:
+        """A direction that uses few columns, or d itself if none is found in time."""
+        with suppress(UndecidedError):
+            if (cheap := self._cheapest(np.ones(len(d), bool), prices, False)) is not None:
+                return cheap
+        return d
+
     def clearest(
         self, d: np.ndarray, prices: np.ndarray
     ) -> tuple[np.ndarray, Literal["complete", "partial", "some"]]:
         """A direction that uses few columns and, if any does, gains on every row."""
-        anywhere = np.ones(len(d), bool)
+        trimmed = self.checked(d * (np.abs(d) > 1e-6 * np.abs(d).max()))
+        d = d if trimmed is None else trimmed
         kind: Literal["complete", "partial", "some"] = "some"
         with suppress(UndecidedError):
-            complete = self._cheapest(anywhere, prices, True)
+            complete = self._cheapest(np.ones(len(d), bool), prices, True)
             kind = "partial" if complete is None else "complete"
             if complete is None and self._single_columns() is not None:
                 return d, kind
-            cheap = self._cheapest(anywhere, prices, False) if complete is None else complete
-            d = d if cheap is None else cheap
+            d = self.plainer(d, prices) if complete is None else complete
             for column in np.argsort(np.abs(d))[-30:]:
                 if d[column] and prices[column]:
                     allowed = ((d != 0) | (prices == 0)) & (np.arange(len(d)) != column)

@@ -21,6 +21,8 @@ from convexml.structure.linear import AffineReader
 from convexml.structure.rewrites import join_loops
 from convexml.structure.written import Draft
 
+_SMALL = 5000
+
 
 @dataclass
 class LinearPart:
@@ -41,9 +43,21 @@ class LinearPart:
         if support is None:
             return None
         found: Conflict = {}
-        for position, row in self._reduced(support, task).tolist():
+        for position, row in self._reduced(self._earliest(support, task), task).tolist():
             found.setdefault(self.requirements[position], []).append(row)
         return found
+
+    def _earliest(self, support: np.ndarray, task: Task) -> np.ndarray:
+        """Of several conflicts in a small problem, the first that one meets reading down it."""
+        clean = 0
+        with suppress(UndecidedError):
+            while self.rows.nnz <= _SMALL and clean < support[-1]:
+                middle = (clean + support[-1] + 1) // 2
+                if (earlier := _contradiction(self.rows[:middle], task)) is None:
+                    clean = middle
+                else:
+                    support = earlier
+        return support
 
     def _reduced(self, support: np.ndarray, task: Task) -> np.ndarray:
         """A row such as |x| ≤ 1 is several of ours, and its others may make more rows needless."""

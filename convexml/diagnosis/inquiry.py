@@ -40,7 +40,9 @@ class Inquiry:
             raise self.trouble
 
     def _conflict(self, task: Task, ray: Answer | None) -> InfeasibleError | None:
-        if self.feasible:
+        # A solver's point is no proof: far enough away, any violation looks small.
+        free = self.reading and not any(t.function.constraint for t in self.reading.structure.terms)
+        if self.feasible or free:
             return None
         try:
             found = find_conflict(task)
@@ -49,7 +51,7 @@ class Inquiry:
                 raise
             return wording.infeasible_by_ray(task.problem, ray.duals or {}, self.names)
         self.feasible = found is None
-        return found and wording.infeasible(task.problem, found, self.names)
+        return None if found is None else wording.infeasible(task.problem, found, self.names)
 
     def _escape(self, task: Task, ray: Answer | None) -> UnboundedError | None:
         reading, prepared = self.reading, self.prepared

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-_ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds", "boolean", "integer"}
+_ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds", "boolean", "integer", "PSD", "NSD"}
 
 
 @dataclass(eq=False)
@@ -72,6 +72,8 @@ def _stated(variable: cp.Variable) -> list[cp.Constraint]:
         found.append(variable >= 0)
     if attributes["nonpos"] or attributes["neg"]:
         found.append(variable <= 0)
+    if attributes["PSD"] or attributes["NSD"]:
+        found.append(variable >> 0 if attributes["PSD"] else variable << 0)
     if attributes["boolean"] is True:
         found += [variable >= 0, variable <= 1]
     if attributes["bounds"] is not None:

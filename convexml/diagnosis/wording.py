@@ -39,7 +39,7 @@ def infeasible(problem: cp.Problem, found: Found, names: Names) -> InfeasibleErr
     evidence = "This can never hold:" if alone else "These cannot all hold together:"
     remedy = "Loosen or remove it." if alone else "Loosen or remove some of them."
     if found.minimal and not alone:
-        remedy = "Removing any one of them ends this conflict, as does loosening it enough."
+        remedy = "Remove any one of these rows, or loosen it enough, and this conflict ends."
     if all(requirement.is_own for requirement in found.conflict):
         remedy = notes_of(problem).infeasible or remedy
     message = "\n    ".join([f"No point meets the constraints. {evidence}", *lines]) + f"\n{remedy}"
@@ -125,7 +125,7 @@ def _features(variable: cp.Variable, move: np.ndarray) -> list[str | int]:
     if not isinstance(variable, Coefficients):
         return []
     used = np.flatnonzero(move.reshape(len(move), -1).any(axis=1)).tolist()
-    return [variable.features[j] for j in used] if variable.features else used
+    return [variable.features[j] if variable.features else j for j in used]
 
 
 def _steps(name: str, variable: cp.Variable, move: np.ndarray) -> list[str]:
