@@ -17,6 +17,7 @@ from convexml.explain.duality.conjugates import (
     is_eliminable,
     is_form,
     quadratic,
+    through_root,
 )
 from convexml.explain.duality.monomials import Monomial, Summand, factored, total
 from convexml.explain.duality.recovery import Block, Recovery
@@ -103,7 +104,7 @@ class _Assembly:
         eliminated = self._to_eliminate(terms)
         for term in terms:
             if term not in eliminated:
-                self._add_variable(term)
+                (self._add_form if is_form(term) else self._add_variable)(term)
         for term in eliminated:
             (self._eliminate_form if is_form(term) else self._eliminate)(term)
         named = np.zeros(len(self._free), bool)
@@ -111,8 +112,17 @@ class _Assembly:
             named[grid] = True
             self._balance(grid if self._free[grid].all() else grid[self._free[grid]])
         self._balance(np.flatnonzero(self._free & ~named))
-        constants = (r.structure.constant for r in (self.reading, self.vocabulary.nudged))
-        self.gains.append(Summand(self.vocabulary.monomial(next(constants), next(constants), "k")))
+        self.gains.sort(key=lambda gain: gain.coefficient.number * self.reading.sign < 0)
+        self._add_constant()
+
+    def _add_constant(self) -> None:
+        """The Structure's constant, unless it is only what rounding left of terms that cancel."""
+        structure, nudged = self.reading.structure, self.vocabulary.nudged.structure
+        kinked = [t for t in structure.terms if isinstance(t.function, Piecewise)]
+        size = sum(abs(t.function.value(t.offset)) for t in kinked)
+        if abs(structure.constant) > 1e-14 * size:
+            constant = self.vocabulary.monomial(structure.constant, nudged.constant, "k")
+            self.gains.append(Summand(constant))
 
     def _to_eliminate(self, terms: list[NamedTerm]) -> list[NamedTerm]:
         """Selections of distinct variables that another term enters. Squares leave no trace."""
@@ -158,14 +168,17 @@ class _Assembly:
             letters, sign = "alpha beta mu eta", -1.0
         elif not f.asymptotic and term.offset.number < 0:
             sign = -1.0
-        letters = "v p" if is_form(term) else letters
-        variable = cp.Variable(term.shape, name=self.vocabulary.fresh(letters))
-        a = Summand(Monomial(sign), variable)
-        if is_form(term):
-            a, gain = quadratic(term, a.coefficient, variable)
-            self._include(term, a, Conjugate([gain]))
-        else:
-            self._include(term, a, conjugate(term, a.coefficient, variable))
+        a = Summand(Monomial(sign), cp.Variable(term.shape, name=self.vocabulary.fresh(letters)))
+        self._include(term, a, conjugate(term, a.coefficient, a.expression))
+        self._pulls += term.pulls(a)
+
+    def _add_form(self, term: NamedTerm) -> None:
+        """A dual that is only a linear system would be a singular one if v had P's null space."""
+        name = self.vocabulary.fresh("v p")
+        is_system = all(t.function.quadratic for t in self.reading.written)
+        found = through_root(term, name) if is_system else None
+        a, gain = found or quadratic(term, Monomial(), cp.Variable(term.shape, name=name))
+        self._include(term, a, Conjugate([gain]))
         self._pulls += term.pulls(a)
 
     def _include(self, term: NamedTerm, a: Summand, found: Conjugate) -> None:

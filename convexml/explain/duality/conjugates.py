@@ -11,6 +11,7 @@ import numpy as np
 
 from convexml.explain.duality.monomials import Monomial, Summand
 from convexml.explain.duality.terms import NamedTerm, shaped
+from convexml.structure.curvature import square_root
 from convexml.structure.functions import Ball1, Ball2, Loss, Norms, Piecewise, Quadratic
 
 
@@ -128,6 +129,16 @@ def quadratic(term: NamedTerm, k: Monomial, v: Any) -> tuple[Summand, Summand]:
     v = shaped(v, (-1,))
     a = Summand(weight * k, shaped(P @ v, term.shape))
     return a, Summand(weight * k**2 * -0.5, cp.quad_form(v, P))
+
+
+def through_root(term: NamedTerm, name: str) -> tuple[Summand, Summand] | None:
+    """a = weight · Rᵀv and −f*(a), if P = RᵀR is singular. Then no direction of v is idle."""
+    root = square_root(term.function.P.dense())
+    if not 0 < len(root) < root.shape[1]:
+        return None
+    v, weight = cp.Variable(len(root), name=name), term.setting(lambda f: f.weight)
+    a = shaped(term.vocabulary.transposed(root, letters="R") @ v, term.shape)
+    return Summand(weight, a), Summand(weight * -0.5, cp.sum_squares(v))
 
 
 _RULES: dict[type, Callable[[Conjugate, NamedTerm, Monomial, Any], None]] = {

@@ -93,8 +93,12 @@ class NamedTerm:
 
     def pulls(self, a: Summand) -> list[Pull]:
         """Aᵀa, part by part."""
-        found = []
-        for k, part in enumerate(self.written.affine.parts):
+        found, parts = [], self.written.affine.parts
+        if len(parts) > 1 and all(isinstance(p, Entries) and not p.is_broadcast for p in parts):
+            columns = np.unique(np.concatenate([part.columns for part in parts]))
+            if len(columns) < len(parts) * self.written.affine.height:
+                return [self._through_differences(a, columns)]
+        for k, part in enumerate(parts):
             weight = self.scale(k) * a.coefficient
             if isinstance(part, Entries):
                 found.append(self._through_entries(part, weight, a.expression))
@@ -103,6 +107,12 @@ class NamedTerm:
                 pull = self._through_product(k, part, arrays.times(a.expression))
                 found.append(Pull(pull.scaled(scalar), part.columns, part.rows))
         return found
+
+    def _through_differences(self, a: Summand, columns: np.ndarray) -> Pull:
+        """Shifted copies of the same variables read best as one matrix D."""
+        matrix = self.written.affine.matrix(len(self.places)).explicit(columns)
+        turned = self.vocabulary.transposed(matrix, letters="D F G H")
+        return Pull(Summand(a.coefficient, turned @ shaped(a.expression, (-1,))), columns)
 
     def _through_entries(self, part: Entries, weight: Monomial, e: Any) -> Pull:
         if part.is_broadcast:
@@ -141,4 +151,4 @@ def gathered(e: Any, targets: np.ndarray, size: int, vocabulary: Vocabulary) -> 
         run = (np.diff(order) == 1).all()
         return shaped(e, (-1,))[slice(int(order[0]), int(order[-1]) + 1) if run else order]
     picking = sp.csr_array((np.ones(len(used)), (used, targets[used])), (len(targets), size))
-    return vocabulary.transposed(picking) @ shaped(e, (-1,))
+    return vocabulary.transposed(picking, letters="E") @ shaped(e, (-1,))

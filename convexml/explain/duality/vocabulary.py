@@ -8,6 +8,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from convexml.explain.duality.monomials import Factor, Monomial
 from convexml.leaves import Data, Gram
@@ -31,7 +32,8 @@ class Vocabulary:
         self.fresh = FreshNames(symbols)
         scalars = [p for p in symbols.parameters if p.size == 1][:_MOST_SYMBOLS]
         self._nudges = {
-            p.id: p.value * (1 - 1e-3 / np.sqrt(k + np.pi)) for k, p in enumerate(scalars)
+            p.id: np.asarray(p.value * (1 - 1e-3 / np.sqrt(k + np.pi)))
+            for k, p in enumerate(scalars)
         }
         self.nudged = self._nudged_reading(problem, scalars, reading)
         every = list(nodes([problem.objective, *problem.constraints]))
@@ -117,7 +119,9 @@ class Vocabulary:
             self._factors[key] = Factor(found, value, value)
         return self._factors.get(key)
 
-    def transposed(self, block: Any, rows: np.ndarray | None = None) -> cp.Expression:
+    def transposed(
+        self, block: Any, rows: np.ndarray | None = None, letters: str = "A B D F G H M"
+    ) -> cp.Expression:
         """The transpose of some rows of a block, which is not copied."""
         for gram in self._grams:
             if gram.shape == block.shape and gram.value is block:
@@ -127,7 +131,7 @@ class Vocabulary:
                 return (array if rows is None else array[rows]).T
             if array.shape == block.shape[::-1] and storage.equal(array.value.T, block):
                 return array if rows is None else array[:, rows]
-        self._arrays.append(Data(block, self.fresh("A B D F G H M")))
+        self._arrays.append(Data(block, self.fresh(letters)))
         return self.transposed(self._arrays[-1].value, rows)
 
     def form(self, matrix: Any) -> Gram:
@@ -141,7 +145,7 @@ class Vocabulary:
 
 
 def _frozen(value: Any, name: str, copy: bool = True) -> Data:
-    value = storage.to_dense(value) if storage.is_sparse(value) else value
+    value = value.toarray() if sp.issparse(value) else value
     return Data(np.array(value, float) if copy else np.asarray(value, float), name)
 
 
@@ -155,6 +159,9 @@ def _fitted(array: Data, shape: tuple[int, ...], picks: np.ndarray | None) -> An
         return cp.reshape(array, (shape[0], 1), order="C")
     if picks is not None and array.ndim == len(shape) == 1 and picks.max() < array.size:
         return array[picks]
+    if picks is not None and array.ndim == 2 == len(shape) and array.shape[1] == shape[1]:
+        rows = picks[:: shape[1]] // shape[1]
+        return array[rows] if rows.max() < array.shape[0] else None
     return None
 
 

@@ -172,7 +172,7 @@ class _Writer:
             if isinstance(item, Gap):
                 yield Condition(_HEADINGS[0], _OMITTED, f"{count:,} more", residual)
             else:
-                label = f"in {self.symbols.math(item)}"
+                label = f"in {self.symbols.name(item)}"
                 yield Condition(_HEADINGS[0], self._balance(item), label, residual)
 
     def _balance(self, variable: cp.Variable) -> Math:
@@ -193,6 +193,7 @@ class _Writer:
             terms.append(ts.call("normalcone", self.symbols.math(variable)))
             derivatives.is_set = True
         total = ts.added(terms)
+        total = (total.negated or total) if len(terms) == 1 and not derivatives.is_set else total
         return related(ZERO, "∈", total) if derivatives.is_set else related(total, "=", ZERO)
 
     def _share(self, derivatives: Derivatives, priced: _Priced) -> Iterator[Math]:
@@ -207,7 +208,7 @@ class _Writer:
         self, kind: int, priced: _Priced, write: Callable[[], Math], measure: Callable[..., float]
     ) -> Condition:
         members = priced.members if kind == 1 else priced.inequalities
-        residual = self.measured and max(measure(self.measured, member) for member in members)
+        residual = _worst([self.measured and measure(self.measured, c) for c in members])
         math = _OMITTED if isinstance(priced.item, Gap) else write()
         return Condition(_HEADINGS[kind], math, priced.label, residual)
 

@@ -72,22 +72,35 @@ class Derivatives:
         if kind == "Trace":
             return self.of(first, ts.scaled(weight, Math("I", "I")), False, depth)
         if (slope := self._slope(node)) is not None:
-            return self.of(first, _times(weight, slope, uniform), False, depth)
+            weight = _doubled(weight) if kind == "HuberAtom" else weight
+            return self._chained(first, weight, slope, uniform, depth)
         if kind == "QuadForm":
             slope = ts.product(math(node.args[1]), math(first))
-            return self.of(first, ts.scaled(_doubled(weight), slope), False, depth)
+            return self._chained(first, _doubled(weight), slope, True, depth)
         if kind == "quad_over_lin" and node.size == 1 and node.args[1].is_constant():
             below = math(node.args[1])
             factor = _doubled(weight) if below == ONE else ts.quotient(_doubled(weight), below)
             return self._square(first, factor, True, depth)
         if kind == "Power" and node.p.value == 2:
-            return self._square(first, _doubled(weight), uniform, depth)
+            if atoms.kind(first) == "Pnorm" and first.p == 2 and first.size == 1:
+                first = first.args[0]
+            if uniform:
+                return self._square(first, _doubled(weight), True, depth)
+            return [_doubled(term) for term in self._square(first, weight, False, depth)]
         raise _NoRuleError
 
     def _square(self, base: Any, weight: Math, uniform: bool, depth: int) -> list[Math]:
         if not base.is_affine():
             raise _NoRuleError
-        return self.of(base, _times(weight, self.symbols.math(base), uniform), False, depth)
+        return self._chained(base, weight, self.symbols.math(base), uniform, depth)
+
+    def _chained(
+        self, inner: Any, weight: Math, slope: Math, uniform: bool, depth: int
+    ) -> list[Math]:
+        """The chain rule, with a uniform weight kept in front."""
+        if not uniform:
+            return self.of(inner, ts.entrywise(weight, slope), False, depth)
+        return [ts.scaled(weight, term) for term in self.of(inner, slope, False, depth)]
 
     def _summands(self, node: Any, weight: Math, uniform: bool, depth: int) -> list[Math]:
         if any(arg.size != node.size and self.enters(arg) for arg in node.args):
@@ -113,7 +126,7 @@ class Derivatives:
         elif scalar or uniform:
             weight = ts.scaled(weight, factor) if uniform else ts.scaled(factor, weight)
         else:
-            weight = _times(factor, weight, False)
+            weight = ts.entrywise(factor, weight)
         return self.of(inner, weight, uniform and scalar, depth)
 
     def _adjoint(self, node: Any, weight: Math, uniform: bool, on_right: bool) -> Math:
@@ -132,7 +145,7 @@ class Derivatives:
         return ts.product(weight, ts.transposed(factor))
 
     def _slope(self, node: Any) -> Math | None:
-        """The derivative of an entrywise function, or the set of its subgradients."""
+        """The derivative of a smooth function of each entry or row; for Huber's, half of it."""
         kind, inside = atoms.kind(node), self.symbols.math(node.args[0])
         if kind == "exp":
             return self.symbols.math(node)
@@ -142,7 +155,7 @@ class Derivatives:
             return ts.call("sigmoid", inside)
         if kind == "HuberAtom":
             bound = self.symbols.math(node.M)
-            return _doubled(ts.call("clip", inside, ts.negative(bound), bound))
+            return ts.call("clip", inside, ts.negative(bound), bound)
         if kind == "log_sum_exp" and (node.size == 1 or node.axis == 1):
             return ts.call("softmax", inside)
         return None
@@ -164,10 +177,6 @@ class Derivatives:
 
 def _spread(weight: Math, node: Any) -> Math:
     return weight if node.size == 1 else ts.scaled(weight, atoms.ones(node.shape))
-
-
-def _times(weight: Math, other: Math, uniform: bool) -> Math:
-    return ts.scaled(weight, other) if uniform else ts.entrywise(weight, other)
 
 
 def _doubled(weight: Math) -> Math:

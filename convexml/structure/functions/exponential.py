@@ -23,7 +23,11 @@ Named = Callable[[Callable[[Any], np.ndarray]], Any]
 
 def _relative_entropy(p: Any, total: Any) -> Any:
     """p log(p / total), entry by entry."""
-    return -cp.entr(p) if isinstance(total, float) and total == 1 else cp.rel_entr(p, total)
+    if isinstance(total, float):
+        return -cp.entr(p) if total == 1 else cp.rel_entr(p, total)
+    # cvxpy's rel_entr broadcasts a scalar, but not a column.
+    fits = total.shape in ((), p.shape)
+    return cp.rel_entr(p, total if fits else cp.broadcast_to(total, p.shape))
 
 
 @dataclass(eq=False)
@@ -208,6 +212,5 @@ class LogSumExp(Smooth):
     def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
         """f*(a) as a cvxpy expression, and its constraints. a has a row for each block."""
         p, totals = a - named(lambda f: f.tilt), named(lambda f: f.weight[:: f.classes])
-        return cp.sum(_relative_entropy(p, named(lambda f: f.weight))), [
-            cp.sum(p, axis=1) == totals
-        ]
+        entropy = cp.sum(_relative_entropy(p, named(lambda f: f.weight)))
+        return entropy, [cp.sum(p, axis=1) == totals]
