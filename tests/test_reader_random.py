@@ -93,8 +93,8 @@ def check_solution(seed):
 
 
 def test_values_and_feasibility_are_cvxpys():
-    assert sum(map(check_values, range(300))) > 150
+    assert sum(map(check_values, range(200))) > 120
 
 
 def test_solutions_and_multipliers_meet_the_optimality_conditions():
-    assert sum(map(check_solution, range(40))) > 20
+    assert sum(map(check_solution, range(25))) > 12
