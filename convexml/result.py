@@ -136,7 +136,7 @@ class Result:
 
     @contextmanager
     def as_solved(self) -> Iterator[None]:
-        """Within this block, the problem's parameters have the values that they had in the solve."""
+        """Within this block, the problem's parameters have their values of the solve."""
         held = [(p, value, p.value) for p, value in self._leaves if isinstance(p, cp.Parameter)]
         held = [(p, then, now) for p, then, now in held if not np.array_equal(then, now)]
         try:

@@ -54,7 +54,8 @@ class Answer:
     A solver that works on the structure gives `z` and, if it has them, one array of `multipliers`
     per term. It may ask for `polish`, or say that `z` is `tied` with other minimisers. One that
     works on the cvxpy problem gives `values` by variable id and, if it has them, `duals` by
-    constraint id, with the `certificate` of its cone program.
+    constraint id, with the `certificate` of its cone program. Either may keep its `iterates`, by
+    variable id, with one row for each.
     """
 
     z: np.ndarray | None = None
@@ -67,6 +68,7 @@ class Answer:
     history: list[Step] = field(default_factory=list)
     polish: bool = False
     tied: bool = False
+    iterates: dict[int, np.ndarray] = field(default_factory=dict)
 
 
 class Solver(Protocol):

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convexml.solvers.direct import Direct
+from convexml.solvers.gradient_descent import GradientDescent
 from convexml.solvers.interior import InteriorPoint
 from convexml.solvers.newton import Newton
 from convexml.solvers.outside import in_order_for, outside_solvers
 from convexml.solvers.protocol import Solver, Task
 
-OURS: dict[str, Solver] = {solver.name: solver for solver in (Direct(), InteriorPoint(), Newton())}
+OURS: dict[str, Solver] = {
+    solver.name: solver for solver in (Direct(), InteriorPoint(), Newton(), GradientDescent())
+}
 
 _registered: dict[str, Solver] = {}
 

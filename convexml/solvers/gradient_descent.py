@@ -1,0 +1,179 @@
+"""Gradient descent as a textbook has it, in the user's own coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.data import as_count, as_number
+from convexml.errors import SolveError
+from convexml.problem import find
+from convexml.solvers.outside.values import shaped
+from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.protocol import Answer, Task
+from convexml.solvers.refusals import first_unfit, unreadable
+from convexml.structure import Prepared, Reading, Structure, prepare, read
+from convexml.structure.functions import Logistic, Piecewise, Quadratic
+
+_MOST_KEPT = 2_000_000
+"""How many numbers of the iterates are kept. Past that, each iterate replaces the last."""
+
+
+class GradientDescent:
+    """z ← z − t∇f(z), with a fixed t or by backtracking until Armijo's condition holds.
+
+    Options: `step`, `max_iter`, and `start`, which maps variables' names to values.
+    """
+
+    name = "gradient_descent"
+
+    def refusal(self, task: Task) -> str | None:
+        """It takes a Structure whose terms are all smooth."""
+        if task.structure is None:
+            return unreadable()
+        unfit = first_unfit(task.structure, lambda term: term.function.smooth)
+        return unfit and f"it needs a smooth objective and no constraints, and this has {unfit}"
+
+    def solve(self, task: Task) -> Answer:
+        """Descend until the gradient vanishes. A run that is cut short gives its own point."""
+        options = options_of(task, self.name, step=None, max_iter=10_000, start=None)
+        step = options["step"]
+        step = None if step is None else as_number(step, "step", positive=True)
+        reading = read(task.problem)
+        prepared = prepare(reading.structure)
+        z = _start(task, reading, prepared, options["start"])
+        descent = _Descent(reading, Progress(task))
+        with np.errstate(all="ignore"):
+            solved = descent.run(z, step, as_count(options["max_iter"], "max_iter"))
+        points = np.array(descent.points)
+        iterates = {
+            v.id: points[:, reading.spans[v.id]].reshape(len(points), *v.shape)
+            for v in reading.variables
+        }
+        z = prepared.inward(points[-1, reading.kept])
+        prices = prepared.structure.gradients(prepared.structure.residuals(z))
+        answer = replace(descent.progress.answer(z, prices, solved), iterates=iterates)
+        if solved:
+            return answer
+        # An answer in the problem's own variables has its history in the problem's own sign.
+        history = [s._replace(value=reading.sign * s.value) for s in answer.history]
+        values = reading.split(points[-1].copy())
+        return replace(answer, z=None, multipliers=None, values=values, history=history)
+
+
+def _start(task: Task, reading: Reading, prepared: Prepared, start: Any) -> np.ndarray:
+    if start is None:
+        width = reading.structure.width
+        return np.zeros(width) if task.start is None else prepared.outward(task.start)
+    if not isinstance(start, Mapping):
+        raise TypeError('start maps variables to their values, as in start={"w": [1, 2]}.')
+    values = {variable.id: np.zeros(variable.shape) for variable in reading.variables}
+    for key, value in start.items():
+        leaf = key if isinstance(key, cp.Variable) else find(task.problem, key)
+        if not isinstance(leaf, cp.Variable) or leaf.id not in values:
+            raise ValueError(f"start names {leaf.name()}, which is not a variable of the problem.")
+        values[leaf.id] = shaped(leaf, value)
+    return reading.stack(values)[reading.kept]
+
+
+class _Point(NamedTuple):
+    z: np.ndarray
+    residuals: list[np.ndarray]
+    value: float
+    size: float
+
+
+class _Descent:
+    def __init__(self, reading: Reading, progress: Progress) -> None:
+        self.reading, self.structure, self.progress = reading, reading.structure, progress
+        self.points: list[np.ndarray] = []
+
+    def run(self, z: np.ndarray, step: float | None, max_iter: int) -> bool:
+        """Take the steps, and say whether they converged."""
+        first = here = self._at(z)
+        if not np.isfinite(first.value):
+            raise ValueError("gradient_descent needs a start at which the objective is finite.")
+        self._keep(z)
+        gradient, floor = self._slope(here)
+        # Where the loss falls to zero, so does what the gradient adds up.
+        floor = 1e-6 * floor + 1e-300
+        length, solved = step or 1.0, False
+        for _ in range(max_iter):
+            new = (
+                self._at(here.z - step * gradient) if step else self._armijo(here, gradient, length)
+            )
+            if step and not new.value <= first.value + 1e6 * (first.size + 1):
+                raise self._diverged(step, first, new)
+            slope, size = self._slope(new)
+            moved, turned = new.z - here.z, slope - gradient
+            # Backtracking from the inverse of the last step's curvature (Barzilai and Borwein's
+            # length) takes far fewer steps along a narrow valley than from a constant.
+            bend = moved @ turned
+            length = bend / (turned @ turned) if bend > 0 else min(2 * length, 1e100)
+            here, gradient = new, slope
+            error = float(np.max(np.abs(gradient) / (size + floor)))
+            self._keep(here.z)
+            self.progress.record(here.value, error)
+            solved = error <= min(self.progress.task.tol, 1e-6)
+            if solved or self.progress.out_of_time or not moved.any():
+                break
+        if step and not solved and here.value > first.value + 1e-9 * first.size:
+            raise self._diverged(step, first, here)
+        return solved
+
+    def _at(self, z: np.ndarray) -> _Point:
+        residuals = self.structure.residuals(z)
+        return _Point(z, residuals, *self.structure.measure(z, residuals))
+
+    def _slope(self, point: _Point) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and the size of what was added up in each of its entries."""
+        prices = self.structure.gradients(point.residuals)
+        return self.structure.pull(prices), self.structure.pull_size(prices)
+
+    def _armijo(self, here: _Point, gradient: np.ndarray, length: float) -> _Point:
+        """Halve t until f(z − t∇f) ≤ f(z) − 10⁻⁴ t ‖∇f‖², give or take rounding."""
+        decrease, ceiling = 1e-4 * (gradient @ gradient), here.value + 1e-15 * here.size
+        for _ in range(400):
+            trial = self._at(here.z - length * gradient)
+            if np.isfinite(trial.value) and trial.value <= ceiling - length * decrease:
+                return trial
+            length /= 2
+        return here
+
+    def _keep(self, z: np.ndarray) -> None:
+        full = self.reading.full(z)
+        if len(self.points) > max(1, _MOST_KEPT // len(full) - 1):
+            self.points.pop()
+        self.points.append(full)
+
+    def _diverged(self, step: float, first: _Point, last: _Point) -> SolveError:
+        remedy, sign = "Leave `step` out to backtrack.", self.reading.sign
+        if steepest := _lipschitz(self.structure):
+            remedy = (
+                f"The curvature is at most L = {steepest:.3g}, so a step must be under 2/L. "
+                f"Use step={1 / steepest:.2g}, or leave `step` out to backtrack."
+            )
+        return SolveError(
+            f"gradient_descent diverges with step={step:g}: the objective went from "
+            f"{sign * first.value:.6g} to {sign * last.value:.6g}. {remedy}"
+        )
+
+
+def _lipschitz(structure: Structure) -> float | None:
+    """The largest curvature anywhere, by the power method, if each term has its own at r = 0."""
+    terms = structure.terms
+    if not all(isinstance(term.function, Piecewise | Logistic | Quadratic) for term in terms):
+        return None
+    curvatures = [term.function.curvature(np.zeros(term.height)) for term in terms]
+    curved = replace(structure, linear=np.zeros(structure.width))
+    v, size = np.random.default_rng(0).standard_normal(structure.width), 0.0
+    for _ in range(100):
+        pairs = zip(terms, curvatures, strict=True)
+        v = curved.pull([t.function.response(c, t.matrix.times(v)) for t, c in pairs])
+        size = float(np.linalg.norm(v))
+        v /= size or 1.0
+    return size

@@ -1,0 +1,81 @@
+"""The constraints that hold with equality at a solution, and their prices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.leaves import Coefficients
+from convexml.notation import Symbols
+from convexml.structure import nodes
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A constraint that binds.
+
+    Attributes:
+        name: its label, or else its mathematics.
+        rows: the entries that bind, counted row by row from 0. A cone binds whole, and has none.
+        prices: their multipliers, with cvxpy's sign. For a cone, the norm of its multiplier.
+        features: their features' names, where the constraint bounds named coefficients.
+    """
+
+    name: str
+    rows: np.ndarray
+    prices: np.ndarray
+    features: tuple[str, ...] = ()
+
+
+def binding_constraints(
+    problem: cp.Problem,
+    values: Mapping[int, Any],
+    duals: Mapping[int, Any],
+    objective: float,
+    symbols: Symbols,
+) -> list[Binding]:
+    """The binding constraints, given the leaves' values and the multipliers, both by id."""
+    found, done = [], dict[int, Any]()
+    reach = max((abs(values[v.id]).max() for v in problem.variables() if v.size), default=0.0)
+    for constraint in {c.id: c for c in problem.constraints}.values():
+        dual = duals.get(constraint.id)
+        if type(constraint) in nodes.SIDES:
+            excess, size = nodes.excess(constraint, values, done)
+            slack = -np.broadcast_to(excess, constraint.shape).ravel()
+            prices = np.full(slack.shape, np.nan) if dual is None else np.ravel(dual)
+            # An inexact solver leaves a trace of both slack and price; the smaller is really zero.
+            scale = max(size, reach)
+            priced = (slack <= 1e-4 * scale) & (slack * abs(objective) < np.abs(prices) * scale**2)
+            rows = np.flatnonzero((slack <= 1e-12 * size) | priced)
+            prices = prices[rows]
+        else:
+            parts = [] if dual is None else dual if isinstance(dual, list) else [dual]
+            norm = np.sqrt(sum(np.sum(np.abs(part) ** 2) for part in parts))
+            rows, prices = (
+                np.zeros(0, int),
+                np.array([norm] * int(norm * reach > 1e-6 * abs(objective))),
+            )
+        if len(prices):
+            name = constraint.label or symbols.math(constraint).text
+            found.append(Binding(name, rows, prices, _features(constraint, rows)))
+    return found
+
+
+def _features(constraint: cp.Constraint, rows: np.ndarray) -> tuple[str, ...]:
+    """The features of some rows, if one side of the constraint only picks out coefficients."""
+    sides = [side for side in constraint.args if side.variables()]
+    if len(sides) != 1 or not sides[0].is_affine() or sides[0].shape != constraint.shape:
+        return ()
+    w = sides[0].variables()[0]
+    others = sides[0].variables()[1:] + sides[0].parameters()
+    if others or not isinstance(w, Coefficients) or w.features is None:
+        return ()
+    # No sum or multiple of these marks is itself one of them.
+    marks = np.log(np.pi + np.arange(w.size))
+    owner = dict(zip(marks, np.repeat(np.arange(w.shape[0]), w.size // w.shape[0]), strict=True))
+    picked = np.ravel(nodes.evaluate(sides[0], {w.id: marks.reshape(w.shape)}))[rows]
+    return tuple(w.features[owner[x]] for x in picked) if owner.keys() >= set(picked) else ()
