@@ -1,0 +1,82 @@
+"""A model with its data, from whatever the caller holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.data import Table, aligned, as_table, dense
+from convexml.leaves import Data, Gram
+from convexml.result import Result
+
+
+@dataclass(eq=False)
+class Subject:
+    """A fitted model, with the rows X and the targets y to draw it on.
+
+    `frame` is the data frame that X was given as, if the model was fitted on named columns.
+    """
+
+    model: Any
+    X: Table
+    y: np.ndarray | None
+    y_name: str = "y"
+    frame: Any = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The features' names."""
+        return self.X.names or tuple(f"feature {j}" for j in range(self.X.shape[1]))
+
+    def targets(self) -> np.ndarray:
+        """y, for a plot that cannot do without it."""
+        if self.y is None:
+            raise ValueError("This plot needs y. Pass X and y after the model.")
+        return self.y
+
+    def call(self, method: str, rows: Any = None) -> np.ndarray:
+        """One of the model's methods, on rows like those of X or else on X itself."""
+        if not hasattr(self.model, method):
+            raise TypeError(f"This plot needs a model with `{method}`, not {type(self.model)}.")
+        rows = self.X.values if rows is None else rows
+        if self.frame is not None:
+            rows = type(self.frame)(dict(zip(self.frame.columns, dense(rows).T, strict=True)))
+        return np.asarray(getattr(self.model, method)(rows))
+
+
+def subject(fitted: Any, X: Any, y: Any) -> Subject:
+    """The model of a Result, or any model, with the given data or else its problem's."""
+    if isinstance(fitted, cp.Problem):
+        raise TypeError("This plot takes a Result or a fitted model. Call solve on the Problem.")
+    model = fitted.model if isinstance(fitted, Result) else fitted
+    if model is None:
+        raise ValueError("This Result has no model. Build its problem on convexml.linear(X).")
+    if X is None and isinstance(fitted, Result):
+        X, recovered = _data_of(fitted.problem, model)
+        y = recovered if y is None else y
+    if X is None:
+        raise ValueError("This model does not hold its data. Pass X and y after it.")
+    table, y_name = as_table(X, copy=False), getattr(y, "name", None) or "y"
+    if features := getattr(model, "features", None):
+        table = Table(aligned(table, features, len(features)), features)
+    if y is not None:
+        y = np.asarray(y)
+        if y.shape not in ((table.shape[0],), (table.shape[0], 1)):
+            raise ValueError(f"y must have {table.shape[0]} entries, but has shape {y.shape}.")
+        y = y.ravel()
+    by_name = hasattr(X, "columns") and hasattr(model, "feature_names_in_")
+    return Subject(model, table, y, y_name, X if by_name else None)
+
+
+def _data_of(problem: cp.Problem, model: Any) -> tuple[Any, np.ndarray | None]:
+    """X and y among the problem's constants, or None for one that is not there."""
+    constants = problem.constants()
+    named = {c.name(): c.value for c in constants if isinstance(c, Data)}
+    grams = [c.matrix.X for c in constants if isinstance(c, Gram)]
+    if (X := named.get("X", next(iter(grams), None))) is None:
+        return None, None
+    if hasattr(model, "classes"):
+        return X, model.classes[named["Y"].argmax(axis=1) if "Y" in named else 1 * (named["t"] > 0)]
+    vectors = [c.value for c in constants if c.shape == X.shape[:1]]
+    return X, named.get("y", vectors[0] if len(vectors) == 1 else None)
