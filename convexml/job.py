@@ -183,9 +183,7 @@ class Job:
         if self.judge is None or verdict.z is None or verdict.proof is None:
             return
         structure, proof = self.judge.prepared.structure, verdict.proof
-        # Far down a ray of descent, rounding is large enough to excuse any gap.
-        runaway = proof.value < structure.constant and proof.noise > self.task.tol * proof.size
-        if not runaway and surely_attained(structure, verdict.z, proof.multipliers):
+        if surely_attained(structure, verdict.z, proof.multipliers):
             return
         task = task or self.task
         if not self._diagnose(briefly(task, _LONGEST_SEARCH)):

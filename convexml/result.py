@@ -14,16 +14,16 @@ from convexml.data import dense
 from convexml.job import Outcome
 from convexml.leaves import Coefficients, linear_model
 from convexml.notation import Symbols, console_safe
+from convexml.notation.tables import Block, Report
 from convexml.problem import find, notes_of
 from convexml.solvers.protocol import Step
 from convexml.structure import nodes
 from convexml.summary import Summary, summarize
-from convexml.summary.report import Blocks, as_html
 
 _MOST_SHOWN = 10
 
 
-class Result:
+class Result(Report):
     """A solution with its certificate. A later solve or a changed parameter does not change it.
 
     Attributes:
@@ -190,7 +190,7 @@ class Result:
         intercepts = [value for leaf, value in leaves if leaf is found[0].intercept]
         return linear_model(found[0], self[found[0]], *intercepts)
 
-    def blocks(self) -> Blocks:
+    def blocks(self) -> list[Block]:
         """What a notebook shows: the status, the certificate, and the first values of variables."""
         symbols, table = Symbols(self.problem, self.names), [["variable", "shape", "value"]]
         variables = [pair for pair in self._leaves if isinstance(pair[0], cp.Variable)]
@@ -201,9 +201,6 @@ class Result:
             table.append([symbols.name(variable), shape, ", ".join(entries)])
         table += [["...", "", ""]] * (len(variables) > _MOST_SHOWN)
         return [*repr(self).splitlines(), table]
-
-    def _repr_html_(self) -> str:
-        return as_html(self)
 
     def __repr__(self) -> str:
         steps = f"{self.iterations} iteration{'s' * (self.iterations != 1)}"

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import time
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +12,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.certificate import Certificate
-from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError
+from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError, warn
 from convexml.job import Job, deadline_after
 from convexml.notation import Symbols
 from convexml.problem import find
@@ -91,16 +89,8 @@ def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: f
         message = (
             f'{result.solver}\'s {verdict.certificate}. solver="auto" returns a certified answer.'
         )
-        warnings.warn(message, AccuracyWarning, stacklevel=_users_level())
+        warn(message, AccuracyWarning)
     return result
-
-
-def _users_level() -> int:
-    """The `stacklevel` of the nearest caller outside convexml and cvxpy."""
-    level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("convexml", "cvxpy"):
-        level, frame = level + 1, frame.f_back
-    return level
 
 
 cp.Problem.register_solve("convexml", solve)
@@ -136,7 +126,7 @@ def certify(
     try:
         if verdict.certificate.ok:
             job.require_attained(verdict)
-    except UnboundedError:
+    except SolveError:
         return replace(verdict.certificate, gap=math.inf)
     return verdict.certificate
 

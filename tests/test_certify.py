@@ -84,3 +84,28 @@ def test_unnamed_variables_go_by_the_users_names():
     theta = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(theta - 1)), [theta <= 0])
     assert cm.certify(problem, names=locals(), theta=[0, 0]).ok
+
+
+def test_an_empty_row_or_a_far_bound_hides_no_violation():
+    x = cp.Variable(2, name="x")
+    rows = np.array([[0, 0], [1, 1], [1, 2]]) @ x >= [-1, 1, 1]
+    assert not cm.certify(cp.Problem(cp.Minimize(cp.sum_squares(x + 1)), [rows]), x=[-1, -1])
+    cost = cp.sum_squares(x) + 2 * cp.sum(x)
+    assert not cm.certify(cp.Problem(cp.Minimize(cost), [x <= 1e12, x >= 0]), x=[-1, -1])
+
+
+def test_a_point_far_out_is_not_excused_for_its_size():
+    x = cp.Variable(2, name="x")
+    impossible = cp.Problem(cp.Minimize(0), [x[0] >= x[1] + 1, x[1] >= x[0] + 1])
+    assert not any(cm.certify(impossible, x=[far, far]) for far in (1e7, 1e12, 1e20))
+
+
+def test_rounding_along_a_null_direction_is_no_optimum():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        B = rng.normal(size=(30, 4)) @ rng.normal(size=(4, 5))
+        S, v, nu = B.T @ B, cp.Variable(5), cp.Variable()
+        delta = S @ rng.normal(size=5)
+        gain = nu - cp.quad_form(v, cp.psd_wrap(S))
+        result = cm.solve(cp.Problem(cp.Maximize(gain), [2 * S @ v == nu * delta]))
+        assert result.value == pytest.approx(1 / (delta @ np.linalg.pinv(S, 1e-10) @ delta))

@@ -9,6 +9,7 @@ import numpy as np
 from convexml.certificate.repair import Repair
 from convexml.certificate.report import Certificate
 from convexml.structure import Structure, Term
+from convexml.structure.core import EPSILON
 from convexml.structure.functions import Piecewise
 
 _FLOOR = 1e-8
@@ -45,7 +46,8 @@ def prove(
         primal, blurs = 0.0, []
         for term, r, reach in zip(terms, residuals, repair.reaches, strict=True):
             blur = term.blur(z, reach)
-            primal = max(primal, term.function.violation(r, reach, blur))
+            if term.function.constraint:
+                primal = max(primal, _violation(structure, term, r, reach, blur))
             blurs.append(blur + _FLOOR * np.abs(term.offset))
         best: Proof | None = None
         for a, dual in repair.candidates(hint):
@@ -53,6 +55,7 @@ def prove(
                 t.function.gap(*row) for t, *row in zip(terms, residuals, a, blurs, strict=True)
             )
             gap = _number(gap / size if size else np.inf if gap else 0.0)
+            dual = max(dual, repair.unreadable(a))
             found = Proof(Certificate(primal, _number(dual), gap, tol), a, repair.value, size)
             if best is None or _doubt(found) < _doubt(best):
                 best = found
@@ -64,10 +67,24 @@ def prove(
     return best
 
 
+def _violation(
+    structure: Structure, term: Term, r: np.ndarray, reach: np.ndarray, blur: np.ndarray
+) -> float:
+    """A point far out is not excused for its size, or it would meet x ≥ y + 1 and y ≥ x + 1."""
+    size = structure.largest_size
+    if size is None or not term.function.violation(r, reach, 0 * blur):
+        return term.function.violation(r, reach, blur)
+    natural, rounding = term.reach(size / structure.scales), 8 * EPSILON * reach
+    capped = np.minimum(reach, 1e3 * natural), blur - np.maximum(rounding - 1e-3 * natural, 0)
+    return term.function.violation(r, *capped)
+
+
 def _noise(term: Term, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
     function = term.function
     # Near a zero optimum the multipliers vanish, and the function's own rise takes over.
-    rise = function.value(blur) + function.value(-blur) if isinstance(function, Piecewise) else 0.0
+    rise = 0.0
+    if isinstance(function, Piecewise):
+        rise = function.value(blur) + function.value(-blur) - 2 * function.value(0 * blur)
     return float(function.force_size(a) @ (blur + 1e-14 * np.abs(r))) + rise
 
 

@@ -49,6 +49,16 @@ class Repair:
         yield from self._by_least_change(a, pull, None)
         yield a, min(1.0, REGULARISED * residual)
 
+    def unreadable(self, a: Multipliers) -> float:
+        """1 if so much of the objective is lost to rounding that `a` proves nothing, else 0.
+
+        Far down a ray, a pull that is only rounding is multiplied by a z that is enormous.
+        """
+        lost = 1e-16 * float((self._pull_size - self._least_pull) @ np.abs(self.z))
+        # A sum of losses cannot run away downwards, so it is given more room.
+        allowed = 1e-2 if self.value >= self.structure.constant else 1e-5
+        return 1.0 if lost > allowed * self.size and any(map(np.any, a)) else 0.0
+
     @cached_property
     def _least_pull(self) -> np.ndarray:
         """Against this, a pull is negligible even in a column where no multiplier is at work."""
@@ -112,7 +122,7 @@ class Repair:
                 return
 
     def _give(self, term: Term, k: int, rows: np.ndarray | slice, a: np.ndarray) -> Curvature:
-        slop, allowed = 1e-2 * self.tol * self.reaches[k][rows], self.tol * self.size or 1e-100
+        slop, allowed = 1e-2 * self.tol * self.reaches[k][rows], max(self.tol * self.size, 1e-100)
         return term.function.give(self.residuals[k][rows], a, slop, allowed)
 
     def _most_willing(self, k: int, a: np.ndarray, columns: int) -> np.ndarray | slice:

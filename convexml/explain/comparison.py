@@ -14,8 +14,8 @@ import cvxpy as cp
 
 from convexml.certificate import Certificate
 from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError
-from convexml.explain.tables import Block, Report
 from convexml.job import Job, deadline_after
+from convexml.notation.tables import Block, Report
 from convexml.result import Result
 from convexml.solvers.outside import OutsideSolver
 from convexml.solvers.protocol import Solver, Step, Task

@@ -10,8 +10,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.explain.tables import Block, Report
 from convexml.job import Job, deadline_after
+from convexml.notation.tables import Block, Report
 from convexml.problem import find
 from convexml.result import Result
 from convexml.solvers.protocol import Solver

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from convexml.explain.tables import Block, Report
 from convexml.job import Job
 from convexml.notation import Symbols
+from convexml.notation.tables import Block, Report
 from convexml.solvers.registry import automatic, every_solver
 from convexml.structure.reading import Reading
 

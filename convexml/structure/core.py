@@ -48,13 +48,17 @@ class Term:
             return None
         return spaced(self.height, count, block) if self.height > 3 * count * block else None
 
-    def reach(self, unit: np.ndarray) -> np.ndarray:
-        """How large each row of r is when each variable is about its `unit`."""
+    def row_norms(self, unit: np.ndarray) -> np.ndarray:
+        """The norm of each row of A diag(unit). For a large loss, their typical value will do."""
         matrix = self.matrix
         if isinstance(matrix, Design) and matrix.is_large and not self.function.constraint:
             typical = np.linalg.norm(matrix.norms * unit) / np.linalg.norm(matrix.scale)
-            return typical * np.abs(matrix.scale) + np.abs(self.offset)
-        return matrix.row_norms(unit) + np.abs(self.offset)
+            return typical * np.abs(matrix.scale)
+        return matrix.row_norms(unit)
+
+    def reach(self, unit: np.ndarray) -> np.ndarray:
+        """How large each row of r is when each variable is about its `unit`."""
+        return self.row_norms(unit) + np.abs(self.offset)
 
     def blur(self, z: np.ndarray, reach: np.ndarray) -> np.ndarray:
         """The rounding error in each row of r, as the user's own data would give it."""
@@ -140,21 +144,43 @@ class Structure:
         return np.where(scales > 0, scales, 1.0)
 
     @cached_property
-    def natural_size(self) -> float:
-        """The size of scales ∘ z that the offsets suggest."""
+    def _suggested_sizes(self) -> list[tuple[Term, float]]:
+        """For each term with an offset, the size of scales ∘ z at which z would matter to it."""
+        found = []
         for term in self._by_height:
-            if not term.offset.any():
-                continue
             offset = np.abs(term.offset)
-            ratios = offset / np.maximum(
-                term.reach(1 / self.scales) - offset, 1e-12 * offset + 1e-300
-            )
-            return float(ratios.mean())
-        return 1.0
+            if offset.any():
+                norms = term.row_norms(1 / self.scales)
+                ratios = np.sort(
+                    (offset / np.where(norms > 0, norms, np.inf))[:: 1 + len(norms) // 999]
+                )
+                if ratios[-1] > 0:
+                    found.append(
+                        (term, float(ratios[(len(ratios) - 1 + np.sum(ratios == 0)) // 2]))
+                    )
+            elif term.function.asymptotic:
+                found.append((term, 1.0))
+        return found
+
+    @cached_property
+    def natural_size(self) -> float:
+        """The size of scales ∘ z that the data suggests."""
+        return next((size for _, size in self._suggested_sizes), 1.0)
+
+    @property
+    def largest_size(self) -> float | None:
+        """The largest that any term suggests, or None if no term has an offset."""
+        return max((size for _, size in self._suggested_sizes), default=None)
 
     def shares(self, z: np.ndarray) -> np.ndarray:
         """The size at which each variable would add as much to the fit as any now does."""
-        return max((np.abs(z) * self.scales).max(), 1e-3 * self.natural_size) / self.scales
+        # Near z = 0 the objective sets the scale. A constraint must not, or a far bound would
+        # make every violation look small.
+        sizes = (size for term, size in self._suggested_sizes if not term.function.constraint)
+        least = 1e-3 * min(sizes, default=0.0)
+        return (
+            max((np.abs(z) * self.scales).max(), least) or 1e-30 * self.natural_size
+        ) / self.scales
 
     def units(self, z: np.ndarray) -> np.ndarray:
         """How large each variable may be called small against, at the point z.

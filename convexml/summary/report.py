@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from convexml.certificate import Certificate
 from convexml.data import dense
 from convexml.leaves import Coefficients
 from convexml.notation import Symbols
+from convexml.notation.tables import Block, Report
 from convexml.structure import UnknownExpressionError, prepare, read
 from convexml.summary.binding import Binding, binding_constraints
 from convexml.summary.inference import NoStandardErrors, standard_errors
@@ -26,11 +27,9 @@ _LONGEST_NAME, _MOST_COEFFICIENTS, _MOST_CONSTRAINTS, _MOST_ROWS, _MOST_COLUMNS 
     12,
 )
 
-Blocks = list[str | Sequence[Sequence[str]]]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Report):
     """The coefficients, the binding constraints and the certificate of a solution.
 
     Attributes:
@@ -69,12 +68,12 @@ class Summary:
         p = 2 * (ndtr(tails) if freedom is None else stdtr(freedom, tails))
         return dict(zip(statistics, p.tolist(), strict=True))
 
-    def blocks(self) -> Blocks:
+    def blocks(self) -> list[Block]:
         """What to display, in order."""
         head = [f"{self.status}: value {self.value:.10g} ({self.solver})", str(self.certificate)]
         return [*head, "", *self._coefficient_blocks(), *self._binding_blocks()]
 
-    def _coefficient_blocks(self) -> Blocks:
+    def _coefficient_blocks(self) -> list[Block]:
         shown = list(self.coefficients.items())[:_MOST_COEFFICIENTS]
         rows = [[_short(name), *_figures(value)] for name, value in shown]
         head = [
@@ -96,7 +95,7 @@ class Summary:
         table = [row + [""] * (width - len(row)) for row in [head, *rows]]
         return [table, *_more(len(self.coefficients) - len(rows), "coefficients"), note]
 
-    def _binding_blocks(self) -> Blocks:
+    def _binding_blocks(self) -> list[Block]:
         if not self.binding:
             return []
         table = [["binding constraint", "row", "price"]]
@@ -107,29 +106,6 @@ class Summary:
             if len(found.rows) > _MOST_ROWS:
                 table.append(["", f"and {len(found.rows) - _MOST_ROWS:,} more", ""])
         return ["", table, *_more(len(self.binding) - _MOST_CONSTRAINTS, "binding")]
-
-    def __repr__(self) -> str:
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        return as_html(self)
-
-
-def as_text(report: Any) -> str:
-    """Anything that has `blocks`, as aligned text."""
-    return _layout().__repr__(report)
-
-
-def as_html(report: Any) -> str:
-    """Anything that has `blocks`, as HTML in which its text stays text."""
-    return _layout()._repr_html_(report)
-
-
-def _layout() -> Any:
-    # The package that holds the layout imports this one.
-    from convexml.explain.tables import Report
-
-    return Report
 
 
 def _short(name: str) -> str:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from html import escape
 
-from convexml.notation import console_safe
+from convexml.notation.console import console_safe
 
 Block = str | Sequence[Sequence[str]]
 """A sentence, or a table whose first row holds the headings."""
