@@ -109,3 +109,19 @@ def test_rounding_along_a_null_direction_is_no_optimum():
         gain = nu - cp.quad_form(v, cp.psd_wrap(S))
         result = cm.solve(cp.Problem(cp.Maximize(gain), [2 * S @ v == nu * delta]))
         assert result.value == pytest.approx(1 / (delta @ np.linalg.pinv(S, 1e-10) @ delta))
+
+
+@pytest.mark.parametrize("solver", ["auto", "CLARABEL", "ECOS"])
+@pytest.mark.parametrize("cost", [cp.sum, cp.sum_squares, cp.norm])
+def test_an_optimum_at_the_origin_is_certified(cost, solver):
+    x = cp.Variable(3, name="x")
+    problem = cp.Problem(cp.Minimize(cost(x)), [x >= 0, cp.norm(x) <= 1])
+    assert cm.solve(problem, solver).value == pytest.approx(0, abs=0 if solver == "auto" else 1e-7)
+    assert not cm.certify(problem, x=[0.01, 0, 0]) and not cm.certify(problem, x=[-1e-4, 0, 0])
+
+
+def test_a_tiny_optimum_is_not_taken_for_the_origin():
+    x = cp.Variable(2, name="x")
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x) - 2e-12 * cp.sum(x)), [x >= 0])
+    assert cm.solve(problem)["x"] == pytest.approx([1e-12, 1e-12], rel=1e-9, abs=0)
+    assert not cm.certify(problem, x=[2e-12, 0])

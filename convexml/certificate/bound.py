@@ -35,6 +35,26 @@ def prove(
     structure: Structure, z: np.ndarray, multipliers: list[np.ndarray] | None, tol: float
 ) -> Proof:
     """Judge z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint."""
+    proof = _relative_proof(structure, z, multipliers, tol)
+    if proof.certificate.ok or not structure.is_near_origin(z):
+        return proof
+    origin = _relative_proof(structure, 0 * z, multipliers and proof.multipliers, tol)
+    if not origin.certificate.ok:
+        return proof
+    # An optimum at the origin has no size of its own, so errors are taken against a unit point.
+    unit, primal, size = structure.unit_point, 0.0, np.abs(structure.linear) @ structure.unit_point
+    for term in structure.terms:
+        reach = term.reach(unit)
+        primal = max(primal, term.function.violation(term.residual(z), reach, 0 * reach))
+        size += abs(term.function.value(reach))
+    gap = abs(proof.value - origin.value) / (size or 1.0)
+    certificate = Certificate(primal, origin.certificate.dual, gap, tol)
+    return Proof(certificate, origin.multipliers, proof.value, size)
+
+
+def _relative_proof(
+    structure: Structure, z: np.ndarray, multipliers: list[np.ndarray] | None, tol: float
+) -> Proof:
     terms = structure.terms
     with np.errstate(all="ignore"):
         repair = Repair(structure, z, tol)

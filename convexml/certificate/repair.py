@@ -34,6 +34,8 @@ class Repair:
         self.residuals = structure.residuals(z)
         self.value, self.size = structure.measure(z, self.residuals)
         self.reaches = structure.reaches(z)
+        # The size against which multipliers are weighed, even where the objective is zero.
+        self.weight = self.size or float(np.abs(structure.linear) @ structure.shares(z))
 
     def candidates(self, a: Multipliers) -> Iterator[tuple[Multipliers, float]]:
         """Multipliers near `a`, each with how far it is from feasible, the cheapest first."""
@@ -62,7 +64,7 @@ class Repair:
     @cached_property
     def _least_pull(self) -> np.ndarray:
         """Against this, a pull is negligible even in a column where no multiplier is at work."""
-        return 1e-3 * self.size / self.structure.shares(self.z) + 1e-300
+        return 1e-3 * self.weight / self.structure.shares(self.z) + 1e-300
 
     @property
     def _zero_is_feasible(self) -> bool:
@@ -106,7 +108,7 @@ class Repair:
         """By how much clipping can have moved the bound."""
         triples = zip(wanted, clipped, reaches, strict=True)
         total = sum(np.abs(a - b) @ reach for a, b, reach in triples if a is not b)
-        return float(total / self.size) if total and self.size else float(total > 0)
+        return float(total / self.weight) if total and self.weight else float(total > 0)
 
     def _by_least_change(
         self, a: Multipliers, pull: np.ndarray, free: np.ndarray | None
@@ -122,7 +124,7 @@ class Repair:
                 return
 
     def _give(self, term: Term, k: int, rows: np.ndarray | slice, a: np.ndarray) -> Curvature:
-        slop, allowed = 1e-2 * self.tol * self.reaches[k][rows], max(self.tol * self.size, 1e-100)
+        slop, allowed = 1e-2 * self.tol * self.reaches[k][rows], max(self.tol * self.weight, 1e-100)
         return term.function.give(self.residuals[k][rows], a, slop, allowed)
 
     def _most_willing(self, k: int, a: np.ndarray, columns: int) -> np.ndarray | slice:

@@ -20,6 +20,8 @@ def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
     """Versions of an answer's point, the most finished first, to be tried in turn."""
     structure, z, a = prepared.structure, answer.z, answer.multipliers
     assert z is not None
+    if answer.polish and structure.is_near_origin(z):
+        yield np.zeros(len(z)), a
     settled = polished(structure, z, a) if answer.polish else None
     if settled is not None or answer.tied:
         exact, prices = (z, a) if settled is None else (settled.z, settled.multipliers)

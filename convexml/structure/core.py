@@ -172,15 +172,26 @@ class Structure:
         """The largest that any term suggests, or None if no term has an offset."""
         return max((size for _, size in self._suggested_sizes), default=None)
 
+    @property
+    def _least_size(self) -> float:
+        return min([1.0, *(size for _, size in self._suggested_sizes)])
+
+    @property
+    def unit_point(self) -> np.ndarray:
+        """A point of the least size that any term suggests, and at most 1 on the data's scale."""
+        return self._least_size / self.scales
+
+    def is_near_origin(self, z: np.ndarray) -> bool:
+        """Whether z is tiny beside `unit_point`, and not zero."""
+        return bool(z.any() and (np.abs(z) <= 1e-3 * self.unit_point).all())
+
     def shares(self, z: np.ndarray) -> np.ndarray:
         """The size at which each variable would add as much to the fit as any now does."""
         # Near z = 0 the objective sets the scale. A constraint must not, or a far bound would
         # make every violation look small.
         sizes = (size for term, size in self._suggested_sizes if not term.function.constraint)
         least = 1e-3 * min(sizes, default=0.0)
-        return (
-            max((np.abs(z) * self.scales).max(), least) or 1e-30 * self.natural_size
-        ) / self.scales
+        return (max((np.abs(z) * self.scales).max(), least) or self._least_size) / self.scales
 
     def units(self, z: np.ndarray) -> np.ndarray:
         """How large each variable may be called small against, at the point z.
