@@ -102,7 +102,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Load `plot` on first use, since Matplotlib is slow to import."""
-    if name == "plot":
-        return import_module("convexml.plot")
+    """Load these on first use, since scikit-learn and Matplotlib are slow to import."""
+    if name in ("estimators", "plot"):
+        return import_module(f"convexml.{name}")
     raise AttributeError(f"module 'convexml' has no attribute {name!r}")

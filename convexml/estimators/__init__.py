@@ -1,0 +1,3 @@
+"""scikit-learn estimators. The convex ones take any convex constraint and carry a certificate."""
+
+__all__: list[str] = []
