@@ -71,10 +71,11 @@ def _relative_proof(
             blurs.append(blur + _FLOOR * np.abs(term.offset))
         best: Proof | None = None
         for a, dual in repair.candidates(hint):
+            a = a if size else repair.without_traces(a)
             gap = sum(
                 t.function.gap(*row) for t, *row in zip(terms, residuals, a, blurs, strict=True)
             )
-            gap = _number(gap / repair.weight if repair.weight else np.inf if gap else 0.0)
+            gap = _number(gap / size if size else np.inf if gap else 0.0)
             dual = max(dual, repair.unreadable(a))
             found = Proof(Certificate(primal, _number(dual), gap, tol), a, repair.value, size)
             if best is None or _doubt(found) < _doubt(best):

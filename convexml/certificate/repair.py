@@ -51,6 +51,11 @@ class Repair:
         yield from self._by_least_change(a, pull, None)
         yield a, min(1.0, REGULARISED * residual)
 
+    def without_traces(self, a: Multipliers) -> Multipliers:
+        """`a`, with zeros for what is only rounding. A zero objective allows no gap at all."""
+        pairs = zip(a, self.reaches, strict=True)
+        return [some * (np.abs(some) * reach > ROUNDING * self.weight) for some, reach in pairs]
+
     def unreadable(self, a: Multipliers) -> float:
         """1 if so much of the objective is lost to rounding that `a` proves nothing, else 0.
 
