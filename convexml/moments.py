@@ -43,12 +43,14 @@ def moments(X: Matrix, groups: np.ndarray, weights: np.ndarray | None = None) ->
     )
     s = np.ones(n) if weights is None else weights
     totals = np.bincount(groups, s)
-    anchors = np.array([_rough_median(X, s * (groups == g)) for g in range(len(totals))])
+    anchors = np.array([rough_median(X, s * (groups == g)) for g in range(len(totals))])
     stored = sp.csr_array(anchors) if sp.issparse(X) else anchors
     numbers = np.arange(len(totals))[:, None]
 
     def add_up(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        D, root = X[rows] - stored[groups[rows]], np.sqrt(s[rows])
+        # A single anchor broadcasts, which saves gathering a copy of it for every row.
+        own = stored if len(totals) == 1 and not sp.issparse(X) else stored[groups[rows]]
+        D, root = X[rows] - own, np.sqrt(s[rows])
         if weights is not None:
             D = D * root[:, None]
         return (root * (groups[rows] == numbers)) @ D, dense(D.T @ D)
@@ -67,7 +69,7 @@ def moments(X: Matrix, groups: np.ndarray, weights: np.ndarray | None = None) ->
     return Moments(totals, anchors, shifts, (scatter + scatter.T) / 2)
 
 
-def _rough_median(X: Matrix, s: np.ndarray, count: int = 101) -> np.ndarray:
+def rough_median(X: Matrix, s: np.ndarray, count: int = 101) -> np.ndarray:
     """Each column's median over rows that are spaced evenly by weight."""
     cumulative = np.cumsum(s)
     rows = np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])

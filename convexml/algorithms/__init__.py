@@ -1,0 +1,1 @@
+"""The methods that are not a convex solve, on checked arrays."""

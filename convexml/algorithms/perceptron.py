@@ -1,0 +1,129 @@
+"""Rosenblatt's rule: wherever t(xᵀw + b) ≤ 0, add tx to w and t to b."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexml.algorithms.rows import EPS
+from convexml.blocks import BLOCK, slices
+from convexml.compiled import Compiled
+from convexml.data import Matrix, dense
+
+_SMALL = 20_000
+"""Entries of X up to which a fit does not wait for the compiler."""
+
+_JUDGED = 32
+"""Iterates of each pass, at most, that are tried on all the rows."""
+
+
+@Compiled
+def _sweep(
+    starts: Any, columns: Any, values: Any, t: Any, rates: Any, order: Any, z: Any,
+    bias: float, updated: Any, iterates: Any, stride: int,
+) -> int:  # fmt: skip
+    """One pass over a CSR matrix, which changes z = (w, b) and counts the updates.
+
+    Their rows go into `updated`, and the z after every `stride`-th into `iterates`.
+    """
+    count = 0
+    for i in order:
+        score = 0.0
+        for at in range(starts[i], starts[i + 1]):
+            score += values[at] * z[columns[at]]
+        if t[i] * (score + z[-1]) <= 0:
+            step = t[i] * rates[i]
+            for at in range(starts[i], starts[i + 1]):
+                z[columns[at]] += step * values[at]
+            z[-1] += step * bias
+            if count % stride == 0 and count // stride < len(iterates):
+                iterates[count // stride] = z
+            updated[count] = i
+            count += 1
+    return count
+
+
+class Training:
+    """A run of the rule from zero, on labels t = ±1, with a step of `rates` for each row.
+
+    Attributes:
+        z: the current (w, b).
+        best: the iterate with the least weight of errors among those that were tried.
+        mistakes: the number of updates in each pass.
+    """
+
+    def __init__(self, X: Matrix, t: np.ndarray, rates: np.ndarray, intercept: bool) -> None:
+        self.X, self.t, self.rates, self.bias = X, t, rates, float(intercept)
+        self.z = np.zeros(X.shape[1] + 1)
+        self.best, self._least = self.z.copy(), np.inf
+        self.mistakes: list[int] = []
+        self._stored, self._first_updates = sp.csr_array(X), np.empty(0, dtype=int)
+
+    def run(self, passes: int, shuffler: np.random.RandomState | None = None) -> bool:
+        """Go on until a pass is clean or `passes` are done in all. Whether z then separates."""
+        A, n = self._stored, len(self.t)
+        sweep = _sweep.unless(A.nnz + n <= _SMALL)
+        # The interpreter reads lists several times faster than arrays.
+        held: Any = np.ndarray.tolist if sweep is _sweep.interpreted else np.asarray
+        given = [held(a) for a in (A.indptr, A.indices, A.data, self.t, self.rates)]
+        updated, iterates = np.empty(n, dtype=int), np.empty((_JUDGED, len(self.z)))
+        while len(self.mistakes) < passes and self.mistakes[-1:] != [0]:
+            order = np.arange(n) if shuffler is None else shuffler.permutation(n)
+            stride = 1 + sum(self.mistakes[-1:]) // _JUDGED
+            z = held(self.z)
+            count = sweep(*given, held(order), z, self.bias, updated, iterates, stride)
+            self.z = np.asarray(z)
+            self.mistakes.append(count)
+            room = BLOCK // len(self.z) - len(self._first_updates)
+            self._first_updates = np.append(self._first_updates, updated[: min(count, room)])
+            self._keep_best(np.vstack([iterates[: -(-count // stride)], self.z]))
+        return self.separates(self.z)
+
+    def separates(self, z: np.ndarray) -> bool:
+        """Whether every row is strictly on its own side."""
+        return bool((self.t * (self.X @ z[:-1] + z[-1]) > 0).all())
+
+    def steps(self) -> np.ndarray:
+        """(w, b) at the start and after each update, for as many as fit in a megabyte."""
+        rows = self._first_updates
+        moves = np.column_stack([dense(self.X[rows]), np.full(len(rows), self.bias)])
+        moves *= (self.t * self.rates)[rows, None]
+        return np.cumsum(np.vstack([np.zeros_like(self.z), moves]), axis=0)
+
+    def _keep_best(self, Z: np.ndarray) -> None:
+        errors = np.zeros(len(Z))
+        for rows in slices(len(self.t), len(Z)):
+            scores = self.X[rows] @ Z[:, :-1].T + Z[:, -1]
+            errors += self.rates[rows] @ (self.t[rows, None] * scores <= 0)
+        if errors.min() < self._least:
+            self.best, self._least = Z[errors.argmin()], errors.min()
+
+
+def magnifier(
+    X: Matrix, close: np.ndarray, intercept: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Coordinates that stretch the slab in which the `close` rows lie, if it is very thin.
+
+    Gives the rows in them, and the matrix that takes a plane through their origin back to (w, b).
+    Large data that is sparse or wide gives None, since the new coordinates are dense.
+    """
+    n, d = X.shape
+    if not len(close) or max(n, d) * d > max(X.size, 8 * BLOCK):
+        return None
+    X = dense(X)
+    origin = X[close[0]] * intercept
+    scale = np.abs(X - origin).max(axis=0)
+    scale[scale == 0] = 1
+    A = np.column_stack([(X - origin) / scale, np.full(n, float(intercept))])
+    _, singular, V = np.linalg.svd(A[close], full_matrices=False)
+    thin = (singular > 4 * EPS * singular[0]) & (singular < 1e-6 * singular[0])
+    if not thin.any():
+        return None
+    stretch = np.linalg.qr(V[thin].T, mode="complete").Q
+    stretch[:, : thin.sum()] *= singular[0] / singular[thin]
+    rows = A @ stretch
+    w = stretch[:-1] / scale[:, None]
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1), np.vstack(
+        [w, intercept * stretch[-1] - origin @ w]
+    )
