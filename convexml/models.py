@@ -3,15 +3,19 @@
 Each takes X in any form that a formulation takes. A frame's columns are matched by name.
 """
 
-from dataclasses import dataclass, field
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from itertools import combinations
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit, softmax
+from scipy.special import expit, log_expit, softmax
 
 from convexml.data import Matrix, aligned, as_table
-from convexml.kernels import Kernel, KernelMatrix, Linear
+from convexml.kernels import RBF, Kernel, KernelMatrix, Linear, Polynomial
 
 
 def _rows(X: Any, features: tuple[str, ...] | None, count: int) -> Matrix:
@@ -101,6 +105,29 @@ class FisherClassifier(LinearClassifier):
 
 
 @dataclass(eq=False, kw_only=True)
+class DiscriminantClassifier(LogisticClassifier):
+    """Gaussian classes with one covariance, whose log-odds are linear.
+
+    Attributes:
+        scalings: a column for each direction that sets the means apart, the best first. Along
+            each, the variance within the classes is 1.
+        explained_variance_ratio: each direction's share of the variance between the classes.
+        rank: that of the within-class scatter.
+    """
+
+    means: np.ndarray
+    priors: np.ndarray
+    scalings: np.ndarray
+    explained_variance_ratio: np.ndarray
+    rank: int
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The coordinates of each row along the scalings, from the overall mean."""
+        rows = _rows(X, self.features, len(self.coef))
+        return rows @ self.scalings - self.priors @ self.means @ self.scalings
+
+
+@dataclass(eq=False, kw_only=True)
 class KernelModel:
     """f(x) = Σᵢ βᵢ k(x, xᵢ) + b, over the training rows where βᵢ is not zero.
 
@@ -108,7 +135,7 @@ class KernelModel:
         support: the positions of those rows in the training data.
         support_vectors: the rows xᵢ, or None for a precomputed kernel, where X holds the kernel
             between new rows and all training rows.
-        dual_coef: β.
+        dual_coef: β. With several outputs, it has a column for each.
     """
 
     kernel: Kernel
@@ -116,8 +143,19 @@ class KernelModel:
     support_vectors: Matrix | None = field(repr=False)
     dual_coef: np.ndarray = field(repr=False)
     n_features: int
-    intercept: float = 0.0
+    intercept: float | np.ndarray = 0.0
     features: tuple[str, ...] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A user's kernel may be a lambda, which only cloudpickle can store."""
+        if isinstance(self.kernel, str | Linear | Polynomial | RBF):
+            return vars(self)
+        return vars(self) | {"kernel": cloudpickle.dumps(self.kernel)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["kernel"], bytes):
+            self.kernel = pickle.loads(state["kernel"])
 
     @property
     def coef(self) -> np.ndarray:
@@ -132,7 +170,7 @@ class KernelModel:
         if self.support_vectors is None:
             return rows[:, self.support] @ self.dual_coef + self.intercept
         if not len(self.support):
-            return np.full(rows.shape[0], self.intercept)
+            return np.full((rows.shape[0], *self.dual_coef.shape[1:]), self.intercept)
         matrix = KernelMatrix(self.kernel, rows, self.support_vectors)
         return matrix.times(self.dual_coef) + self.intercept
 
@@ -160,6 +198,74 @@ class KernelClassifier(KernelModel):
     def distance(self, X: Any) -> np.ndarray:
         """f(x) / ‖w‖: the signed distance of each row from the boundary, in feature space."""
         return self.decision_function(X) * self.margin / 2
+
+
+def stacked(models: Sequence[Any]) -> LinearModel | KernelModel:
+    """One model with an output for each of these, which are all linear or all of one kernel."""
+    first, intercept = models[0], np.array([model.intercept for model in models])
+    if isinstance(first, LinearModel):
+        coef = np.column_stack([model.coef for model in models])
+        return LinearModel(coef=coef, intercept=intercept, features=first.features)
+    support, at = np.unique(np.concatenate([m.support for m in models]), return_index=True)
+    beta, vectors = np.zeros((len(support), len(models))), first.support_vectors
+    for k, model in enumerate(models):
+        beta[np.searchsorted(support, model.support), k] = model.dual_coef
+    if vectors is not None:
+        stack: Any = sp.vstack if sp.issparse(vectors) else np.vstack
+        vectors = stack([model.support_vectors for model in models])[at]
+    shared = {each.name: getattr(first, each.name) for each in fields(KernelModel)}
+    own = {"support": support, "support_vectors": vectors, "dual_coef": beta}
+    return KernelModel(**shared | own | {"intercept": intercept})
+
+
+@dataclass(eq=False, kw_only=True)
+class OneAgainstRest:
+    """The class with the highest of `scores`. Two classes need one score, that of the last."""
+
+    scores: LinearModel | KernelModel
+    classes: np.ndarray
+
+    @property
+    def coef(self) -> np.ndarray:
+        """A column for each score."""
+        return self.scores.coef
+
+    @property
+    def intercept(self) -> float | np.ndarray:
+        """An entry for each score."""
+        return self.scores.intercept
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The scores of each row."""
+        return self.scores.decision_function(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row."""
+        return _labels(self.decision_function(X), self.classes)
+
+
+@dataclass(eq=False, kw_only=True)
+class LogisticAgainstRest(OneAgainstRest):
+    """The same, where each score is the log-odds of its class against the rest."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability against the rest, scaled so that a row's add up to 1."""
+        return softmax(log_expit(self.decision_function(X)), axis=1)
+
+
+@dataclass(eq=False, kw_only=True)
+class OneAgainstOne(OneAgainstRest):
+    """A vote, with a score for each pair of classes i < j that is positive for i."""
+
+    def tally(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For each row and class, the votes won, and the sum of the scores in its favour."""
+        scores, unit = self.decision_function(X), np.eye(len(self.classes))
+        first, second = unit[np.array(list(combinations(range(len(unit)), 2))).T]
+        return (scores > 0) @ first + (scores <= 0) @ second, scores @ (first - second)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the most votes; of several, the first."""
+        return _labels(self.tally(X)[0], self.classes)
 
 
 @dataclass(eq=False, kw_only=True)

@@ -30,6 +30,8 @@ class Labels(NamedTuple):
 def training_rows(estimator: Any, X: Any) -> Table:
     """X for a fit. It sets `n_features_in_` and `feature_names_in_`."""
     table = _table(estimator, X)
+    if get_tags(estimator).input_tags.pairwise and table.shape[0] != table.shape[1]:
+        raise ValueError(f"A precomputed matrix must be square, but X has shape {table.shape}.")
     named = X if hasattr(X, "columns") else table.values
     validate_data(estimator, named, skip_check_array=True)
     return table
@@ -123,6 +125,8 @@ def _given(estimator: Any, y: Any) -> Any:
         given, y = y, np.asarray(y)
         if y.dtype.kind in "US" and not all(isinstance(e, str | bytes) for e in given):
             y = np.array(given, dtype=object)
+    if isinstance(y, np.ndarray) and y.dtype == object and all(isinstance(e, Real) for e in y.flat):
+        y = np.array(y.tolist())
     if y.shape[1:] == (1,) and not get_tags(estimator).target_tags.multi_output:
         column_or_1d(np.empty((1, 1)), warn=True)
     return y

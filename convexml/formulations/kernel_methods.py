@@ -6,8 +6,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_number
-from convexml.formulations.parts import Sample, Solution, labelled, parameter, targets
+from convexml.formulations.parts import (
+    Sample,
+    Solution,
+    equals,
+    labelled,
+    parameter,
+    setting,
+    targets,
+)
 from convexml.formulations.textbook import best_active_set
 from convexml.kernels import RBF, Kernel, KernelMatrix
 from convexml.leaves import Data, Gram
@@ -100,7 +107,7 @@ def kernel_svm(
 
 def _cap(data: Sample, alpha: cp.Variable, C: float) -> list[cp.Constraint]:
     """α ≤ Cs, of which an infinite C leaves only α ≤ 0 on the rows of weight zero."""
-    if as_number(C, "C", positive=True, infinite=True) == np.inf:
+    if equals(setting(C, "C", positive=True, infinite=True), np.inf):
         ignored = np.flatnonzero(data.s == 0)
         return [(alpha[ignored] <= 0).set_label("cap")] if len(ignored) else []
     cap = parameter("C", C)

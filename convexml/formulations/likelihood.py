@@ -6,8 +6,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_number
-from convexml.formulations.parts import Sample, Solution, labelled, linear, parameter
+from convexml.formulations.parts import (
+    Sample,
+    Solution,
+    equals,
+    labelled,
+    linear,
+    parameter,
+    setting,
+)
 from convexml.formulations.textbook import Standardised, affordable, best_active_set, regress
 from convexml.leaves import Coefficients, Data
 from convexml.models import LogisticClassifier
@@ -43,9 +50,9 @@ def logistic(
     else:
         w, objective, constraints = _softmax_loss(data)
         fitted = partial(_score_differences, data)
-    if as_number(l1, "l1"):
+    if not equals(setting(l1, "l1"), 0):
         objective += parameter("l1", l1) * data.norm1(w)
-    if as_number(l2, "l2"):
+    if not equals(setting(l2, "l2"), 0):
         objective += parameter("l2", l2) * data.norm2_squared(w)
     model = partial(data.model, kind=LogisticClassifier)
     notes = data.notes(_reweighted_form, fitted=fitted, model=model, unbounded=_SEPARATED)

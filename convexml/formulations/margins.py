@@ -6,9 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_number
 from convexml.diagnosis.requirements import own
-from convexml.formulations.parts import Sample, Solution, labelled, parameter
+from convexml.formulations.parts import Sample, Solution, equals, labelled, parameter, setting
 from convexml.formulations.textbook import (
     EPS,
     Standardised,
@@ -91,7 +90,7 @@ def soft_margin_svm(
     >>> [c.label for c in soft_margin_svm([0, 1, 2, 3], [0, 1, 0, 1], C=10).constraints]
     ['margin', 'slack']
     """
-    if as_number(C, "C", positive=True, infinite=True) == np.inf:
+    if equals(setting(C, "C", positive=True, infinite=True), np.inf):
         return hard_margin_svm(X, y, intercept=intercept, weights=weights, factors=factors)
     data = labelled(X, y, intercept, weights, factors)
     w, m = data.margins()
@@ -151,3 +150,14 @@ def _model(data: Sample, values: Values) -> MarginClassifier:
     rounding = 64 * EPS * np.abs(values.get("b", 0.0))
     inside = data.y * data.scores(values) <= 1 + 1e-6 + rounding
     return data.model(values, MarginClassifier, support=np.flatnonzero(inside & (data.s > 0)))
+
+
+def multipliers(result: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of a solved linear SVM whose margin has a price α, and those prices."""
+    margin, rows = result.problem.constraints[0], result.model.support
+    alpha = result.multiplier(margin)
+    if weights is not None and len(alpha) < len(weights):
+        # The hard margin has no constraint for a row of weight zero.
+        alpha = np.bincount(np.flatnonzero(weights), alpha, len(weights))
+    rows = rows[alpha[rows] > 1e-12 * alpha.max()]
+    return rows, alpha[rows]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -38,12 +38,31 @@ def linear(
     return w, b, scores if b is None else scores + b
 
 
-def parameter(name: str, value: Any, *, positive: bool = False) -> cp.Parameter:
-    """A checked, nonnegative hyper-parameter."""
+def setting(value: Any, name: str, **rules: bool) -> Any:
+    """A checked number or, for a path to vary, an expression in the caller's own parameters."""
+    return value if isinstance(value, cp.Expression) else as_number(value, name, **rules)
+
+
+def equals(value: Any, number: float) -> bool:
+    """Whether a setting is fixed at this number."""
+    return not isinstance(value, cp.Expression) and value == number
+
+
+def parameter(name: str, value: Any, *, positive: bool = False) -> Any:
+    """A checked, nonnegative hyper-parameter. An expression stands as it is."""
+    if isinstance(value, cp.Expression):
+        return value
     result = cp.Parameter(name=name, nonneg=True)
     # It is checked here, and cvxpy's own check takes as long as the rest of a small problem.
     result.save_value(np.array(as_number(value, name, positive=positive)))
     return result
+
+
+class Coded(NamedTuple):
+    """Checked labels: the sorted classes, and each row's position among them."""
+
+    classes: np.ndarray
+    codes: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +179,7 @@ def labelled(
     """The checked arguments of a classifier."""
     table = as_table(X)
     weights = as_weights(weights, table)
-    classes, codes = as_labels(y, table, weights)
+    classes, codes = y if isinstance(y, Coded) else as_labels(y, table, weights)
     if binary and len(classes) > 2:
         raise ValueError(
             f"y has {len(classes)} classes, but this method separates two. Use logistic, or "

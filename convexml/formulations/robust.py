@@ -5,7 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.formulations.parts import Sample, Solution, parameter, targets
+from convexml.formulations.parts import Sample, Solution, equals, parameter, setting, targets
 from convexml.formulations.textbook import (
     Standardised,
     affordable,
@@ -29,9 +29,17 @@ def least_absolute(X: Any, y: Any, *, intercept: bool = True, weights: Any = Non
 
 
 def quantile(
-    X: Any, y: Any, tau: float = 0.5, *, intercept: bool = True, weights: Any = None
+    X: Any,
+    y: Any,
+    tau: float = 0.5,
+    *,
+    l1: float = 0.0,
+    intercept: bool = True,
+    weights: Any = None,
 ) -> Problem:
     """minimize Σ s max(−τr, (1 − τ)r): a share τ of the targets lies below the fit.
+
+    `l1` adds the penalty l1‖w‖₁.
 
     >>> float(quantile([0, 1, 2], [1, 2, 30], tau=0.9)["tau"].value)
     0.9
@@ -40,9 +48,12 @@ def quantile(
     if tau >= 1:
         raise ValueError(f"tau must lie strictly between 0 and 1, but is {tau:g}.")
     data = targets(X, y, intercept, weights)
-    _, r = data.residuals()
+    w, r = data.residuals()
     objective = data.total(cp.maximum(-level * r, (1 - level) * r))
-    return Problem(cp.Minimize(objective)).noted(data.notes(_interpolation_form))
+    problem = Problem(cp.Minimize(objective)).noted(data.notes(_interpolation_form))
+    if equals(setting(l1, "l1"), 0):
+        return problem
+    return problem.plus(parameter("l1", l1) * data.norm1(w))
 
 
 def _interpolation_form(data: Sample, values: Values) -> Solution | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ class Binding:
         name: its label, or else its mathematics.
         rows: the entries that bind, counted row by row from 0. A cone binds whole, and has none.
         prices: their multipliers, with cvxpy's sign. For a cone, the norm of its multiplier.
-        features: their features' names, where the constraint bounds named coefficients.
+        features: their features' names, where the constraint bounds or orders coefficients.
     """
 
     name: str
@@ -37,11 +37,12 @@ def binding_constraints(
     duals: Mapping[int, Any],
     objective: float,
     symbols: Symbols,
+    among: Sequence[cp.Constraint] | None = None,
 ) -> list[Binding]:
     """The binding constraints, given the leaves' values and the multipliers, both by id."""
     found, done = [], dict[int, Any]()
     reach = max((abs(values[v.id]).max() for v in problem.variables() if v.size), default=0.0)
-    for constraint in {c.id: c for c in problem.constraints}.values():
+    for constraint in {c.id: c for c in (problem.constraints if among is None else among)}.values():
         dual = duals.get(constraint.id)
         if type(constraint) in nodes.SIDES:
             excess, size = nodes.excess(constraint, values, done)
@@ -66,16 +67,25 @@ def binding_constraints(
 
 
 def _features(constraint: cp.Constraint, rows: np.ndarray) -> tuple[str, ...]:
-    """The features of some rows, if one side of the constraint only picks out coefficients."""
+    """The features of some rows, if each side of the constraint is constant or picks them out."""
     sides = [side for side in constraint.args if side.variables()]
-    if len(sides) != 1 or not sides[0].is_affine() or sides[0].shape != constraint.shape:
+    if type(constraint) not in nodes.SIDES or any(s.shape != constraint.shape for s in sides):
         return ()
-    w = sides[0].variables()[0]
-    others = sides[0].variables()[1:] + sides[0].parameters()
-    if others or not isinstance(w, Coefficients) or w.features is None:
+    picked = [_picked(side, rows) for side in sides]
+    return tuple(map(", ".join, zip(*picked, strict=True))) if all(picked) else ()
+
+
+def _picked(side: cp.Expression, rows: np.ndarray) -> tuple[str, ...]:
+    """The features of some entries of an expression that only picks out coefficients."""
+    w, *others = side.variables() + side.parameters()
+    if others or not isinstance(w, Coefficients) or not side.is_affine():
+        return ()
+    if w.features is None and side is w and w.ndim == 1:
         return ()
     # No sum or multiple of these marks is itself one of them.
     marks = np.log(np.pi + np.arange(w.size))
     owner = dict(zip(marks, np.repeat(np.arange(w.shape[0]), w.size // w.shape[0]), strict=True))
-    picked = np.ravel(nodes.evaluate(sides[0], {w.id: marks.reshape(w.shape)}))[rows]
-    return tuple(w.features[owner[x]] for x in picked) if owner.keys() >= set(picked) else ()
+    picked = np.ravel(nodes.evaluate(side, {w.id: marks.reshape(w.shape)}))[rows]
+    if not owner.keys() >= set(picked):
+        return ()
+    return tuple(w.features[owner[x]] if w.features else f"{w.name()}[{owner[x]}]" for x in picked)

@@ -48,7 +48,7 @@ def standard_errors(
     if not squares:
         return StandardErrors(np.sqrt(unit * variances), None)
     # The loss and its Hessian carry the same factor, which cancels.
-    (term,) = _squared(prepared.centred).terms
+    (term,) = _squared(prepared.structure).terms
     loss = term.function.value(term.residual(z))
     return StandardErrors(np.sqrt(2 * loss / freedom * variances), freedom)
 
@@ -88,25 +88,26 @@ def _observations(problem: cp.Problem, reading: Reading) -> tuple[float, int]:
     The Structure cannot tell a halved loss from halved weights, but the expression can: an array
     counts repeated rows, and a scalar only scales.
     """
-    weights = np.concatenate([_weights(term) for term in _squared(reading.structure).terms])
+    weights = np.concatenate([_weights(term) for term in _squared(reading.structure).terms], axis=1)
     origins = {id(origin) for written in reading.written for origin in written.origins}
     factors, weighted = _factors(problem.objective.expr, origins)
-    scales = np.array(factors) if weighted else weights.sum(axis=1)
-    if not np.allclose(scales, scales[0], rtol=1e-12, atol=0):
+    scales = np.array(factors) if weighted else weights.sum(axis=0)
+    if np.ptp(scales) > 1e-12 * scales[0]:
         raise NoStandardErrors("the terms of the loss have different factors")
     counts = weights / scales[0]
-    if not np.allclose(counts, np.abs(counts.round()), rtol=1e-9, atol=1e-12):
+    whole = np.abs(counts.round())
+    if not (np.array_equal(counts, whole) or np.allclose(counts, whole, rtol=1e-9, atol=1e-12)):
         raise NoStandardErrors("the weights or outcomes are not whole numbers of repeated rows")
-    return float(scales[0]), int(counts.round().sum())
+    return float(scales[0]), int(whole.sum())
 
 
 def _weights(term: Term) -> np.ndarray:
-    """Two columns that add up to each row's weight: for a logistic loss, one for each class."""
+    """Arrays that add up to each row's weight: for a logistic loss, one for each class."""
     function = term.function
     if isinstance(function, Logistic):
-        return np.column_stack([-function.lo, function.hi])
+        return np.array([-function.lo, function.hi])
     assert isinstance(function, Piecewise)
-    return np.column_stack([0.5 / function.m, np.zeros(term.height)])
+    return 0.5 / function.m[None]
 
 
 def _factors(objective: cp.Expression, losses: set[int]) -> tuple[list[float], bool]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from scipy.special import ndtr, stdtr
 
 from convexml.certificate import Certificate
 from convexml.data import dense
+from convexml.judging import Judge
 from convexml.leaves import Coefficients
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
@@ -38,6 +39,7 @@ class Summary(Report):
         standard_errors: by name, or None where they would not be valid. Then `reason` says why.
         degrees_of_freedom: those of the residuals, for least squares.
         outputs: the names of the outputs, where they are classes.
+        remarks: what else the reader should know, such as that features are linearly dependent.
     """
 
     status: str
@@ -50,6 +52,7 @@ class Summary(Report):
     degrees_of_freedom: int | None = None
     reason: str | None = None
     outputs: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
     @property
     def statistics(self) -> dict[str, float] | None:
@@ -71,7 +74,7 @@ class Summary(Report):
     def blocks(self) -> list[Block]:
         """What to display, in order."""
         head = [f"{self.status}: value {self.value:.10g} ({self.solver})", str(self.certificate)]
-        return [*head, "", *self._coefficient_blocks(), *self._binding_blocks()]
+        return [*head, *self.remarks, "", *self._coefficient_blocks(), *self._binding_blocks()]
 
     def _coefficient_blocks(self) -> list[Block]:
         shown = list(self.coefficients.items())[:_MOST_COEFFICIENTS]
@@ -138,7 +141,7 @@ def summarize(
     """
     errors, freedom, reason = None, None, None
     try:
-        errors, freedom = _errors_by_id(problem, values, facts["certificate"])
+        errors, freedom = errors_by_id(problem, values, facts["certificate"])
     except NoStandardErrors as refusal:
         reason = str(refusal)
     variables = problem.variables()
@@ -167,18 +170,25 @@ def summarize(
     )
 
 
-def _errors_by_id(
-    problem: cp.Problem, values: Mapping[int, Any], certificate: Certificate
+def errors_by_id(
+    problem: cp.Problem,
+    values: Mapping[int, Any],
+    certificate: Certificate,
+    judge: Judge | None = None,
 ) -> tuple[dict[int, np.ndarray], int | None]:
-    """Standard errors by variable, with NaN for one that others define, and the freedom."""
+    """Standard errors by variable, with NaN for one that others define, and the freedom.
+
+    The `judge` of the solve saves reading the problem, and passing over its data, again.
+    """
     if not certificate.ok:
         raise NoStandardErrors("the answer is not certified")
     try:
-        reading = read(problem)
+        reading = judge.reading if judge else read(problem)
     except UnknownExpressionError:
         raise NoStandardErrors("the problem is not read as least squares or logistic") from None
     full = reading.stack(values)
-    found = standard_errors(problem, reading, prepare(reading.structure), full[reading.kept])
+    prepared = judge.prepared if judge else prepare(reading.structure)
+    found = standard_errors(problem, reading, prepared, full[reading.kept])
     full[:] = np.nan
     full[reading.kept] = found.values
     return reading.split(full), found.degrees_of_freedom
@@ -198,8 +208,13 @@ def _names(variables: list[cp.Variable], w: Coefficients | None, symbols: Symbol
         else:
             own = [f"{stem}[{j}]" for j in range(variable.shape[0])] if variable.ndim else [stem]
         for name in own:
-            while name in taken:
-                name = f"({name})"
-            names.append(name)
-            taken.add(name)
+            names.append(unlike(name, taken))
+            taken.add(names[-1])
     return names
+
+
+def unlike(name: str, taken: Container[str]) -> str:
+    """The name, in as many brackets as set it apart from those taken."""
+    while name in taken:
+        name = f"({name})"
+    return name

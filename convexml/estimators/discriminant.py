@@ -1,0 +1,69 @@
+"""Fisher's linear discriminant, as a classifier and as a projection."""
+
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from convexml.data import as_count
+from convexml.estimators import validation
+from convexml.estimators.base import Classifier, Training
+from convexml.estimators.parameters import Constrained, parameters
+from convexml.formulations.discriminant import discriminant
+
+
+@parameters
+class FisherDiscriminant(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Constrained, Classifier
+):
+    """minimize ½wᵀΣw − δᵀw, where Σ is the covariance within the classes and δ = μ₊ − μ₋.
+
+    That is Fisher's direction, scaled so that scores are log-odds. With more classes, each has
+    its own w, and δ is its mean less the overall one.
+
+    Attributes:
+        means_, priors_, xbar_: each class's mean and share, and the overall mean.
+        scalings_: a column for each direction that `transform` projects on.
+        explained_variance_ratio_: each one's share of the variance between the classes.
+        rank_: that of Σ, which is singular if this is less than `n_features_in_`.
+
+    >>> FisherDiscriminant().fit([[0], [2], [4], [6]], [0, 0, 1, 1]).transform([[3], [5]]).round(6)
+    array([[0.],
+           [2.]])
+    """
+
+    _: KW_ONLY
+    n_components: int | None = None
+    priors: Any = None
+    class_weight: Any = None
+
+    _gives_probabilities = True
+
+    def _formulation(self, data: Training) -> Any:
+        return partial(discriminant, priors=self.priors)
+
+    def _adopt(self, data: Training, kept: list[Any]) -> Self:
+        (model,) = kept
+        count = most = model.scalings.shape[1]
+        if self.n_components is not None:
+            count = as_count(self.n_components, "n_components", most=most)
+        self.means_, self.priors_, self.rank_ = model.means, model.priors, model.rank
+        self.xbar_, self.scalings_ = model.priors @ model.means, model.scalings
+        self.explained_variance_ratio_ = model.explained_variance_ratio[:count]
+        self._n_features_out = count
+        return super()._adopt(data, kept)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The coordinates of each row along the first `n_components` scalings."""
+        rows = validation.new_rows(self, X)
+        return self.model_.transform(rows)[:, : self._n_features_out]
+
+    def _remarks(self) -> list[str]:
+        if self.rank_ == self.n_features_in_:
+            return []
+        return [
+            f"The within-class scatter is singular: it has rank {self.rank_} of "
+            f"{self.n_features_in_}. If the means differ where no class varies, that decides."
+        ]

@@ -1,0 +1,33 @@
+"""The rank and singular values of the data of a least-squares problem, from its reduced factor."""
+
+import numpy as np
+
+from convexml.structure import Design, Structure, storage
+from convexml.structure.functions import Piecewise
+from convexml.structure.reduction import triangular_factor
+
+
+def spectrum(structure: Structure, features: np.ndarray) -> tuple[int, np.ndarray]:
+    """The rank and singular values of √S X, which is centred if there is an intercept.
+
+    The one loss of `structure` is Σ s r², and `features` says which entries of z are w. The rank
+    is decided on columns of unit norm before centring, since rounding is relative to those.
+    """
+    term = next((term for term in structure.terms if not term.function.constraint), None)
+    if term is None:
+        return 0, np.zeros(0)
+    assert isinstance(term.function, Piecewise)
+    # The intercept goes first, so that the rest of the triangular factor is centred.
+    order, lead = np.argsort(features, kind="stable"), int(np.sum(~features))
+    weights = 0.5 / term.function.m
+    A = storage.to_dense(term.matrix.explicit(order))
+    if len(A) > 3 * len(order):
+        R = triangular_factor([A], weights)
+    else:
+        R = np.linalg.qr(np.sqrt(weights)[:, None] * A, mode="r")
+    squares = np.sum(R**2, axis=0)
+    if isinstance(term.matrix, Design):
+        squares += term.matrix.removed_squares(weights)[order]
+    R, norms = R[lead:, lead:], np.sqrt(np.where(squares > 0, squares, 1.0))[lead:]
+    rank = np.sum(np.linalg.svdvals(R / norms) > 1e-15 * (2 + len(order) ** 0.5))
+    return int(rank), np.linalg.svdvals(R)
