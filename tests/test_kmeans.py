@@ -53,8 +53,9 @@ def test_fewer_distinct_rows_than_clusters():
         assert KMeans(4, random_state=0).fit(X).inertia_ == 0
 
 
-def test_the_relaxation_bounds_the_inertia():
-    assert 0.9 * 152.6785 < KMeans(4).lower_bound(LINE) <= 152.6786
+@pytest.mark.parametrize("scale", [1e-8, 1, 1e8])
+def test_the_relaxation_bounds_the_inertia(scale):
+    assert 0.9 * 152.6785 < KMeans(4).lower_bound(LINE * scale) / scale**2 <= 152.6786
 
 
 def test_iris(shared_data):

@@ -145,8 +145,9 @@ def lloyd(points: Points, centres: np.ndarray, max_iter: int, tol: float) -> Clu
 
 
 def _largest_other(moves: np.ndarray) -> np.ndarray:
-    second, first = np.sort(np.append(moves, 0))[-2:]
-    return np.where(np.equal(moves, first), second, first)
+    others = np.full_like(moves, moves.max())
+    others[moves.argmax()] = np.delete(moves, moves.argmax()).max(initial=0)
+    return others
 
 
 def _means(points: Points, centres: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> np.ndarray:

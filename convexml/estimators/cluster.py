@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from convexml.algorithms.kmeans import Points, draw_centres, lloyd
-from convexml.algorithms.rows import distinct
+from convexml.algorithms.rows import distinct, shifted
 from convexml.data import Table, aligned, as_count, as_number, as_table, dense
 from convexml.errors import TooLargeError, warn
 from convexml.estimators.conventions import TakesSparse, one_of
@@ -139,9 +139,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
                 f"lower_bound takes at most {_RELAXED_ROWS} rows, but X has {table.shape[0]:,}. "
                 "Use a sample, or solve kmeans_relaxation with a time limit of your own."
             )
-        result = solve(kmeans_relaxation(table, self.n_clusters))
+        # Conic solvers need distances near 1, and the bound scales with their squares.
+        unit = float(np.sqrt(squared_distances(table.values, table.values).mean())) or 1.0
+        rows = shifted(table.values, dense(table.values[[0]])[0]) / unit
+        result = solve(kmeans_relaxation(rows, self.n_clusters))
         # The solver's tolerance is taken off, so that the bound errs on the safe side.
-        return max(0.0, float(result.value) * (1 - 2e-6))
+        return max(0.0, float(result.value) * unit**2 * (1 - 2e-6))
 
 
 def _weights(sample_weight: Any, table: Table) -> np.ndarray:
