@@ -5,7 +5,7 @@ Each takes X in any form that a formulation takes. A frame's columns are matched
 
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
@@ -213,9 +213,9 @@ def stacked(models: Sequence[Any]) -> LinearModel | KernelModel:
     if vectors is not None:
         stack: Any = sp.vstack if sp.issparse(vectors) else np.vstack
         vectors = stack([model.support_vectors for model in models])[at]
-    shared = {each.name: getattr(first, each.name) for each in fields(KernelModel)}
-    own = {"support": support, "support_vectors": vectors, "dual_coef": beta}
-    return KernelModel(**shared | own | {"intercept": intercept})
+    shared = {name: getattr(first, name) for name in ("kernel", "n_features", "features")}
+    own: dict[str, Any] = {"support": support, "support_vectors": vectors, "dual_coef": beta}
+    return KernelModel(**shared | own, intercept=intercept)
 
 
 @dataclass(eq=False, kw_only=True)

@@ -67,6 +67,7 @@ class ConvexEstimator(BaseEstimator):
         n_iter_: the solver's iterations; of several Problems, the most.
     """
 
+    model_: Any
     solver: Any
     tol: float
 

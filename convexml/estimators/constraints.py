@@ -29,7 +29,7 @@ def requested(estimator: Any, problem: Problem) -> list[cp.Constraint]:
     return found
 
 
-def _coefficients(problem: Problem) -> Coefficients:
+def _coefficients(problem: Problem) -> Any:
     found = [v for v in problem.variables() if isinstance(v, Coefficients)]
     if len(found) != 1:
         raise ValueError(
@@ -91,7 +91,7 @@ def _interval(pair: Any, name: str) -> tuple[float, float]:
 
 
 def _orders(w: Coefficients, increasing: Any) -> Iterator[cp.Constraint]:
-    chains = list(increasing) if _is_list(increasing) else [None]
+    chains: list[Any] = list(increasing) if _is_list(increasing) else [None]
     if chains and _is_list(increasing) and not any(map(_is_list, chains)):
         chains = [chains]
     for number, chain in enumerate(chains):
@@ -111,7 +111,7 @@ class _OneScore(Problem):
     column: int | None = None
 
     def __getitem__(self, name: str) -> Any:
-        leaf = find(self, name)
+        leaf: Any = find(self, name)
         if self.column is None:
             return leaf
         w = _coefficients(self)

@@ -20,11 +20,11 @@ def spectrum(structure: Structure, features: np.ndarray) -> tuple[int, np.ndarra
     # The intercept goes first, so that the rest of the triangular factor is centred.
     order, lead = np.argsort(features, kind="stable"), int(np.sum(~features))
     weights = 0.5 / term.function.m
-    A = storage.to_dense(term.matrix.explicit(order))
+    A = storage.to_dense(term.matrix.explicit(np.arange(len(order))))[:, order]
     if len(A) > 3 * len(order):
         R = triangular_factor([A], weights)
     else:
-        R = np.linalg.qr(np.sqrt(weights)[:, None] * A, mode="r")
+        R = np.asarray(np.linalg.qr(np.sqrt(weights)[:, None] * A, mode="r"))
     squares = np.sum(R**2, axis=0)
     if isinstance(term.matrix, Design):
         squares += term.matrix.removed_squares(weights)[order]
