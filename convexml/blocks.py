@@ -2,13 +2,16 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 BLOCK = 2**17
@@ -30,21 +33,37 @@ class _OneBlasThread:
 
     def __init__(self) -> None:
         self._lock, self._callers = threading.Lock(), 0
+        self._mine = threading.local()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._callers:
                 self._limit = _blas().limit(limits=1)
             self._callers += 1
+        self._mine.depth = getattr(self._mine, "depth", 0) + 1
 
     def __exit__(self, *error: object) -> None:
+        self._mine.depth -= 1
         with self._lock:
             self._callers -= 1
             if not self._callers:
                 self._limit.restore_original_limits()
 
+    def lifted(self, operations: float) -> AbstractContextManager[None]:
+        """Give BLAS its threads back for one call, if it is long enough to use them."""
+        held = operations > 1e9 and vars(self._mine).get("depth", 0) > 0
+        return self._let_go() if held else nullcontext()
 
-_ONE_BLAS_THREAD = _OneBlasThread()
+    @contextmanager
+    def _let_go(self) -> Iterator[None]:
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+
+ONE_BLAS_THREAD = _OneBlasThread()
 
 
 def slices(length: int, width: int = 1) -> list[slice]:
@@ -53,13 +72,28 @@ def slices(length: int, width: int = 1) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def in_parallel(work: Callable[[slice], T], blocks: list[slice]) -> list[T]:
+def _in_a_worker() -> bool:
+    return threading.current_thread().name.startswith("convexml")
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since a fork does not inherit threads."""
+    return ThreadPoolExecutor(_WORKERS, "convexml")
+
+
+def in_parallel(work: Callable[[S], T], blocks: list[S]) -> list[T]:
     """`work` of each block, in order. NumPy releases the GIL, so threads suffice."""
-    if len(blocks) < 4:
+    if len(blocks) < 4 or _in_a_worker():
         return [work(block) for block in blocks]
     # Runs of blocks are long enough to hide the hand-over and short enough for Ctrl-C.
     run = min(-(-len(blocks) // _WORKERS), 16)
     runs = [blocks[start : start + run] for start in range(0, len(blocks), run)]
-    with _ONE_BLAS_THREAD, ThreadPoolExecutor(_WORKERS) as pool:
-        done = pool.map(lambda some: [work(block) for block in some], runs)
-        return [result for results in done for result in results]
+    errors = np.geterr()
+
+    def each(some: list[S]) -> list[T]:
+        with np.errstate(**errors):
+            return [work(block) for block in some]
+
+    with ONE_BLAS_THREAD:
+        return [result for results in _pool(os.getpid()).map(each, runs) for result in results]

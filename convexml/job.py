@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,13 +14,15 @@ import cvxpy as cp
 import numpy as np
 
 from convexml import diagnosis
+from convexml.blocks import ONE_BLAS_THREAD
 from convexml.certificate.attainment import surely_attained
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
 from convexml.judging import Judge, Verdict, objective_at
+from convexml.solvers.auto import automatic
 from convexml.solvers.auxiliary import briefly
 from convexml.solvers.outside import OutsideSolver, certify_values
 from convexml.solvers.protocol import Answer, Solver, Task
-from convexml.solvers.registry import automatic, every_solver
+from convexml.solvers.registry import OURS, every_solver
 from convexml.structure import Structure, UnknownExpressionError, prepare, read
 
 _LONGEST_SEARCH = 120.0
@@ -71,7 +73,8 @@ class Job:
         except UnknownExpressionError as error:
             self.unknown = error.culprit
         else:
-            self.judge = Judge(problem, reading, prepare(reading.structure), tol)
+            with _quiet_blas(reading.structure):
+                self.judge = Judge(problem, reading, prepare(reading.structure), tol)
             self._inquiry = diagnosis.Inquiry(names, reading, self.judge.prepared)
         structure = self.judge.prepared.structure if self.judge else None
         self.task = Task(problem, structure, tol, math.inf, verbose)
@@ -110,6 +113,10 @@ class Job:
 
     def _run(self, solver: Solver, task: Task, polish: bool) -> Outcome:
         """Run a solver and judge its answer. Raises if the evidence shows that there is none."""
+        with _quiet_blas(task.structure if solver.name in OURS else None):
+            return self._outcome(solver, task, polish)
+
+    def _outcome(self, solver: Solver, task: Task, polish: bool) -> Outcome:
         began = time.perf_counter()
         try:
             answer = solver.solve(task)
@@ -208,6 +215,15 @@ class Job:
         return True
 
 
+def _quiet_blas(structure: Structure | None) -> AbstractContextManager[None]:
+    """Our work is many short calls, for which waking BLAS's threads costs more than it saves.
+
+    The few long ones get threads back. On a tiny problem BLAS wakes none anyway.
+    """
+    tiny = structure is None or structure.width * sum(t.height for t in structure.terms) < 6000
+    return nullcontext() if tiny else ONE_BLAS_THREAD
+
+
 def _flaw(answer: object, structure: Structure | None) -> str | None:
     """What keeps a solver's answer from being judged, if anything does."""
     if not isinstance(answer, Answer):
@@ -219,7 +235,10 @@ def _flaw(answer: object, structure: Structure | None) -> str | None:
     if np.size(answer.z) != structure.width:
         return f"z has {np.size(answer.z)} entries, not {structure.width}"
     shapes = [(term.height,) for term in structure.terms]
-    if answer.multipliers is not None and [np.shape(a) for a in answer.multipliers] != shapes:
+    given = answer.multipliers or [None] * len(shapes)
+    if len(given) != len(shapes) or any(
+        a is not None and np.shape(a) != shape for a, shape in zip(given, shapes, strict=True)
+    ):
         return f"its multipliers must be one array per term, of the shapes {shapes}"
     return None
 

@@ -66,7 +66,7 @@ class Judge:
             if prices is None or not all(map(_alike, prices, proof.multipliers)):
                 prices = proof.multipliers
             pairs = zip(prepared.structure.terms, prices, strict=True)
-            duals = self._duals(z, [term.function.clip(a) for term, a in pairs])
+            duals = self._duals(z, [term.function.clip(np.asarray(a)) for term, a in pairs])
         done: dict[int, Any] = {}
         value = objective_at(self.problem, values, done)
         verdict = Verdict(values, duals, value, proof.certificate, z, proof)
@@ -86,7 +86,7 @@ class Judge:
         filled = reading.split(full)
         value, found = objective_at(self.problem, filled), proof.certificate
         # The Structure has the best slacks built in, and this answer may have others.
-        apart = abs(reading.sign * value - proof.value) - proof.noise - 1e-14 * abs(value)
+        apart = abs(reading.sign * value - proof.value) - proof.noise() - 1e-14 * abs(value)
         gap = found.gap + (apart / (proof.size or 1e-300) if apart > 0 else 0.0)
         certificate = replace(found, primal=max([found.primal, *broken]), gap=gap)
         return Verdict(filled, self._duals(z, proof.multipliers), value, certificate, z, proof)
@@ -106,11 +106,12 @@ class Judge:
             priced = (price > 0) & (room > 0)
             if priced.any():
                 apart += float(np.sum(np.where(priced, price, 0) * np.where(priced, room, 0)))
-        if violated or apart > allowed * proof.size + 1e2 * proof.noise + 1e-12 * abs(
-            verdict.value
-        ):
+        apart -= allowed * proof.size + 1e-12 * abs(verdict.value)
+        if violated or (apart > 0 and apart > 1e2 * proof.noise()):
             raise SolveError("the Structure that was read disagrees with cvxpy's own values")
 
 
-def _alike(left: np.ndarray, right: np.ndarray) -> bool:
+def _alike(left: np.ndarray | None, right: np.ndarray) -> bool:
+    if left is None:
+        return False
     return not left.any() or bool(np.abs(left - right).max() <= 1e-8 * np.abs(left).max())

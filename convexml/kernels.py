@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from convexml.blocks import BLOCK, in_parallel, slices
 from convexml.data import Matrix, as_count, as_number, as_table, dense
+from convexml.exponential import exp_in_place
 from convexml.limits import require_memory
 
 __all__ = ["RBF", "KernelMatrix", "Linear", "Mercer", "Polynomial", "mercer"]
@@ -202,7 +203,7 @@ class KernelMatrix:
             else:
                 np.matmul(left, right.T, out=out)
             if isinstance(kernel, RBF):
-                np.exp(out, out=out)
+                exp_in_place(out, compiled=self.shape[0] * self.shape[1] > 4e6)
             elif isinstance(kernel, Polynomial):
                 _raise_to_power(out, kernel)
 

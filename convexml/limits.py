@@ -1,6 +1,7 @@
 """The memory cap: work that cannot fit is refused before it begins."""
 
 import sys
+from functools import cache
 
 import psutil
 
@@ -9,9 +10,14 @@ from convexml.errors import TooLargeError
 _UNITS = ("bytes", "kB", "MB", "GB", "TB", "PB")
 
 
+@cache
+def _installed() -> int:
+    return psutil.virtual_memory().total
+
+
 def memory_cap() -> int:
     """Half of the machine's memory or of the process's address space, whichever is less."""
-    available = psutil.virtual_memory().total
+    available = _installed()
     if sys.platform != "win32":
         import resource
 

@@ -67,7 +67,9 @@ def test_wide_ridge_and_least_squares(lam, factored):
 
 
 def test_wide_lasso(factored):
-    check_against_clarabel(cm.lasso(*regression(60, 600), lam=20))
+    problem = cm.lasso(*regression(60, 600), lam=20)
+    check_against_clarabel(problem)
+    assert problem.value == pytest.approx(cm.solve(problem, "interior_point").value, rel=1e-10)
     assert WideSystem in factored
 
 

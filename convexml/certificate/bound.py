@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from convexml.certificate.repair import Repair
 from convexml.certificate.report import Certificate
-from convexml.structure import Structure, Term
+from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import EPSILON
 from convexml.structure.functions import Piecewise
 
@@ -20,7 +21,7 @@ _FLOOR = 1e-8
 class Proof:
     """A certificate, with the multipliers behind it and the objective's value and size.
 
-    `reach` is the size of the largest row, and `noise` is how far rounding can move the objective.
+    `reach` is the size of the largest row, and `noise()` how far rounding can move the objective.
     """
 
     certificate: Certificate
@@ -28,12 +29,10 @@ class Proof:
     value: float
     size: float
     reach: float = np.inf
-    noise: float = np.inf
+    noise: Callable[[], float] = float
 
 
-def prove(
-    structure: Structure, z: np.ndarray, multipliers: list[np.ndarray] | None, tol: float
-) -> Proof:
+def prove(structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: float) -> Proof:
     """Judge z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint."""
     proof = _relative_proof(structure, z, multipliers, tol)
     if proof.certificate.ok or not structure.is_near_origin(z):
@@ -53,13 +52,13 @@ def prove(
 
 
 def _relative_proof(
-    structure: Structure, z: np.ndarray, multipliers: list[np.ndarray] | None, tol: float
+    structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: float
 ) -> Proof:
     terms = structure.terms
     with np.errstate(all="ignore"):
         repair = Repair(structure, z, tol)
         residuals, size = repair.residuals, repair.size
-        hint = structure.gradients(residuals) if multipliers is None else multipliers
+        hint = structure.completed(multipliers, residuals)
         if not (np.isfinite(size) and np.isfinite(z).all() and np.isfinite(sum(map(np.sum, hint)))):
             return Proof(Certificate(np.inf, np.inf, np.inf, tol), hint, repair.value, size)
         hint = [term.function.clip(a) for term, a in zip(terms, hint, strict=True)]
@@ -84,7 +83,7 @@ def _relative_proof(
                 break
         assert best is not None
         best.reach = max((float(reach.max()) for reach in repair.reaches), default=0.0)
-        best.noise = sum(map(_noise, terms, residuals, hint, blurs))
+        best.noise = lambda: sum(map(_noise, terms, residuals, hint, blurs))
     return best
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -87,15 +87,18 @@ class Repair:
     def _by_own_rows(self, a: Multipliers, pull: np.ndarray) -> Iterator[tuple[Multipliers, float]]:
         """Let penalties and bounds take up their own columns' pull, which needs no large solve."""
         terms = self.structure.terms
-        own = [k for k, term in enumerate(terms) if _is_own(term)]
+        own = [k for k, term in enumerate(terms) if is_own(term)]
         bare = np.ones(self.structure.width, bool)
         for k in own:
             bare[terms[k].matrix.columns] = False
         if not own or np.count_nonzero(bare) > max(_MANY_COLUMNS, 0.5 * len(bare)):
             return
-        start = self._by_least_change(a, pull, np.flatnonzero(bare)) if bare.any() else [(a, 0.0)]
-        for moved, error in start:
-            moved, left = list(moved), self.structure.pull(moved) if bare.any() else pull.copy()
+        error = self._residual(bare * pull)
+        # One column alone is never ill conditioned, so a small pull on it is a small error.
+        small = error <= (1e-10 if np.count_nonzero(bare) == 1 else ROUNDING)
+        settled = [(a, error)] if small else self._by_least_change(a, pull, np.flatnonzero(bare))
+        for moved, error in settled:
+            moved, left = list(moved), pull.copy() if moved is a else self.structure.pull(moved)
             # A row on its kink moves for free, a smooth one to second order, the rest to first.
             on_kinks = [(k, np.flatnonzero(self.residuals[k] == 0)) for k in own]
             rest = sorted(((k, _EVERY) for k in own), key=lambda e: not terms[e[0]].function.smooth)
@@ -218,7 +221,7 @@ class _Move:
         return changed
 
 
-def _is_own(term: Term) -> bool:
+def is_own(term: Term) -> bool:
     """Whether each row of the term belongs to one variable, whose pull it can take up."""
     matrix = term.matrix
     if not isinstance(matrix, Selection) or isinstance(term.function, Quadratic):
@@ -227,7 +230,10 @@ def _is_own(term: Term) -> bool:
 
 
 def absorb(
-    terms: list[Term], a: Multipliers, pull: np.ndarray, turns: list[tuple[int, np.ndarray | slice]]
+    terms: list[Term],
+    a: Multipliers,
+    pull: np.ndarray,
+    turns: Sequence[tuple[int, np.ndarray | slice]],
 ) -> None:
     """Move `pull` into the multipliers of rows that each read one variable, in place.
 

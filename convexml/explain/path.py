@@ -67,6 +67,7 @@ def path(
     name, leaf, values = _sweep(problem, parameter, names)
     before, results = leaf.value, []
     last: dict[int, np.ndarray] = {}
+    memory: dict[str, Any] = {}
     try:
         # A value that the parameter refuses should not wait for the solves before it.
         for value in values:
@@ -75,7 +76,7 @@ def path(
             began, deadline = time.perf_counter(), deadline_after(time_limit)
             leaf.value = value.copy()
             job = Job(problem, tol, names=names)
-            task = replace(job.task, deadline=deadline, start=_start(job, last))
+            task = replace(job.task, deadline=deadline, start=_start(job, last), memory=memory)
             results.append(solve_job(job, solver, task, False, began))
             last = {variable.id: variable.value for variable in problem.variables()}
     finally:

@@ -12,7 +12,8 @@ import numpy as np
 from convexml.job import Job
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
-from convexml.solvers.registry import automatic, every_solver
+from convexml.solvers.auto import automatic
+from convexml.solvers.registry import every_solver
 from convexml.structure.reading import Reading
 
 _MOST_LISTED = 12

@@ -10,6 +10,7 @@ from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import first_unfit, unfactorable, unreadable
 from convexml.structure import Design, Selection, Structure, storage
 from convexml.structure.functions import Piecewise, Quadratic
+from convexml.systems.inverse import cholesky
 
 
 class Direct:
@@ -66,7 +67,7 @@ def _in_the_span_of_a_kernel(structure: Structure) -> tuple[np.ndarray, list[np.
     softness, target = penalty.weight * squares.m / A.scale**2, -fit.offset / A.scale
     system = P[np.ix_(rows, rows)]
     system.flat[:: len(rows) + 1] += softness
-    L, failed = lapack.dpotrf(system.T, lower=True, overwrite_a=True, clean=False)
+    L, failed = cholesky(system)
     if failed:
         return None
     local = np.zeros(len(P))

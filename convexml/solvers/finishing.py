@@ -8,12 +8,12 @@ from convexml.errors import TooLargeError
 from convexml.solvers.polishing import Settled, settle
 from convexml.solvers.protocol import Answer
 from convexml.solvers.ties import least_norm, middle_intercept
-from convexml.structure import Prepared, Selection, Structure
+from convexml.structure import Hints, Prepared, Selection, Structure
 from convexml.structure.functions import Piecewise
 
 _POLISH_BUDGET = 5e10
 
-Point = tuple[np.ndarray, list[np.ndarray] | None]
+Point = tuple[np.ndarray, Hints | None]
 
 
 def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
@@ -26,7 +26,7 @@ def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
     if settled is not None or answer.tied:
         exact, prices = (z, a) if settled is None else (settled.z, settled.multipliers)
         tied = exact if settled is not None and settled.unique else least_norm(prepared, exact)
-        chosen = middle_intercept(structure, tied)
+        chosen = middle_intercept(structure, tied, prices)
         if chosen is not exact:
             yield chosen, prices
         if settled is not None:
@@ -36,7 +36,7 @@ def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
     yield z, a
 
 
-def polished(structure: Structure, z: np.ndarray, a: list[np.ndarray] | None) -> Settled | None:
+def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Settled | None:
     """The exact solution on the active set that (z, a) suggest, if it can be had."""
     if a is None:
         return None

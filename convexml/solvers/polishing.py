@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexml.certificate.repair import absorb
-from convexml.structure import Matrix, Selection, Structure
+from convexml.certificate.repair import absorb, is_own
+from convexml.structure import Hints, Matrix, Selection, Structure
 from convexml.structure.functions import Face
 from convexml.structure.matrices import design
 from convexml.systems import Factor, system
@@ -18,26 +18,31 @@ _REFINEMENTS = 6
 
 @dataclass
 class Settled:
-    """A solution of the optimality equations. It is `unique` unless they were found singular."""
+    """A solution of the optimality equations.
+
+    It is `unique` unless they were found singular, and `consistent` unless they could not all hold.
+    """
 
     z: np.ndarray
     multipliers: list[np.ndarray]
     unique: bool
+    consistent: bool = True
 
 
 def settle(
     structure: Structure,
     z: np.ndarray,
-    a: list[np.ndarray],
+    hints: Hints,
     rounds: int = 10,
     budget: float = MOST_OPERATIONS,
 ) -> Settled | None:
-    """Newton's method on the optimality conditions from (z, a), or None if it does not settle.
+    """Newton's method on the optimality conditions from z, or None if it does not settle.
 
     Each round guesses which piece of each function holds, and solves on that guess.
     """
     terms, residuals = structure.terms, structure.residuals(z)
-    if all(term.function.quadratic for term in terms):
+    a = _completed(structure, hints, residuals)
+    if one_face := all(term.function.quadratic for term in terms):
         reaches, size = [np.ones(term.height) for term in terms], 1.0
     else:
         reaches, size = structure.reaches(z), structure.measure(z, residuals)[1] + 1e-300
@@ -52,13 +57,27 @@ def settle(
         z, a, residuals = guess.solve(z)
         if not np.isfinite(z).all():
             return None
+        if one_face:
+            return Settled(z, a, not guess.factor.singular)
         # Equations that cannot all hold mean that a row near its kink was taken to be on it.
         consistent = guess.holds(z, residuals, reaches)
         sharpness *= 1 if consistent else 30
         before, faces = faces, faces_at(sharpness)
         if _agree(structure, before, faces, a, reaches, size) and (consistent or sharpness > 1e4):
-            return Settled(z, a, not guess.factor.singular)
+            return Settled(z, a, not guess.factor.singular, consistent)
     return None
+
+
+def _completed(structure: Structure, given: Hints, residuals: list[np.ndarray]) -> list[np.ndarray]:
+    """Multipliers for the terms that have none. A variable on its kink takes up its own pull."""
+    a, terms = structure.completed(given, residuals), structure.terms
+    open_ = [
+        k for k, t in enumerate(terms) if given[k] is None and is_own(t) and not t.function.smooth
+    ]
+    if open_:
+        on_kinks = [(k, np.flatnonzero(residuals[k] == 0)) for k in open_]
+        absorb(terms, a, structure.pull(a), on_kinks)
+    return a
 
 
 def _agree(
@@ -139,7 +158,8 @@ class _Guess:
     def holds(self, z: np.ndarray, residuals: list[np.ndarray], reaches: list[np.ndarray]) -> bool:
         """Whether the rows that were held are at zero, where the guess could have been wrong."""
         terms = self.structure.terms
-        return all(
+        levels = [(normal @ residuals[k], self.faces[k].level) for k, normal in self.normals]
+        return all(abs(found - level) <= 1e-10 * level for found, level in levels) and all(
             terms[k].function.quadratic
             or (np.abs(residuals[k][rows]) <= 1e3 * terms[k].blur(z, reaches[k])[rows]).all()
             for k, rows in self.holding

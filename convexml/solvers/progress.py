@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from convexml.solvers.protocol import Answer, Step, Task
+from convexml.structure import Hints
 
 
 class Progress:
@@ -28,9 +29,7 @@ class Progress:
         """Whether the time limit has passed."""
         return self.task.seconds_left <= 0
 
-    def answer(
-        self, z: np.ndarray, a: list[np.ndarray] | None, solved: bool, polish: bool = True
-    ) -> Answer:
+    def answer(self, z: np.ndarray, a: Hints | None, solved: bool, polish: bool = True) -> Answer:
         """The run's answer. One that was cut short is returned as it is."""
         return Answer(
             z,

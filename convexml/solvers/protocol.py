@@ -13,7 +13,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from convexml.certificate import Certificate
-    from convexml.structure import Structure
+    from convexml.structure import Hints, Structure
 
 
 class Step(NamedTuple):
@@ -31,6 +31,7 @@ class Task:
     `structure` is None where the reader met an expression that it does not know. `start` is a
     point of the structure near which the answer is likely to lie. `tol` is what the certificate
     will ask for, so a solver should aim lower.
+    `memory` is the solver's own, and lasts along a path.
     """
 
     problem: cp.Problem
@@ -40,6 +41,7 @@ class Task:
     verbose: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     start: np.ndarray | None = None
+    memory: dict[str, Any] = field(default_factory=dict)
 
     @property
     def seconds_left(self) -> float:
@@ -51,15 +53,15 @@ class Task:
 class Answer:
     """What a solver found. Nothing in it is believed until it has been certified.
 
-    A solver that works on the structure gives `z` and, if it has them, one array of `multipliers`
-    per term. It may ask for `polish`, or say that `z` is `tied` with other minimisers. One that
-    works on the cvxpy problem gives `values` by variable id and, if it has them, `duals` by
-    constraint id, with the `certificate` of its cone program. Either may keep its `iterates`, by
-    variable id, with one row for each.
+    A solver that works on the structure gives `z` and, if it has them, `multipliers`: for each
+    term an array, or None to have it filled in. It may ask for `polish`, or say that `z` is `tied`
+    with other minimisers. One that works on the cvxpy problem gives `values` by variable id and,
+    if it has them, `duals` by constraint id, with the `certificate` of its cone program. Either
+    may keep its `iterates`, by variable id.
     """
 
     z: np.ndarray | None = None
-    multipliers: list[np.ndarray] | None = None
+    multipliers: Hints | None = None
     values: dict[int, np.ndarray] | None = None
     duals: dict[int, Any] | None = None
     certificate: Certificate | None = None

@@ -21,7 +21,7 @@ def first_unfit(structure: Structure, fits: Callable[[Term], bool]) -> str | Non
     return next((term.function.name for term in structure.terms if not fits(term)), None)
 
 
-def unfactorable(structure: Structure) -> str | None:
+def unfactorable(structure: Structure, iterative: bool = False) -> str | None:
     """Why a Newton step on the whole structure is out of reach, if it is."""
     if structure.width <= 1000:
         return None
@@ -29,7 +29,13 @@ def unfactorable(structure: Structure) -> str | None:
     curved = [term for term, held in zip(structure.terms, is_held, strict=True) if not held]
     held = [term.matrix for term, held in zip(structure.terms, is_held, strict=True) if held]
     try:
-        system([t.matrix for t in curved], [_like(t) for t in curved], held, structure.width)
+        system(
+            [t.matrix for t in curved],
+            [_like(t) for t in curved],
+            held,
+            structure.width,
+            iterative=iterative,
+        )
     except TooLargeError as error:
         return str(error)
     return None

@@ -1,17 +1,24 @@
-"""Every solver by name, and the order in which `auto` tries them."""
+"""Every solver by name."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-
+from convexml.solvers.coordinate import CoordinateDescent
 from convexml.solvers.direct import Direct
 from convexml.solvers.gradient_descent import GradientDescent
-from convexml.solvers.interior import InteriorPoint
+from convexml.solvers.interior_point import InteriorPoint
 from convexml.solvers.newton import Newton
-from convexml.solvers.outside import in_order_for, outside_solvers
-from convexml.solvers.protocol import Solver, Task
+from convexml.solvers.outside import outside_solvers
+from convexml.solvers.protocol import Solver
+from convexml.solvers.smo import SMO
 
 OURS: dict[str, Solver] = {
-    solver.name: solver for solver in (Direct(), InteriorPoint(), Newton(), GradientDescent())
+    solver.name: solver
+    for solver in (
+        Direct(),
+        InteriorPoint(),
+        Newton(),
+        CoordinateDescent(),
+        SMO(),
+        GradientDescent(),
+    )
 }
 
 _registered: dict[str, Solver] = {}
@@ -54,22 +61,3 @@ def solver_named(name: str | Solver) -> Solver:
         names = ", ".join(solver.name for solver in every_solver())
         raise ValueError(f"There is no solver named {name!r}. The solvers are auto, {names}.")
     return found
-
-
-def automatic(task: Task) -> Iterator[tuple[Solver, Task]]:
-    """The solvers that `auto` tries, in order, each with its task."""
-    for solver, attempt in _preferences(task):
-        if solver.refusal(attempt) is None:
-            yield solver, attempt
-
-
-def _preferences(task: Task) -> Iterator[tuple[Solver, Task]]:
-    structure = task.structure
-    if structure is not None:
-        yield OURS["direct"], task
-        if any(term.function.asymptotic for term in structure.terms):
-            yield OURS["newton"], task
-        yield OURS["interior_point"], task
-        yield OURS["interior_point"], replace(task, options={"exact": True})
-    for solver in in_order_for(task.problem):
-        yield solver, task

@@ -4,7 +4,7 @@ import numpy as np
 
 from convexml.errors import TooLargeError
 from convexml.solvers.polishing import settle
-from convexml.structure import Design, Selection, Structure, Term
+from convexml.structure import Design, Hints, Selection, Structure, Term
 from convexml.structure.curvature import Curvature, Diagonal
 from convexml.structure.functions import Piecewise
 from convexml.structure.prepared import Prepared
@@ -69,7 +69,7 @@ def _by_rows(structure: Structure, z: np.ndarray, counted: np.ndarray) -> np.nda
     return z if found is None else found.z
 
 
-def middle_intercept(structure: Structure, z: np.ndarray) -> np.ndarray:
+def middle_intercept(structure: Structure, z: np.ndarray, prices: Hints | None) -> np.ndarray:
     """z with its intercept in the middle of its optimal interval, if that is more than a point."""
     if len(structure.intercepts) != 1:
         return z
@@ -77,6 +77,12 @@ def middle_intercept(structure: Structure, z: np.ndarray) -> np.ndarray:
     terms = [term for term in structure.terms if column in term.matrix.columns]
     if not all(isinstance(t.function, Piecewise) and not t.function.smooth for t in terms):
         return z
+    # A row whose multiplier is well inside its interval pins the intercept.
+    for term, a in zip(structure.terms, prices or (), strict=False):
+        if term in terms and a is not None and isinstance(f := term.function, Piecewise):
+            inside = np.minimum(a - f.lo, f.hi - a) > 1e-6 * np.abs(a).max()
+            if inside.any() and _column(term, column)[inside].any():
+                return z
     unit = structure.units(z)
     ends = [_flat_until(structure, terms, z, unit, side) for side in (-1.0, 1.0)]
     if not np.isfinite(ends).all() or ends[0] == ends[1]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexml.structure import storage
 from convexml.structure.core import Structure, Term
-from convexml.structure.matrices import Design, Selection, design, spaced
+from convexml.structure.matrices import Design, Selection, design
 
 _FAR = 30.0
 """A column this many of its spreads from zero costs three digits of a Gram matrix."""
@@ -91,8 +91,8 @@ def centring(structure: Structure) -> Centring | None:
     # Centring would fill in a sparse matrix.
     if matrix.is_sparse:
         return None
-    if matrix.height > 600:
-        rows = spaced(matrix.height, 300, matrix.copies)
+    if matrix.entries > storage.SMALL:
+        rows = matrix.few_rows
         matrix, offset = matrix.take(rows), offset[rows]
     data = storage.side_by_side([storage.to_dense(block) for block in matrix.blocks])
     at = matrix.intercept if matrix.intercept is not None else _constant_column(data)

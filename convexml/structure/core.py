@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +12,11 @@ from convexml.structure.functions import Function
 from convexml.structure.matrices import Design, Matrix, spaced
 
 EPSILON = float(np.finfo(float).eps)
+
+_PIECE = 2**19
+
+Hints = Sequence[np.ndarray | None]
+"""Multipliers by term, with None where they are left to be filled in."""
 
 
 @dataclass(eq=False)
@@ -36,7 +42,7 @@ class Term:
         r += self.offset
         return r
 
-    def take(self, rows: np.ndarray) -> Term:
+    def take(self, rows: np.ndarray | slice) -> Term:
         """The term of some rows of a separable function."""
         parts = self.function.take(rows), self.matrix.take(rows), self.offset[rows]
         return Term(*parts, self.removed)
@@ -48,10 +54,20 @@ class Term:
             return None
         return spaced(self.height, count, block) if self.height > 3 * count * block else None
 
+    def pieces(self) -> list[Term]:
+        """The term in runs of rows that fit in the cache, with no copy of dense data."""
+        matrix = self.matrix
+        if not (self.function.separable and isinstance(matrix, Design) and matrix.is_large):
+            return [self]
+        step = max(_PIECE // len(matrix.columns) // matrix.copies, 512) * self.function.block
+        if matrix.is_sparse or step % matrix.copies:
+            return [self]
+        return [self.take(slice(start, start + step)) for start in range(0, self.height, step)]
+
     def row_norms(self, unit: np.ndarray) -> np.ndarray:
         """The norm of each row of A diag(unit). For a large loss, their typical value will do."""
         matrix = self.matrix
-        if isinstance(matrix, Design) and matrix.is_large and not self.function.constraint:
+        if isinstance(matrix, Design) and matrix.entries > 2e5 and not self.function.constraint:
             typical = np.linalg.norm(matrix.norms * unit) / np.linalg.norm(matrix.scale)
             return typical * np.abs(matrix.scale)
         return matrix.row_norms(unit)
@@ -98,8 +114,13 @@ class Structure:
 
         The size is the objective's own, unless a constant inflates that or its terms cancel.
         """
-        parts = [term.function.value(r) for term, r in zip(self.terms, residuals, strict=True)]
-        parts.append(float(self.linear @ z))
+        return self.total(
+            z, [t.function.value(r) for t, r in zip(self.terms, residuals, strict=True)]
+        )
+
+    def total(self, z: np.ndarray, values: list[float]) -> tuple[float, float]:
+        """`measure`, given the values of the terms."""
+        parts = [*values, float(self.linear @ z)]
         value, total = sum(parts) + self.constant, sum(map(abs, parts))
         return value, min(total, max(abs(value), 1e-3 * total))
 
@@ -110,6 +131,11 @@ class Structure:
     def gradients(self, residuals: list[np.ndarray]) -> list[np.ndarray]:
         """A multiplier for each term that is optimal for its r."""
         return [term.function.gradient(r) for term, r in zip(self.terms, residuals, strict=True)]
+
+    def completed(self, multipliers: Hints | None, residuals: list[np.ndarray]) -> list[np.ndarray]:
+        """The multipliers, with a gradient for each term that has none."""
+        rows = zip(self.terms, multipliers or [None] * len(residuals), residuals, strict=True)
+        return [term.function.gradient(r) if a is None else a for term, a, r in rows]
 
     def pull(self, multipliers: list[np.ndarray]) -> np.ndarray:
         """Σ Aᵀa + q, which is zero at the optimum."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,6 +27,11 @@ class Selection:
         """The number of rows."""
         return len(self.columns)
 
+    @property
+    def entries(self) -> int:
+        """How many entries of A are stored."""
+        return self.height
+
     def times(self, z: np.ndarray) -> np.ndarray:
         """Az."""
         return self.scale * z[self.columns]
@@ -45,7 +52,7 @@ class Selection:
         """Aᵀ diag(weights) A on the `free` columns, dense."""
         return np.diag(self.column_squares(weights)[free])
 
-    def take(self, rows: np.ndarray) -> Selection:
+    def take(self, rows: np.ndarray | slice) -> Selection:
         """Some rows."""
         return Selection(self.columns[rows], self.scale[rows], self.width)
 
@@ -88,6 +95,7 @@ class Design:
         for block in self.blocks:
             self._spans.append(slice(start, start + block.shape[1]))
             start += block.shape[1]
+        self._last: dict[str, Any] | None = {} if self.entries > 10**6 else None
 
     @property
     def height(self) -> int:
@@ -104,18 +112,38 @@ class Design:
         """Whether the data is held sparse."""
         return storage.is_sparse(self.blocks[0])
 
+    @property
+    def entries(self) -> int:
+        """How many entries of A are stored."""
+        return self.copies * sum(block.size for block in self.blocks)
+
     def times(self, z: np.ndarray) -> np.ndarray:
         """Az."""
-        local = z[self.columns]
-        total = _product(self.blocks[0], local[self._spans[0]])
+        return self.scale * self._recalled(self.data_times, z[self.columns]).ravel()
+
+    def data_times(self, local: np.ndarray) -> np.ndarray:
+        """[B₁ B₂ …] times a vector or a matrix."""
+        total = storage.times(self.blocks[0], local[self._spans[0]])
         for block, span in zip(self.blocks[1:], self._spans[1:], strict=True):
-            total += _product(block, local[span])
-        return self.scale * total.ravel()
+            total += storage.times(block, local[span])
+        return total
 
     def transposed(self, a: np.ndarray) -> np.ndarray:
         """Aᵀa."""
-        scaled = self._by_row(self.scale * a)
-        return self._spread([block.T @ scaled for block in self.blocks])
+        return self._spread([self._recalled(self._data_transposed, self._by_row(self.scale * a))])
+
+    def _data_transposed(self, scaled: np.ndarray) -> np.ndarray:
+        parts = [storage.times(block.T, scaled) for block in self.blocks]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _recalled(self, product: Callable[[np.ndarray], np.ndarray], v: np.ndarray) -> np.ndarray:
+        """The product, which on large data is remembered: solver and checks ask for the same."""
+        if self._last is None:
+            return product(v)
+        asked, result = self._last.get(product.__name__, (None, None))
+        if asked is None or not np.array_equal(asked, v):
+            self._last[product.__name__] = v, (result := product(v))
+        return result
 
     def column_squares(self, weights: np.ndarray) -> np.ndarray:
         """The diagonal of Aᵀ diag(weights) A."""
@@ -138,6 +166,8 @@ class Design:
 
     def gram(self, weights: np.ndarray, free: np.ndarray) -> np.ndarray:
         """Aᵀ diag(weights) A on the `free` columns, dense."""
+        if len(free) == self.width and self._is_whole:
+            return storage.weighted_gram(self.blocks, self.scale**2 * weights)
         place = places(free, self.width)[self.columns].reshape(len(self.columns), -1)
         scaled = (self.scale**2 * weights).reshape(-1, self.copies)
         blocks, used = self.blocks, (place >= 0).any(axis=1)
@@ -149,10 +179,12 @@ class Design:
             result[place[:, k, None], place[:, k]] = storage.weighted_gram(blocks, scaled[:, k])
         return result[:-1, :-1]
 
-    def take(self, rows: np.ndarray) -> Design:
-        """Some rows."""
+    def take(self, rows: np.ndarray | slice) -> Design:
+        """Some rows. A slice must not split the rows that come from one row of the data."""
         picked, copies = rows, self.copies
-        if copies > 1:
+        if isinstance(rows, slice):
+            picked = slice(rows.start // copies, rows.stop // copies)
+        elif copies > 1:
             picked = rows[::copies] // copies
             if not np.array_equal(rows, (copies * picked[:, None] + np.arange(copies)).ravel()):
                 return self._scattered(rows)
@@ -161,6 +193,8 @@ class Design:
 
     def explicit(self, free: np.ndarray) -> Storage:
         """The `free` columns as one array."""
+        if len(free) == self.width and self._is_whole:
+            return storage.scale_rows(storage.side_by_side(self.blocks), self.scale)
         if self.copies > 1:
             return self._scattered(np.arange(self.height)).explicit(free)
         place = places(free, self.width)[self.columns]
@@ -179,17 +213,27 @@ class Design:
     @cached_property
     def norms(self) -> np.ndarray:
         """The norm of each column, estimated from a sample where that saves a long pass."""
-        if self.is_large and not self.is_sparse:
-            sample = self.take(spaced(self.height, 1000, self.copies))
+        if self.entries > 10**6 and not self.is_sparse:
+            sample = self.take(self.few_rows)
             squares = sample.column_squares(np.full(sample.height, self.height / sample.height))
             if squares[self.columns].all():
                 return np.sqrt(squares)
         return np.sqrt(self.column_squares(np.ones(self.height)))
 
     @property
+    def few_rows(self) -> np.ndarray:
+        """Enough rows to tell each column's size."""
+        return spaced(self.height, min(max(10**5 // len(self.columns), 24), 1000), self.copies)
+
+    @property
     def is_large(self) -> bool:
         """Whether it has so many rows that a pass over them is worth avoiding."""
         return self.height > 4000 * self.copies and self.height * len(self.columns) > 10**5
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        """Whether its columns are those of z, in order."""
+        return np.array_equal(self.columns, np.arange(self.width))
 
     def _by_row(self, v: np.ndarray) -> np.ndarray:
         return v if self.columns.ndim == 1 else v.reshape(-1, self.copies)
@@ -211,13 +255,6 @@ class Design:
 
 
 Matrix = Selection | Design
-
-
-def _product(block: Storage, v: np.ndarray) -> np.ndarray:
-    # BLAS is slow on a single column, which every intercept is.
-    if block.shape[1] == 1 and not storage.is_sparse(block):
-        return block[:, 0] * v[0] if v.ndim == 1 else block * v
-    return block @ v
 
 
 def spaced(height: int, count: int, block: int = 1) -> np.ndarray:

@@ -35,7 +35,8 @@ from cvxpy.constraints import Equality, Inequality
 from cvxpy.problems.problem import SolverStats
 from cvxpy.reductions.solution import Solution
 
-from convexml.leaves import Coefficients, Gram
+from convexml.leaves import Coefficients, Data, Gram
+from convexml.structure import storage
 
 __all__ = [
     "Add",
@@ -115,6 +116,12 @@ def evaluate(
             return np.ravel(args[0]) @ args[1].times(np.ravel(args[0]))
         if type(node) is MatMul and type(node.args[0]) is Gram and type(node.args[1]) is not Gram:
             return args[0].times(args[1])
+        if (
+            type(node) is MatMul
+            and type(node.args[0]) is Data
+            and np.ndim(args[1]) == 1 < args[0].ndim
+        ):
+            return storage.times(*args)
         pairs = zip(node.args, args, strict=True)
         args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
         if type(node) is Huber and getattr(node.M, "id", None) in given:

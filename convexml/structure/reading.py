@@ -49,7 +49,7 @@ class Reading:
     def full(self, z: np.ndarray) -> np.ndarray:
         """All the variables, with the best slacks for z."""
         full = np.zeros(len(self.kept) + sum(len(step.columns) for step in self.folds))
-        full[self.kept] = z
+        full[self.kept] = z + 0.0  # which turns −0 into 0
         for step in reversed(self.folds):
             step.restore(full)
         return full

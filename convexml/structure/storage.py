@@ -1,11 +1,12 @@
 """The few operations that differ between a dense and a sparse array."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.blocks import BLOCK, in_parallel, slices
+from convexml.blocks import BLOCK, ONE_BLAS_THREAD, in_parallel, slices
 
 Storage = Any
 """A two-dimensional float64 ndarray, or a SciPy CSR or CSC array."""
@@ -68,18 +69,50 @@ def on_top(blocks: list[Storage]) -> Storage:
     return np.concatenate(blocks)
 
 
+def times(block: Storage, v: np.ndarray) -> np.ndarray:
+    """Bv."""
+    if is_sparse(block):
+        return block @ v
+    # BLAS is slow on a single column, which every intercept is.
+    if block.shape[1] == 1:
+        return block[:, 0] * v[0] if v.ndim == 1 else block * v
+    if block.size <= 16 * BLOCK:
+        return block @ v
+    if v.ndim == 1 and 16 * np.count_nonzero(v) < len(v):
+        used = np.flatnonzero(v)
+        return block[:, used] @ v[used]
+    return _in_pieces(block, v, lambda piece: piece, 4)
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right on all cores, also while BLAS is held to one thread."""
+    if left.size * right.shape[1] < 2e7:
+        return left @ right
+    result, step = np.empty((len(left), right.shape[1])), -(-right.shape[1] // 4)
+    parts = [slice(start, start + step) for start in range(0, right.shape[1], step)]
+    in_parallel(lambda some: np.matmul(left, right[:, some], out=result[:, some]), parts)
+    return result
+
+
 def squares_times(block: Storage, v: np.ndarray) -> np.ndarray:
     """(B ∘ B) v, without a large temporary."""
     if is_sparse(block):
         squared = type(block)((block.data**2, block.indices, block.indptr), shape=block.shape)
         return squared @ v
-    if block.size <= BLOCK:
-        return (block * block) @ v
-    if block.flags.c_contiguous:
-        parts = in_parallel(lambda some: np.square(block[some]) @ v, slices(*block.shape))
-        return np.concatenate(parts)
-    blocks = slices(*block.shape[::-1])
-    return sum(in_parallel(lambda some: np.square(block[:, some]) @ v[some], blocks))  # type: ignore[return-value]
+    return (block * block) @ v if block.size <= BLOCK else _in_pieces(block, v, np.square, 1)
+
+
+def _in_pieces(block: np.ndarray, v: np.ndarray, each: Any, run: int) -> np.ndarray:
+    """each(B) v, on all cores, cut along the axis that keeps a piece contiguous."""
+    if block.strides[0] >= block.strides[1]:
+        rows = slices(block.shape[0], block.shape[1] // run)
+        return np.concatenate(in_parallel(lambda some: each(block[some]) @ v, rows))
+    columns = slices(block.shape[1], block.shape[0] // run)
+    if block.shape[0] > BLOCK // 16:
+        # A long result is not worth holding once for each piece.
+        rows = slices(block.shape[0], block.shape[1] // (4 * run))
+        return np.concatenate(in_parallel(lambda some: each(block[some]) @ v, rows))
+    return sum(in_parallel(lambda some: each(block[:, some]) @ v[some], columns))  # type: ignore[return-value]
 
 
 def scaled_piece(blocks: list[Storage], scale: np.ndarray, rows: slice) -> np.ndarray:
@@ -110,14 +143,15 @@ def weighted_gram(blocks: list[Storage], weights: np.ndarray) -> np.ndarray:
 
 def sum_over_rows(gram_of: Any, height: int, width: int) -> np.ndarray:
     """The sum of a width × width matrix over blocks of rows."""
-    if width <= 128:
-        return sum(in_parallel(gram_of, slices(height, width)))  # type: ignore[return-value]
-    # Wide products keep BLAS's own threads busy, and their results are too large to hold many.
-    step = max(2048, width)
-    total = gram_of(slice(0, step))
-    for start in range(step, height, step):
-        total += gram_of(slice(start, start + step))
-    return total
+    # Each piece is long enough to outweigh adding up its result, and few results are held at once.
+    step = max(BLOCK // width, min(4 * width, max(width, height // 4)), 1)
+    pieces = [slice(start, start + step) for start in range(0, height, step)]
+    if width > 1500:
+        with ONE_BLAS_THREAD.lifted(height * width**2):
+            return reduce(np.add, map(gram_of, pieces))
+    held = max(4, 10**7 // width**2)
+    batches = (pieces[start : start + held] for start in range(0, len(pieces), held))
+    return reduce(np.add, (gram for batch in batches for gram in in_parallel(gram_of, batch)))
 
 
 def equal(left: Storage, right: Storage) -> bool:

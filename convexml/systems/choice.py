@@ -4,17 +4,18 @@ import numpy as np
 
 from convexml.errors import TooLargeError
 from convexml.limits import fits
-from convexml.structure import Design, Matrix, Selection, storage
+from convexml.structure import Design, Matrix, Selection
 from convexml.structure.curvature import Curvature, Form, Stretched
 from convexml.systems.base import System
 from convexml.systems.dense import DenseSystem
+from convexml.systems.iterative import IterativeSystem
 from convexml.systems.sparse import SparseSystem
 from convexml.systems.wide import WideSystem
 
 MOST_OPERATIONS = 2e12
 """About a minute for one factorisation."""
 
-_ALWAYS_DENSE = 150
+_ALWAYS_DENSE = 100
 
 
 def system(
@@ -24,11 +25,12 @@ def system(
     width: int,
     free: np.ndarray | None = None,
     budget: float = MOST_OPERATIONS,
+    iterative: bool = False,
 ) -> System:
     """The system for these matrices and kinds of curvature.
 
     Raises `TooLargeError` if it would not fit in memory, or one factor would exceed `budget`
-    floating-point operations.
+    floating-point operations. `iterative` says that a rough solve will do.
     """
     parts = (curved, held, np.arange(width) if free is None else free, width)
     count = len(parts[2])
@@ -45,10 +47,13 @@ def system(
         options.append((cost, DenseSystem(*parts)))
     if not any(isinstance(curvature, Form) for curvature in curvatures):
         if all(map(_adds_one_row, curved, curvatures)) and fits(32 * rows**2):
-            options.append((rows**3 / 3 + rows * entries + 1e7, WideSystem(*parts)))
+            options.append((rows**3 / 3 + rows * entries + 1e6, WideSystem(*parts)))
+        if iterative and equations <= 10 and entries < 0.2 * rows * count:
+            options.append((3000 * (entries + count), IterativeSystem(*parts)))
         cheapest = min([budget] + [cost for cost, _ in options])
         # A sparse factor runs at a small fraction of the speed of BLAS.
-        if entries < 0.2 * rows * count and 2000 * (entries + count) < cheapest:
+        thin = entries < (5 if iterative else 0.2 * count) * rows
+        if thin and 2000 * (entries + count) < cheapest:
             sparse = SparseSystem(*parts)
             pattern = sparse.pattern(sparse.saddle(curvatures).rows)
             options.append((2000 * (entries + count) + 10 * pattern.operations, sparse))
@@ -65,8 +70,7 @@ def _entries(matrix: Matrix, columns: int) -> float:
     """About how many nonzeros the matrix has in that many of its columns."""
     if isinstance(matrix, Selection):
         return matrix.height
-    count = sum(block.nnz if storage.is_sparse(block) else block.size for block in matrix.blocks)
-    return count * matrix.copies * min(1.0, columns / matrix.columns.size)
+    return matrix.entries * min(1.0, columns / matrix.columns.size)
 
 
 def _adds_one_row(matrix: Matrix, curvature: Curvature) -> bool:

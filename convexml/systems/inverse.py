@@ -9,8 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from convexml.blocks import ONE_BLAS_THREAD
+
 SHIFT = 1e-13
 """What is added to the unit diagonal of a matrix that is only roughly factored."""
+
+_SHIFTS = [SHIFT * 30**k for k in range(7)]
 
 _WEAK = 1e-9
 """An eigenvalue below this, of a matrix with unit diagonal, has lost half its digits."""
@@ -68,6 +72,13 @@ class Spectral:
 Inverse = Cholesky | Spectral
 
 
+def cholesky(G: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The lower triangle of the factor, and whether G turned out not to be positive definite."""
+    with ONE_BLAS_THREAD.lifted(len(G) ** 3 / 3):
+        L, failed = lapack.dpotrf(G.T, lower=True, clean=False)
+    return L, bool(failed)
+
+
 def rough_inverse(G: np.ndarray, squares: np.ndarray) -> Cholesky:
     """The Cholesky factor of G plus the least shift that lets it exist.
 
@@ -75,9 +86,9 @@ def rough_inverse(G: np.ndarray, squares: np.ndarray) -> Cholesky:
     """
     scale = safe_roots(squares)
     G = G / scale / scale[:, None]
-    for shift in SHIFT * 30.0 ** np.arange(7):
+    for shift in _SHIFTS:
         G.flat[:: len(G) + 1] += shift
-        L, failed = lapack.dpotrf(G.T, lower=True, clean=False)
+        L, failed = cholesky(G)
         if not failed:
             return Cholesky(L, scale, 1e-3)
     raise np.linalg.LinAlgError("a matrix that should be positive semidefinite is not")
@@ -92,7 +103,7 @@ def exact_inverse(G: np.ndarray, squares: np.ndarray, removed: np.ndarray, root:
     if not len(G):
         return Spectral(G, squares, G, None, 0.0)
     scale = safe_roots(squares)
-    L, failed = lapack.dpotrf((G / scale / scale[:, None]).T, lower=True, clean=False)
+    L, failed = cholesky(G / scale / scale[:, None])
     if not failed:
         smallest = lapack.dpocon(L, 1.0, uplo="L")[0]
         if smallest > max(_WEAK, 1e-26 * (removed / scale**2).max()):

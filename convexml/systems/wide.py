@@ -45,7 +45,7 @@ class WideSystem(RowSystem):
 def _row_inverse(saddle: Saddle, give: np.ndarray, exact: bool) -> Inverse:
     S = storage.weighted_gram([saddle.rows.T], give) * saddle.scale * saddle.scale[:, None]
     S.flat[:: len(S) + 1] += saddle.soft
-    if not exact:
+    if not exact and len(S):
         return rough_inverse(S, S.diagonal())
     root, count = np.sqrt(give), len(S)
     products = Root(

@@ -1,5 +1,5 @@
 """A primal-dual interior-point method for any Structure."""
 
-from convexml.solvers.interior.solver import InteriorPoint, follow_path
+from convexml.solvers.interior.path import follow_path
 
-__all__ = ["InteriorPoint", "follow_path"]
+__all__ = ["follow_path"]

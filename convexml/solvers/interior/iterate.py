@@ -24,6 +24,7 @@ class Stack:
     def __init__(self, terms: list[Term], width: int) -> None:
         self.terms, self.offset = terms, np.concatenate([term.offset for term in terms])
         self.matrices: list[Matrix] = [term.matrix for term in terms]
+        self._parts = list(zip(terms, _spans([term.height for term in terms]), strict=True))
         self._dense: np.ndarray | None = None
         if len(self.offset) * width <= storage.SMALL:
             blocks = [storage.to_dense(m.explicit(np.arange(width))) for m in self.matrices]
@@ -52,8 +53,7 @@ class Stack:
 
     def by_term(self, v: np.ndarray) -> dict[Term, np.ndarray]:
         """Each term's part of a vector over the rows."""
-        spans = _spans([term.height for term in self.terms])
-        return {term: v[span] for term, span in zip(self.terms, spans, strict=True)}
+        return {term: v[span] for term, span in self._parts}
 
 
 def _spans(heights: list[int]) -> list[slice]:
@@ -63,30 +63,36 @@ def _spans(heights: list[int]) -> list[slice]:
 class Iterate:
     """z, with a block for each group of rows and multipliers for the equations."""
 
-    def __init__(self, structure: Structure, exact: bool) -> None:
-        self.structure, self.exact, self.z = structure, exact, np.zeros(structure.width)
+    def __init__(
+        self, structure: Structure, exact: bool, start: np.ndarray | None, boost: float
+    ) -> None:
+        self.structure, self.exact = structure, exact
+        self.z = np.zeros(structure.width) if start is None else start
         unit = structure.natural_size / structure.scales
         reaches = {term: term.reach(unit) for term in structure.terms}
-        self.scale = self._first_size(reaches, unit)
+        self.scale = self._first_size(reaches, unit, warm=start is not None)
         rows = [term for term in structure.terms if isinstance(term.function, Piecewise)]
         held = [term for term in rows if term.function.quadratic and not term.function.smooth]
         rows = sorted((t for t in rows if t not in held), key=lambda t: order_key(t.function))  # type: ignore[arg-type]
         others = [term for term in structure.terms if not isinstance(term.function, Piecewise)]
-        product = self.scale / max(1, sum(map(_degree, structure.terms)))
+        product = boost * self.scale / max(1, sum(map(_degree, structure.terms)))
         self.stacks = [
             Stack(terms, structure.width) for terms in [rows, *([t] for t in others)] if terms
         ]
-        self.blocks = [_block(stack, reaches, product) for stack in self.stacks]
+        self.residuals = [stack.times(self.z) + stack.offset for stack in self.stacks]
+        self.blocks = [
+            _block(*pair, reaches, product)
+            for pair in zip(self.stacks, self.residuals, strict=True)
+        ]
         self.held = Stack(held, structure.width) if held else None
         self.y = np.zeros(len(self.held.offset) if self.held else 0)
-        self.residuals = [stack.offset.copy() for stack in self.stacks]
         self.degree = sum(block.degree for block in self.blocks)
         self._system: System | None = None
 
-    def _first_size(self, reaches: dict[Term, np.ndarray], unit: np.ndarray) -> float:
+    def _first_size(self, reaches: dict[Term, np.ndarray], unit: np.ndarray, warm: bool) -> float:
         """How large the objective is at the start, or else at a point of natural size."""
-        size = sum(abs(term.function.value(term.offset)) for term in reaches)
-        size += np.abs(self.structure.linear) @ unit
+        size = sum(abs(t.function.value(t.residual(self.z) if warm else t.offset)) for t in reaches)
+        size += 0.0 if warm else np.abs(self.structure.linear) @ unit
         return size or sum(abs(t.function.value(reach)) for t, reach in reaches.items()) or 1.0
 
     def gap(self, length: float = 0.0) -> float:
@@ -163,11 +169,11 @@ def _degree(term: Term) -> int:
     return 2 * term.height + 1 if isinstance(function, Ball1) else int(not function.smooth)
 
 
-def _block(stack: Stack, reaches: dict[Term, np.ndarray], product: float) -> Block:
+def _block(stack: Stack, r: np.ndarray, reaches: dict[Term, np.ndarray], product: float) -> Block:
     functions = [term.function for term in stack.terms]
     first, reach = functions[0], np.concatenate([reaches[term] for term in stack.terms])
     if isinstance(first, Piecewise):
-        return Intervals(first.joined(functions), stack.offset, reach, product)  # type: ignore[arg-type]
+        return Intervals(first.joined(functions), r, reach, product)  # type: ignore[arg-type]
     if first.smooth:
         return SmoothBlock(stack.terms[0])
-    return _BARRIERS[type(first)](first, stack.offset, reach, product)
+    return _BARRIERS[type(first)](first, r, reach, product)

@@ -88,6 +88,10 @@ class Function(ABC):
     def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
         """The piece that (r, a) is nearest to, in a problem whose objective has this size."""
 
+    def value_and_gradient(self, r: np.ndarray) -> tuple[float, np.ndarray]:
+        """Both, for a function that can share work between them."""
+        return self.value(r), self.gradient(r)
+
     def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
         """The covariance σ² of a change of multiplier that costs about `allowed` in gap.
 
@@ -131,9 +135,14 @@ class Function(ABC):
         """f(r) + slopeᵀr, if that is a function of the same kind."""
         return None
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         """The function of some rows."""
         return replace(self, **{name: value[rows] for name, value in self._arrays().items()})
+
+    def same_as(self, other: Function) -> bool:
+        """Whether two separable functions are equal."""
+        pairs = zip(self._arrays().values(), other._arrays().values(), strict=False)
+        return type(self) is type(other) and all(np.array_equal(*pair) for pair in pairs)
 
     def kind(self) -> tuple[object, ...] | None:
         """Equal for functions that `joined` can join, and None if it cannot."""

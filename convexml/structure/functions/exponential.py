@@ -63,7 +63,10 @@ class Loss(Smooth):
         return room_within(a, self.lo, self.hi)
 
     def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
-        return max(self.value(r) + self.conjugate(a) - float(a @ r), 0.0)
+        # A row whose multiplier is its gradient adds nothing but rounding.
+        rows = np.flatnonzero(a != self.gradient(r))
+        some, r, a = self.take(rows), r[rows], a[rows]
+        return max(some.value(r) + some.conjugate(a) - float(a @ r), 0.0)
 
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return self.lo == self.hi, self.lo
@@ -82,13 +85,23 @@ class Logistic(Loss):
         return cls(np.zeros(len(weight)), weight)
 
     def value(self, r: np.ndarray) -> float:
-        rounded = (self.hi - self.lo) @ np.log1p(np.exp(-np.abs(r)))
-        return float(self.hi @ np.maximum(r, 0) + self.lo @ np.minimum(r, 0) + rounded)
+        return self._value(r, np.exp(-np.abs(r)))
 
     def gradient(self, r: np.ndarray) -> np.ndarray:
+        return self._gradient(r, np.exp(-np.abs(r)))
+
+    def value_and_gradient(self, r: np.ndarray) -> tuple[float, np.ndarray]:
+        odds = np.exp(-np.abs(r))
+        return self._value(r, odds), self._gradient(r, odds)
+
+    def _value(self, r: np.ndarray, odds: np.ndarray) -> float:
+        rounded = (self.hi - self.lo) @ np.log1p(odds)
+        return float(self.hi @ np.maximum(r, 0) + self.lo @ np.minimum(r, 0) + rounded)
+
+    def _gradient(self, r: np.ndarray, odds: np.ndarray) -> np.ndarray:
         # Weighting the two ends keeps the distance to whichever of them is zero exact.
-        odds = np.exp(np.minimum(r, 300))
-        return (self.lo + self.hi * odds) / (1 + odds)
+        up = r > 0
+        return (self.lo * np.maximum(odds, ~up) + self.hi * np.maximum(odds, up)) / (1 + odds)
 
     def curvature(self, r: np.ndarray) -> Diagonal:
         odds = np.exp(-np.abs(r))
@@ -179,10 +192,15 @@ class LogSumExp(Smooth):
         return (v.reshape(-1, self.classes) / totals[:, None]).ravel()
 
     def value(self, r: np.ndarray) -> float:
+        return self.value_and_gradient(r)[0]
+
+    def value_and_gradient(self, r: np.ndarray) -> tuple[float, np.ndarray]:
         top, below = self._shifted(r)
-        weight = self.weight[:: self.classes]
+        weight, odds = self.weight[:: self.classes], np.exp(below)
         level = top @ (weight + self._totals(self.tilt)) + self.tilt @ below.ravel()
-        return float(level + weight @ np.log(self._totals(np.exp(below))))
+        totals = self._totals(odds)
+        odds *= (weight / totals)[:, None]
+        return float(level + weight @ np.log(totals)), self.tilt + odds.ravel()
 
     def probabilities(self, r: np.ndarray) -> np.ndarray:
         """The softmax of each block."""

@@ -128,6 +128,8 @@ class Piecewise(Function):
     def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
         if self.smooth:
             return Face(self.gradient(r), self.curvature(r))
+        if self.quadratic:
+            return Face(a, pinned=np.ones(len(a), bool))
         # A row is on its kink if r is small for an r, more than a is near an end for an a.
         reach = np.maximum(reach, 1e-100)
         pushed = a + np.minimum(self.hi - self.lo, size / reach) * (r / reach)

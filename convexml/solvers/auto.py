@@ -1,0 +1,77 @@
+"""The order in which `auto` tries the solvers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexml.solvers.coordinate.bowl import SMALL
+from convexml.solvers.coordinate.loops import sweep_columns
+from convexml.solvers.outside import in_order_for
+from convexml.solvers.protocol import Solver, Task
+from convexml.solvers.registry import OURS
+from convexml.solvers.separable import is_separable
+from convexml.solvers.smo import move_pairs
+from convexml.structure import Design, Structure, Term
+from convexml.structure.curvature import Diagonal
+
+
+def automatic(task: Task) -> Iterator[tuple[Solver, Task]]:
+    """The solvers that `auto` tries, in order, each with its task."""
+    for solver, attempt in _preferences(task):
+        if solver.refusal(attempt) is None:
+            yield solver, attempt
+
+
+def _preferences(task: Task) -> Iterator[tuple[Solver, Task]]:
+    if task.structure is not None:
+        for name in _specialists(task.structure):
+            yield OURS[name], task
+        yield OURS["interior_point"], task
+        yield OURS["interior_point"], replace(task, options={"exact": True})
+    for solver in in_order_for(task.problem):
+        yield solver, task
+
+
+def _specialists(structure: Structure) -> Iterator[str]:
+    """Those that beat the interior-point method on this shape, if they can take it at all."""
+    width, terms, data = structure.width, structure.terms, _data(structure)
+    large_sparse = data is not None and width > 1000 and data[1].is_sparse
+    if large_sparse and all(term.function.smooth for term in terms):
+        yield "newton"
+    yield "direct"
+    # A classroom-sized problem must not wait for a compiler.
+    if width > (100 if move_pairs.ready else 600):
+        yield "smo"
+    if data is not None and _suits_coordinates(structure, *data):
+        yield "coordinate_descent"
+    if any(term.function.asymptotic for term in terms) or (
+        data and _is_well_curved(data[0], width)
+    ):
+        yield "newton"
+
+
+def _suits_coordinates(structure: Structure, data: Term, matrix: Design) -> bool:
+    width, loss, loaded = structure.width, data.function, sweep_columns.ready
+    if not loss.smooth:
+        return matrix.is_sparse and width > (100 if loaded else 300)
+    sparing = any(is_separable(term) and not term.function.smooth for term in structure.terms)
+    # On very tall data, Newton's method gains more from its samples than this does from zeros.
+    tall = not loss.quadratic and matrix.is_large and data.height > 200 * width
+    return sparing and not tall and (loaded or not SMALL < width <= 150)
+
+
+def _is_well_curved(data: Term, width: int) -> bool:
+    """Whether a loss in pieces starts with enough rows on its curved piece to steer Newton."""
+    if not data.function.smooth or data.function.quadratic:
+        return False
+    curvature = data.function.curvature(data.offset - np.median(data.offset))
+    assert isinstance(curvature, Diagonal)
+    return int(np.count_nonzero(curvature.weights)) > 0.5 * width + 0.02 * data.height
+
+
+def _data(structure: Structure) -> tuple[Term, Design] | None:
+    """The tallest term on data. Differences and graphs do not count, since they factor quickly."""
+    found = [(t, t.matrix) for t in structure.terms if isinstance(t.matrix, Design)]
+    found = [(t, A) for t, A in found if not (A.is_sparse and A.entries < 5 * A.height)]
+    return max(found, key=lambda pair: pair[0].height, default=None)

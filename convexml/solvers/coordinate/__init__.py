@@ -1,0 +1,5 @@
+"""Coordinate descent, on the variables for smooth losses and on the rows for kinked ones."""
+
+from convexml.solvers.coordinate.solver import CoordinateDescent
+
+__all__ = ["CoordinateDescent"]

@@ -1,0 +1,85 @@
+"""What coordinate descent takes, and what it returns."""
+
+import numpy as np
+
+from convexml.solvers.coordinate.bowl import SMALL
+from convexml.solvers.coordinate.dual import ascend_rows
+from convexml.solvers.coordinate.primal import descend_columns
+from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.protocol import Answer, Task
+from convexml.solvers.refusals import unreadable
+from convexml.solvers.separable import Separable, is_separable
+from convexml.structure import Design, Term
+from convexml.structure.functions import Loss, Piecewise
+
+_MOST_BARE = 10
+_POLISHED_ENTRIES = 1e6
+"""On larger data the passes that polish takes cost more than the whole solve."""
+
+
+class CoordinateDescent:
+    """For one loss on data, with penalties and bounds on single variables.
+
+    Options: `max_iter`.
+    """
+
+    name = "coordinate_descent"
+
+    def refusal(self, task: Task) -> str | None:
+        """It takes a smooth loss with any such terms, and a kinked one with a ridge penalty."""
+        if task.structure is None:
+            return unreadable()
+        coupled = [term for term in task.structure.terms if not is_separable(term)]
+        if len(coupled) != 1 or not _is_loss(coupled[0]):
+            found = " and ".join(term.function.name for term in coupled[:3]) or "none"
+            return f"it needs one loss on data, and the terms that tie variables here are: {found}"
+        if coupled[0].function.smooth:
+            return None
+        own = Separable.of(task.structure)
+        plain = (
+            np.isinf(own.lower).all()
+            and np.isinf(own.upper).all()
+            and (own.left == own.right).all()
+        )
+        if not (plain and own.square.any()) or np.count_nonzero(own.square == 0) > _MOST_BARE:
+            return f"with {coupled[0].function.name} it needs a ridge penalty, and no other"
+        return None
+
+    def solve(self, task: Task) -> Answer:
+        """Descend on the variables if the loss is smooth, and ascend on its rows if not."""
+        structure, progress = task.structure, Progress(task)
+        assert structure is not None
+        (term,) = [term for term in structure.terms if not is_separable(term)]
+        with np.errstate(all="ignore"):
+            if term.function.smooth:
+                options = options_of(task, self.name, max_iter=100)
+                z, a, solved = descend_columns(
+                    structure,
+                    term,
+                    (1e-9 if term.function.quadratic else 1e-7) * task.tol,
+                    options["max_iter"],
+                    progress,
+                )
+            else:
+                # On badly scaled data the sweeps crawl, so they get about the work of a factoring.
+                work = min(structure.width, term.height) ** 3 // 10 + 10**7
+                sweeps = 500 + work // term.matrix.entries
+                options = options_of(task, self.name, max_iter=min(sweeps, 20_000))
+                z, a, solved = ascend_rows(
+                    structure, term, 0.2 * task.tol, options["max_iter"], progress
+                )
+        # On a few variables and a sum of squares, the last Newton step was already exact.
+        exact = term.function.quadratic and structure.width <= SMALL
+        polish = not exact and term.height * structure.width <= _POLISHED_ENTRIES
+        return progress.answer(
+            z, [a if t is term else None for t in structure.terms], solved, polish
+        )
+
+
+def _is_loss(term: Term) -> bool:
+    function, matrix = term.function, term.matrix
+    if not isinstance(matrix, Design) or matrix.copies > 1:
+        return False
+    return isinstance(function, Loss) or (
+        isinstance(function, Piecewise) and not function.constraint
+    )

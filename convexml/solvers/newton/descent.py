@@ -1,0 +1,85 @@
+"""Damped Newton steps. On tall data, a sample gives the start and the Hessian."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexml.solvers.newton.landscape import Landscape, Spot
+from convexml.solvers.newton.model import Model
+from convexml.solvers.progress import Progress
+
+_WIDEST_SAMPLED = 2000
+_SAMPLE_STEPS = 8
+
+
+class Descent:
+    """A run from z. It is `feasible` once it has taken a full step, or if nothing constrains it."""
+
+    def __init__(self, model: Model, z: np.ndarray) -> None:
+        self.model, self.z = model, z
+        self.feasible = not any(term.function.constraint for term in model.terms)
+
+    def run(
+        self,
+        landscape: Landscape,
+        aim: float,
+        max_iter: int,
+        progress: Progress,
+        enough: float = 0.0,
+    ) -> bool:
+        """Step until the gain left is `aim` of the objective, or `enough`. Says whether it was."""
+        model = self.model
+        spot, last = landscape.at(self.z), np.inf
+        first, slow = spot.size, 0
+        for _ in range(max_iter):
+            if (target := model.minimum(landscape, self.z, spot)) is None:
+                return False
+            kinked = model.value(self.z)
+            gain = kinked - model.value(target) - spot.gradient @ (target - self.z)
+            size = spot.size + kinked
+            progress.record(spot.value + kinked, abs(gain) / (size + 1e-300))
+            if self.feasible and (gain <= aim * size + enough or size <= 1e-20 * first):
+                self.z = target
+                return True
+            if progress.out_of_time:
+                return False
+            found = self._line_search(landscape, spot, target, gain)
+            slow += bool(self.feasible and gain > 0.4 * last)
+            if model.H is not None and (found is None or slow > 4):
+                # The sample misleads, as when it misses a rare class or a rare column.
+                model.H = None
+            elif found is None:
+                return False
+            if found is not None:
+                model.learn(found[0] - self.z, found[1].gradient - spot.gradient)
+                (self.z, spot), last, self.feasible = found, gain if self.feasible else last, True
+        return False
+
+    def _line_search(
+        self, landscape: Landscape, spot: Spot, target: np.ndarray, gain: float
+    ) -> tuple[np.ndarray, Spot] | None:
+        before = spot.value + self.model.value(self.z)
+        for length in 0.4 ** np.arange(50 if self.model.H is None else 3):
+            trial = target if length == 1 else self.z + length * (target - self.z)
+            new = landscape.at(trial)
+            change = new.value + self.model.value(trial) - before
+            if not self.feasible or change <= -1e-4 * length * gain + 1e-14 * spot.size:
+                return trial, new
+        return None
+
+    def start_from_sample(self, landscape: Landscape, progress: Progress) -> None:
+        """Solve on a sample as far as its noise warrants, and keep its Hessian if regular."""
+        sample = landscape.sample() if len(self.z) <= _WIDEST_SAMPLED else None
+        if sample is None:
+            return
+        if progress.task.start is None:
+            rows = max(term.height // term.function.block for term in sample.structure.terms)
+            start, quiet = (self.z, self.feasible), Progress(replace(progress.task, verbose=False))
+            self.start_from_sample(sample, quiet)
+            if not self.run(sample, 2 * len(self.z) / rows, _SAMPLE_STEPS, quiet):
+                (self.z, self.feasible), self.model.H = start, None
+                return
+        H = sample.hessian(self.z)
+        self.model.H = H if self.model.is_regular(H) else None

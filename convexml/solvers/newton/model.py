@@ -1,0 +1,98 @@
+"""Minimize a quadratic model of the smooth terms, plus all the other terms as they are."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexml.certificate.bound import prove
+from convexml.kernels import KernelMatrix
+from convexml.solvers.interior import follow_path
+from convexml.solvers.newton.landscape import Landscape, Spot
+from convexml.solvers.polishing import Settled, settle
+from convexml.solvers.progress import Progress
+from convexml.solvers.protocol import Task
+from convexml.structure import Matrix, Selection, Structure, Term
+from convexml.structure.curvature import Curvature
+from convexml.structure.functions import Quadratic
+from convexml.systems import system
+
+
+class Model:
+    """The terms that are not smooth, with their multipliers at the last minimum as `prices`.
+
+    `H` is an approximate Hessian. While it is None, every step takes the exact one.
+    """
+
+    def __init__(self, structure: Structure, task: Task) -> None:
+        self.structure, self.task = structure, replace(task, verbose=False)
+        self.terms = [term for term in structure.terms if not term.function.smooth]
+        self.prices = [np.zeros(term.height) for term in self.terms]
+        self.H: np.ndarray | None = None
+        self.tied = False
+
+    def value(self, z: np.ndarray) -> float:
+        """The sum of the terms that are not smooth."""
+        return sum(term.function.value(term.residual(z)) for term in self.terms)
+
+    def learn(self, step: np.ndarray, change: np.ndarray) -> None:
+        """The BFGS update of H, from a step and the change of gradient over it."""
+        if self.H is not None and step @ change > 0 and step @ (seen := self.H @ step) > 0:
+            self.H = self.H + np.outer(change, change / (step @ change))
+            self.H -= np.outer(seen, seen / (step @ seen))
+
+    def is_regular(self, H: np.ndarray) -> bool:
+        """Whether H is well conditioned wherever the equations let z move."""
+        bowl = _bowl(H, np.zeros(len(H)))
+        held = [term.matrix for term in self.terms if term.function.quadratic]
+        curvatures = [bowl.function.curvature(bowl.offset)]
+        return system([bowl.matrix], curvatures, held, len(H)).factor(curvatures).weak is None
+
+    def minimum(self, landscape: Landscape, z: np.ndarray, spot: Spot) -> np.ndarray | None:
+        """Where the model around z is least, or None if that could not be found."""
+        only_equations = all(term.function.quadratic for term in self.terms)
+        if only_equations and self.H is None:
+            return z + self._step(*landscape.curved(z), z, spot)
+        H = landscape.hessian(z) if self.H is None else self.H
+        bowl = _bowl(H, z)
+        if only_equations:
+            return z + self._step([bowl.matrix], [bowl.function.curvature(z)], z, spot)
+        model = Structure([bowl, *self.terms], spot.gradient, spot.value - spot.gradient @ z)
+        model.scales, model.natural_size = self.structure.scales, self.structure.natural_size
+        if (found := self._solved(model, z)) is None:
+            return None
+        self.prices, self.tied = found.multipliers[1:], not found.unique
+        return found.z
+
+    def _step(
+        self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, spot: Spot
+    ) -> np.ndarray:
+        held = [term.matrix for term in self.terms]
+        equations = system(matrices, curvatures, held, len(z), iterative=True)
+        misfit = np.concatenate([[], *(term.residual(z) for term in self.terms)])
+        factor = equations.factor(curvatures, exact=self.H is None)
+        (step, y), self.tied = factor.solve(spot.gradient, misfit), factor.singular
+        self.prices = np.split(y, np.cumsum([term.height for term in self.terms], dtype=int))[:-1]
+        return step
+
+    def _solved(self, model: Structure, z: np.ndarray) -> Settled | None:
+        # The last step's active set is nearly always right again.
+        found = settle(model, z, [0 * z, *self.prices], rounds=6)
+        if found is not None and (
+            (found.unique and found.consistent)
+            or prove(model, found.z, found.multipliers, 1e-9).certificate.ok
+        ):
+            return found
+        rough = follow_path(model, 1e-11, Progress(self.task))
+        if rough.claim != "solved" or rough.z is None or rough.multipliers is None:
+            return None
+        found = settle(model, rough.z, rough.multipliers)
+        prices = model.completed(rough.multipliers, model.residuals(rough.z))
+        return found or Settled(rough.z, prices, unique=False)
+
+
+def _bowl(H: np.ndarray, centre: np.ndarray) -> Term:
+    """½(z − centre)ᵀH(z − centre)."""
+    identity = Selection(np.arange(len(H)), np.ones(len(H)), len(H))
+    return Term(Quadratic(KernelMatrix("precomputed", H), 1.0), identity, -centre)

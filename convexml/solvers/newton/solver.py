@@ -1,0 +1,62 @@
+"""What Newton's method takes, and what it returns."""
+
+import numpy as np
+
+from convexml.solvers.newton.descent import Descent
+from convexml.solvers.newton.landscape import Landscape
+from convexml.solvers.newton.model import Model
+from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.protocol import Answer, Task
+from convexml.solvers.refusals import unfactorable, unreadable
+from convexml.structure import Design
+from convexml.structure.functions import Piecewise
+
+_WIDEST_MODEL = 3000
+
+
+class Newton:
+    """Each step minimizes the smooth terms' quadratic model plus all the other terms.
+
+    Options: `max_iter`.
+    """
+
+    name = "newton"
+
+    def refusal(self, task: Task) -> str | None:
+        """It takes a Structure whose loss is smooth."""
+        structure = task.structure
+        if structure is None:
+            return unreadable()
+        data = [term for term in structure.terms if not term.function.constraint]
+        kinked = [t for t in data if not t.function.smooth and isinstance(t.matrix, Design)]
+        if kinked or not any(term.function.smooth for term in data):
+            found = kinked[0].function.name if kinked else "none"
+            return f"it needs a smooth loss, and this has {found}"
+        if all(t.function.smooth or t.function.quadratic for t in structure.terms):
+            return unfactorable(structure, iterative=True)
+        if structure.width > _WIDEST_MODEL:
+            return f"with kinks or inequalities it takes at most {_WIDEST_MODEL:,} variables"
+        return None
+
+    def solve(self, task: Task) -> Answer:
+        """Take damped Newton steps."""
+        structure, progress = task.structure, Progress(task)
+        assert structure is not None
+        options = options_of(task, self.name, max_iter=200)
+        smooth = [term for term in structure.terms if term.function.smooth]
+        model = Model(structure, task)
+        descent = Descent(model, np.zeros(structure.width) if task.start is None else task.start)
+        # Where a pass over the data is cheap, the coefficients' last digits are worth one more.
+        entries = sum(term.height for term in smooth) * structure.width
+        aim = (1e-5 if entries > 5e6 else 1e-9) * task.tol
+        with np.errstate(all="ignore"):
+            landscape = Landscape(structure.with_terms(smooth), [1.0] * len(smooth))
+            descent.start_from_sample(landscape, progress)
+            solved = descent.run(landscape, aim, options["max_iter"], progress)
+        prices = dict(zip(model.terms, model.prices, strict=True))
+        # The last step was exact on its active set, unless a loss has pieces of its own.
+        pieces = any(isinstance(t.function, Piecewise) and not t.function.quadratic for t in smooth)
+        multipliers = [prices.get(term) for term in structure.terms]
+        answer = progress.answer(descent.z, multipliers, solved, polish=pieces)
+        answer.tied = solved and model.tied
+        return answer

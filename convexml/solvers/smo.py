@@ -1,0 +1,213 @@
+"""A quadratic form over a box with one equation, by sequential minimal optimisation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexml.compiled import Compiled
+from convexml.errors import SolveError
+from convexml.solvers.coordinate.bowl import GramBowl
+from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.protocol import Answer, Task
+from convexml.solvers.refusals import unreadable
+from convexml.solvers.separable import Separable, is_separable
+from convexml.structure import Selection, Structure, Term
+from convexml.structure.functions import Quadratic
+
+_NEWCOMERS = 1024
+_LARGEST_BLOCK = 4096
+_SMALL = 100
+_POLISHED = 400
+"""With more free variables than this, a few more pairs cost less than polish."""
+
+
+@Compiled
+def move_pairs(
+    Q: np.ndarray,
+    g: np.ndarray,
+    x: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    enough: float,
+    steps: int,
+) -> None:
+    """Minimize gᵀΔ + ½ΔᵀQΔ with ΣΔ = 0, by moving the pair that gains most to second order."""
+    count = len(x)
+    diagonal = np.diag(Q).copy()
+    no_rise, no_fall = np.where(x < upper, 0.0, np.inf), np.where(x > lower, 0.0, np.inf)
+    gains = np.empty(count)
+    for _ in range(steps):
+        i, least = 0, np.inf
+        for k in range(count):
+            if g[k] + no_rise[k] < least:
+                i, least = k, g[k] + no_rise[k]
+        row, steep = Q[i], 0
+        for k in range(count):
+            slope = max(g[k] - no_fall[k] - least, 0.0)
+            steep += int(slope > enough)
+            gains[k] = (
+                slope
+                * slope
+                / max(diagonal[i] + diagonal[k] - 2 * row[k], 1e-12 * diagonal[i] + 1e-300)
+            )
+        if steep == 0:
+            return
+        j = int(np.argmax(gains))
+        room_i, room_j = upper[i] - x[i], x[j] - lower[j]
+        move = min(gains[j] / (g[j] - least), room_i, room_j)
+        x[i] = upper[i] if move == room_i else x[i] + move
+        x[j] = lower[j] if move == room_j else x[j] - move
+        for k in (i, j):
+            no_rise[k] = 0.0 if x[k] < upper[k] else np.inf
+            no_fall[k] = 0.0 if x[k] > lower[k] else np.inf
+        other = Q[j]
+        for k in range(count):
+            g[k] += move * (row[k] - other[k])
+
+
+class SMO:
+    """Solves on a block of the free variables and the worst violators, round after round.
+
+    The matrix is only ever built a block at a time. Options: `max_iter`.
+    """
+
+    name = "smo"
+
+    def refusal(self, task: Task) -> str | None:
+        """It takes one quadratic form, bounds, and at most one equation."""
+        if task.structure is None:
+            return unreadable()
+        if _parts(task.structure) is None:
+            return "it needs one quadratic form, bounds, and at most one equation in all variables"
+        return None
+
+    def solve(self, task: Task) -> Answer:
+        """Move pairs of variables until the gap is small."""
+        structure, progress = task.structure, Progress(task)
+        assert structure is not None
+        options, parts = options_of(task, self.name, max_iter=1000), _parts(structure)
+        assert parts is not None
+        box, solved = _Box(structure, *parts, task.start), False
+        for _ in range(options["max_iter"]):
+            value, gap = box.assess()
+            progress.record(value, gap)
+            if (solved := gap <= 1e-2 * task.tol) or progress.out_of_time or not np.isfinite(value):
+                break
+            box.improve(1e-2 * task.tol, progress)
+        prices = [np.array([-box.level]) if term is parts[1] else None for term in structure.terms]
+        polish = int(box.own.is_free(box.x).sum()) <= _POLISHED
+        return progress.answer(box.z, prices, solved, polish)
+
+
+def _parts(structure: Structure) -> tuple[Term, Term | None] | None:
+    """The quadratic form and the equation, if the structure is of that shape."""
+    coupled = [term for term in structure.terms if not is_separable(term)]
+    forms = [term for term in coupled if isinstance(term.function, Quadratic)]
+    others = [term for term in coupled if term not in forms]
+    if len(forms) != 1 or len(others) > 1 or not isinstance(matrix := forms[0].matrix, Selection):
+        return None
+    whole = np.array_equal(matrix.columns, np.arange(structure.width)) and matrix.scale.all()
+    if not whole or any(is_separable(t) and not t.function.constraint for t in structure.terms):
+        return None
+    if not others:
+        return forms[0], None
+    function = others[0].function
+    one_equation = others[0].height == 1 and function.quadratic and function.constraint
+    return (
+        (forms[0], others[0])
+        if one_equation and others[0].matrix.transposed(np.ones(1)).all()
+        else None
+    )
+
+
+class _Box:
+    """The problem in x = e ∘ z, where the equation eᵀz + c = 0 becomes Σx = −c."""
+
+    def __init__(
+        self, structure: Structure, form: Term, equation: Term | None, start: np.ndarray | None
+    ) -> None:
+        self.structure, self.form, self.paired = structure, form, equation is not None
+        self.e = (
+            np.ones(structure.width) if equation is None else equation.matrix.transposed(np.ones(1))
+        )
+        self.random = np.random.default_rng(0)
+        self.own = own = Separable.of(structure)
+        self.bounds = own.lower, own.upper
+        ends = own.lower * self.e, own.upper * self.e
+        own.lower, own.upper, own.slope = np.minimum(*ends), np.maximum(*ends), own.slope / self.e
+        self.x = own.clip(np.zeros(structure.width) if start is None else start * self.e)
+        if equation is not None:
+            self._balance(-equation.offset[0] - self.x.sum())
+
+    def _balance(self, missing: float) -> None:
+        """Meet the equation, by moving as few variables as can be."""
+        room = self.own.upper - self.x if missing > 0 else self.x - self.own.lower
+        room = np.minimum(room, abs(missing))
+        if room.sum() < abs(missing) * (1 - 1e-12) or (self.own.lower > self.own.upper).any():
+            raise SolveError("the bounds and the equation cannot all hold")
+        taken = np.clip(abs(missing) - (np.cumsum(room) - room), 0, room)
+        self.x = self.own.clip(self.x + np.sign(missing) * taken)
+
+    @property
+    def z(self) -> np.ndarray:
+        """The point in the structure's variables."""
+        return np.clip(self.x / self.e, *self.bounds) + 0.0
+
+    def assess(self) -> tuple[float, float]:
+        """The objective and the relative gap, with the gradient and the equation's price."""
+        z, x, own = self.z, self.x, self.own
+        r = self.form.residual(z)
+        force = self.form.function.force(r)
+        value, self.size = self.structure.total(z, [0.5 * float(r @ force)])
+        self.g = g = self.form.matrix.transposed(force) / self.e + own.slope
+        self.level = 0.0
+        if self.paired:
+            free = own.is_free(x)
+            ends = [g[x < own.upper].min(initial=np.inf), g[x > own.lower].max(initial=-np.inf)]
+            finite = [end for end in ends if np.isfinite(end)] or [0.0]
+            self.level = float(np.median(g[free] if free.any() else finite))
+        self.typical = np.abs(x).max() or 1.0
+        room = np.where(g < self.level, own.upper - x, x - own.lower)
+        gap = np.abs(g - self.level) @ np.where(np.isinf(room), self.typical, room)
+        return value, gap / self.size if self.size else float(gap > 0)
+
+    def improve(self, aim: float, progress: Progress) -> None:
+        """Solve on one block, as exactly as the variables outside it warrant."""
+        x, own, slope = self.x, self.own, self.g - self.level
+        free = own.is_free(x)
+        keen = [np.where(x < own.upper, -slope, -np.inf), np.where(x > own.lower, slope, -np.inf)]
+        chosen = np.zeros(len(x), bool)
+        chosen[_largest(np.where(free, np.abs(slope), -np.inf), _LARGEST_BLOCK - _NEWCOMERS)] = True
+        for side in keen:
+            # The very worst violators lie together and overshoot. A spread of them does more.
+            spread = np.where(side > 0, side * self.random.random(len(x)) ** 8, side)
+            chosen[_largest(np.where(chosen, -np.inf, spread), _NEWCOMERS // 2)] = True
+        block, worst = np.flatnonzero(chosen), np.maximum(*keen)
+        if not len(block):
+            return
+        final = 0.5 * aim * self.size / (self.typical * max(1, int(free.sum())))
+        outside = worst[~chosen].max(initial=0.0)
+        enough = max(
+            final,
+            0.02 * worst.max() if outside > 0 else 1e-3 * worst.max(),
+            0.3 * min(outside, worst.max()),
+        )
+        Q = self.form.function.curvature(x).gram(self.form.matrix, block)
+        Q *= 1 / self.e[block]
+        Q *= 1 / self.e[block, None]
+        part, g, local = own.take(block), self.g[block], x[block]
+        if self.paired:
+            steps = int(2e8 / len(block)) if len(block) > _SMALL else 20_000
+            move_pairs.unless(len(block) <= _SMALL)(
+                Q, g, local, part.lower, part.upper, enough, min(steps, 100 * len(block))
+            )
+        else:
+            gain = enough**2 / max(Q.diagonal().max(), 1e-300)
+            local = GramBowl(part, local, g - part.slope, Q).minimize(gain, progress)
+        x[block] = local
+
+
+def _largest(scores: np.ndarray, count: int) -> np.ndarray:
+    """Where the largest scores are, leaving out those of −∞."""
+    able = np.flatnonzero(scores > -np.inf)
+    return able[np.argpartition(scores[able], -count)[-count:]] if count < len(able) else able
