@@ -1,0 +1,1 @@
+"""Speed, memory and robustness, measured. See docs/speed.md."""
