@@ -28,6 +28,8 @@ from convexml.structure import Structure, UnknownExpressionError, prepare, read
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
 
+_ADVICE = "Standardising the data, a stronger penalty or a larger tol may help."
+
 _NO_RAY_FOR_INTEGERS = (
     " Such a claim can be checked only if it holds without the integer conditions too, and this "
     "one was not found to. If it is true, those conditions may be the cause."
@@ -99,7 +101,7 @@ class Job:
                 )
         if failures:
             self._diagnose(briefly(task, _LONGEST_SEARCH))
-            raise SolveError(_listed("No solver reached a certified answer.", failures))
+            raise SolveError(_listed("No solver reached a certified answer.", [*failures, _ADVICE]))
         refusals = [f"{solver.name}: {solver.refusal(task)}" for solver in every_solver()]
         raise SolveError(_listed("No solver can take this problem.", refusals))
 

@@ -63,7 +63,9 @@ def settle(
         consistent = guess.holds(z, residuals, reaches)
         sharpness *= 1 if consistent else 30
         before, faces = faces, faces_at(sharpness)
-        if _agree(structure, before, faces, a, reaches, size) and (consistent or sharpness > 1e4):
+        if _agree(structure, before, faces, a, residuals, reaches, size) and (
+            consistent or sharpness > 1e4
+        ):
             return Settled(z, a, not guess.factor.singular, consistent)
     return None
 
@@ -85,14 +87,25 @@ def _agree(
     before: list[Face],
     after: list[Face],
     a: list[np.ndarray],
+    residuals: list[np.ndarray],
     reaches: list[np.ndarray],
     size: float,
 ) -> bool:
     """Whether the pieces that were guessed are those on which the solution lies."""
-    for term, old, new, some, reach in zip(structure.terms, before, after, a, reaches, strict=True):
+    rows = zip(structure.terms, before, after, a, residuals, reaches, strict=True)
+    for term, old, new, some, r, reach in rows:
         if term.function.quadratic:
             continue
-        if (old.pinned is None) != (new.pinned is None) or np.any(old.pinned != new.pinned):
+        # A row on its kink with its multiplier at an end lies on both pieces.
+        if new.pinned is not None:
+            fresh = new.pinned if old.pinned is None else new.pinned & ~old.pinned
+            if (np.abs(r[fresh]) > 1e-13 * reach[fresh]).any():
+                return False
+        if (
+            old.normal is None
+            and new.normal is not None
+            and new.normal @ r > (1 + 1e-13) * new.level
+        ):
             return False
         if np.abs(new.multiplier - some) @ reach > 1e-12 * (size + np.abs(some) @ reach):
             return False
