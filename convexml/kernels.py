@@ -3,8 +3,10 @@
 A kernel is any function of two blocks of rows that returns the matrix of k over their pairs.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -23,6 +25,7 @@ Index: TypeAlias = np.ndarray | slice
 
 # A matrix that was computed in single precision is indefinite by about this much of its norm.
 _ROUNDING = 1e-6
+_MOST_FEATURES = 500
 _SAMPLE = 300
 _TILE_COLUMNS = 512
 
@@ -89,6 +92,7 @@ class KernelMatrix:
         self._left, self._right = X, X if Z is None else Z
         self.shape: tuple[int, int] = (X.shape[0], self._right.shape[0])
         self._exponent_is_product = False
+        self.features: np.ndarray | None = None
         if isinstance(kernel, str) and kernel == "precomputed":
             self._dense, self.shape = dense(X), X.shape
         elif not callable(kernel) or isinstance(kernel, type):
@@ -119,6 +123,8 @@ class KernelMatrix:
     def times(self, v: np.ndarray) -> np.ndarray:
         """Kv, from the columns where v is not zero, or where it differs from the last v."""
         v = np.array(v, dtype=float)
+        if self.features is not None:
+            return self.features @ (self.features.T @ v)
         if self._dense is not None or self.shape[0] * self.shape[1] <= BLOCK:
             return self.dense() @ v
         if isinstance(self.kernel, Linear):
@@ -145,6 +151,24 @@ class KernelMatrix:
             )
             self._dense = self.block(slice(None), slice(None))
         return self._dense
+
+    def expand_if_large(self, weight: float) -> None:
+        """Hold K as ΦΦᵀ, with Φ in `features`, where that is small and K has lost its digits.
+
+        A polynomial of columns far from zero is huge, and what tells rows apart is in its last
+        digits. Φ loses half as many. `weight` is the size of the vectors that K will multiply.
+        """
+        kernel = Polynomial(1, 0.0) if isinstance(self.kernel, Linear) else self.kernel
+        if not isinstance(kernel, Polynomial) or kernel.c < 0 or sp.issparse(self.X):
+            return
+        base = np.column_stack([kernel.gamma**0.5 * self.X, np.full(len(self.X), kernel.c**0.5)])
+        degree, largest = int(kernel.degree), float((base**2).sum(axis=1).max())
+        lossy = largest > (1e6 / weight) ** (1 / max(degree, 1))
+        if lossy and math.comb(base.shape[1] + degree - 1, degree) <= _MOST_FEATURES:
+            products = list(combinations_with_replacement(range(base.shape[1]), degree))
+            repeats = [math.prod(map(math.factorial, np.bincount(p or [0]))) for p in products]
+            columns = np.column_stack([base[:, list(p)].prod(axis=1) for p in products])
+            self.features = columns * np.sqrt(math.factorial(degree) / np.array(repeats, float))
 
     def require_psd(self) -> None:
         """Raise unless K is symmetric and positive semidefinite, on a sample if it is large."""

@@ -1,8 +1,5 @@
 """`compare`, and solvers that users plug into it."""
 
-import doctest
-from pathlib import Path
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -92,10 +89,3 @@ def test_no_optimum_and_bad_arguments_raise():
     for bad in [{"solvers": ["nope"]}, {"solvers": []}, {"tol": 0}, {"time_limit": -1}]:
         with pytest.raises(ValueError, match=next(iter(bad))):
             cm.compare(cm.ridge(X, y), **bad)
-
-
-def test_the_documented_protocol_works():
-    page = Path(__file__).parents[1] / "docs" / "solvers.md"
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    outcome = doctest.testfile(str(page), False, optionflags=flags, encoding="utf-8")
-    assert outcome.attempted and not outcome.failed

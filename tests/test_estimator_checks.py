@@ -23,7 +23,7 @@ ESTIMATORS = [
     ce.LogisticRegression(),
     ce.SVC(),
     ce.SVC(kernel="linear"),
-    ce.SVC(kernel="poly", degree=2, coef0=1),
+    ce.SVC(kernel="poly"),
     ce.FisherDiscriminant(),
     ce.ConvexRegressor(own_ridge),
     ce.ConvexClassifier(cm.logistic, {"l2": 1.0}),

@@ -88,11 +88,8 @@ def test_heart_scale(case, kernel):
 def test_the_diabetes_path(case):
     X, found, check = case("diabetes_lasso_path")
     y, knots = X.pop("y"), np.array(found["published"]["knot_coefs"])
-    # At a knot the objective is so flat that the default tol does not pin the coefficients.
     radii = np.abs(knots).sum(axis=1)
-    fits = [
-        ce.ConvexRegressor(cm.lasso, {"radius": t}, tol=1e-10).fit(X, y) for t in [1000, *radii]
-    ]
+    fits = [ce.ConvexRegressor(cm.lasso, {"radius": t}).fit(X, y) for t in [1000, *radii]]
     check(support_at_t_1000=np.flatnonzero(fits[0].coef_) + 1)
     check(knot_coefs=[fitted.coef_ for fitted in fits[1:]])
     pull = np.abs(X.T @ (y - y.mean() - X @ knots[4])).max()

@@ -132,3 +132,14 @@ def test_large_offsets_change_no_coefficient(case):
 )
 def test_sparse_data(build, shape):
     check_against_clarabel(build(*regression(*shape, density=0.02)))
+
+
+@pytest.mark.parametrize("kernel", [cm.kernels.Polynomial(3, 0, 0.5), cm.kernels.Polynomial(2, 1)])
+def test_a_polynomial_kernel_far_from_zero(kernel):
+    rng = np.random.default_rng(0)
+    X, t = rng.normal(100, 1, (80, 2)), rng.integers(0, 2, 80)
+    matrix = cm.kernels.KernelMatrix(kernel, X)
+    matrix.expand_if_large(1.0)
+    assert matrix.features @ matrix.features.T == pytest.approx(kernel(X, X), rel=1e-12)
+    primal = cm.solve(cm.soft_margin_svm(matrix.features, t))
+    assert solved(cm.kernel_svm(X, t, kernel=kernel)).value == pytest.approx(primal.value, rel=1e-6)

@@ -1,6 +1,7 @@
 """Ridge regression and the SVM in a kernel's feature space, with one variable α for each row."""
 
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import cvxpy as cp
@@ -96,6 +97,7 @@ def kernel_svm(
     """
     data = labelled(X, y, intercept, weights)
     K, t, alpha = _gram(kernel, data), Data(data.y, "t"), cp.Variable(len(data.y), name="alpha")
+    K.matrix.expand_if_large(min(C, 1e3) if isinstance(C, Real) and C > 0 else 1.0)
     objective = cp.sum(alpha) - 0.5 * cp.quad_form(cp.multiply(t, alpha), K)
     constraints = [(alpha >= 0).set_label("nonnegative"), *_cap(data, alpha, C)]
     if intercept:

@@ -199,18 +199,21 @@ class SumReader:
             return None
         while type(matrix) in nodes.WRAPS:
             matrix = matrix.args[0]
+        root = None
         if type(matrix) is Gram:
             P = matrix.matrix
+            root = None if P.features is None else abs(weight[0]) ** 0.5 * P.features.T
         elif storage.is_sparse(value := factor(matrix)) and arg.size**2 > storage.SMALL:
             if (root := _sparse_root(weight[0] * (value + value.T) / 2)) is None:
                 raise UnknownExpressionError(node)
-            squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.shape[0]))
-            self._add(squares, self.reader.read(arg).premultiplied(root), node)
-            return None
         else:
             value = np.sign(weight[0]) * storage.to_dense(value).reshape(arg.size, -1)
             P = KernelMatrix("precomputed", (value + value.T) / 2)
-        self._add(Quadratic(P, 2 * abs(float(weight[0]))), self.reader.read(arg), node)
+        if root is None:
+            self._add(Quadratic(P, 2 * abs(float(weight[0]))), self.reader.read(arg), node)
+        else:
+            squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.shape[0]))
+            self._add(squares, self.reader.read(arg).premultiplied(root), node)
         return None
 
     def _loss(self, node: Any, weight: np.ndarray) -> None:

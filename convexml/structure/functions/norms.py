@@ -167,7 +167,7 @@ class Ball1(Ball):
     def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
         if not self._binds(r, a, size):
             return Face(np.zeros(len(r)))
-        price = max(abs(float(a @ r)) / self.norm(r), 1e-12 * size / self.radius)
+        price = max(float(np.abs(a) @ np.abs(r)) / self.norm(r), 1e-12 * size / self.radius)
         pushed = a + price * r / np.minimum(reach + _TINY, self.radius)
         pinned = np.abs(pushed) < price
         signs = np.where(pinned, 0, np.sign(pushed))
