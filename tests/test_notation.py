@@ -282,3 +282,9 @@ def test_only_problems_are_shown():
         show(w)
     with pytest.raises(TypeError, match="locals"):
         latex(NOTHING, names=["w"])
+
+
+def test_of_two_names_for_an_array_the_written_one_wins():
+    x = np.arange(4.0)
+    X, y, w = x[:, None], np.array([1.0, 3, 2, 5]), cp.Variable(1)
+    assert "‖Xw − y‖₁" in text_of(cp.norm1(X @ w - y), names=locals())

@@ -118,9 +118,12 @@ class Namer:
     def _name_array(self, leaf: Any) -> Name:
         """Name an array after an equal one, else after one of which it is a mirror, else anew."""
         named = {name.plain: value for value, name in self._arrays[_fingerprint(leaf.value)]}
+        # Of several names for the same numbers, one of the very shape is the one that was written.
+        known = (self._user_arrays | named).items()
+        known_first = sorted(known, key=lambda pair: pair[1].shape != leaf.shape)
         related = [
             Name(name, *relation)
-            for name, value in (self._user_arrays | named).items()
+            for name, value in known_first
             if (relation := _relation(value, leaf.value))
         ]
         if not related:
