@@ -52,9 +52,8 @@ class Judge:
     def of_point(self, answer: Answer) -> Verdict:
         """Judge a point of the Structure, in its most finished version that is certified."""
         prepared, tried = self.prepared, []
-        for point, prices in finished(prepared, answer):
+        for outer, prices in finished(prepared, answer):
             # What is judged is the point that the user gets, rounding included.
-            outer = prepared.outward(point)
             z = prepared.inward(outer)
             tried.append((prove(prepared.structure, z, prices, self.tol), z, outer, prices))
             if tried[-1][0].certificate.ok:

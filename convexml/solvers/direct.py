@@ -40,7 +40,7 @@ class Direct:
             if settled is None:
                 raise SolveError("direct overflowed")
             answer = progress.answer(settled.z, settled.multipliers, solved=True, polish=False)
-            answer.tied = not settled.unique
+            answer.tied, answer.error = not settled.unique, settled.error
         answer.iterations = 1
         return answer
 

@@ -7,6 +7,7 @@ import numpy as np
 from convexml.errors import TooLargeError
 from convexml.solvers.polishing import Settled, settle
 from convexml.solvers.protocol import Answer
+from convexml.solvers.refinement import refined
 from convexml.solvers.ties import least_norm, middle_intercept
 from convexml.structure import Hints, Prepared, Selection, Structure
 from convexml.structure.functions import Piecewise
@@ -17,7 +18,17 @@ Point = tuple[np.ndarray, Hints | None]
 
 
 def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
-    """Versions of an answer's point, the most finished first, to be tried in turn."""
+    """Versions of an answer's point in the original variables, the most finished first."""
+    if answer.error and not answer.tied and answer.z is not None:
+        with np.errstate(all="ignore"):
+            z = refined(prepared, answer.z, answer.error)
+        if z is not None:
+            yield z, None
+    for z, a in _versions(prepared, answer):
+        yield prepared.outward(z), a
+
+
+def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
     structure, z, a = prepared.structure, answer.z, answer.multipliers
     assert z is not None
     if answer.polish and structure.is_near_origin(z):

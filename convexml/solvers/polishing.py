@@ -27,6 +27,7 @@ class Settled:
     multipliers: list[np.ndarray]
     unique: bool
     consistent: bool = True
+    error: float = 0.0
 
 
 def settle(
@@ -58,7 +59,7 @@ def settle(
         if not np.isfinite(z).all():
             return None
         if one_face:
-            return Settled(z, a, not guess.factor.singular)
+            return Settled(z, a, not guess.factor.singular, error=guess.factor.error)
         # Equations that cannot all hold mean that a row near its kink was taken to be on it.
         consistent = guess.holds(z, residuals, reaches)
         sharpness *= 1 if consistent else 30

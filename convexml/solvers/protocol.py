@@ -57,7 +57,8 @@ class Answer:
     term an array, or None to have it filled in. It may ask for `polish`, or say that `z` is `tied`
     with other minimisers. One that works on the cvxpy problem gives `values` by variable id and,
     if it has them, `duals` by constraint id, with the `certificate` of its cone program. Either
-    may keep its `iterates`, by variable id.
+    may keep its `iterates`, by variable id. A direct solve gives the relative `error` that its
+    conditioning may have caused, and is refined if that matters.
     """
 
     z: np.ndarray | None = None
@@ -70,6 +71,7 @@ class Answer:
     history: list[Step] = field(default_factory=list)
     polish: bool = False
     tied: bool = False
+    error: float = 0.0
     iterates: dict[int, np.ndarray] = field(default_factory=dict)
 
 

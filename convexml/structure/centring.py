@@ -42,10 +42,15 @@ class Centring:
         z[self.anchor] += sign * (self.means @ z[self.columns] + self.shift)
         return z
 
+    def slope(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient in the centred variables."""
+        result = gradient.copy()
+        result[self.columns] -= np.multiply.outer(self.means, gradient[self.anchor])
+        return result
+
     def applied(self, structure: Structure) -> Structure:
         """The structure in the centred variables."""
-        linear = structure.linear.copy()
-        linear[self.columns] -= np.multiply.outer(self.means, linear[self.anchor])
+        linear = self.slope(structure.linear)
         constant = structure.constant - self.shift * float(linear[self.anchor].sum())
         terms = [self._term(term) for term in structure.terms]
         return Structure(terms, linear, constant, structure.intercepts)

@@ -32,6 +32,10 @@ class Prepared:
         """A direction of `structure`, as a direction of the original."""
         return v if self.change is None else replace(self.change, shift=0.0).outward(v)
 
+    def slope(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient of the original, as a gradient of `structure`."""
+        return gradient if self.change is None else self.change.slope(gradient)
+
     def multipliers(self, z: np.ndarray, multipliers: list[np.ndarray]) -> list[np.ndarray]:
         """The original's multipliers, given a point of `structure` and its own."""
         triples = zip(self.centred.terms, self.structure.terms, multipliers, strict=True)

@@ -125,7 +125,9 @@ def _spectral(G: np.ndarray, scale: np.ndarray, root: Root) -> Spectral:
     sizes = np.concatenate([found, np.zeros(len(turn) - len(found))])
     weak, real = weak @ turn.T, sizes > 1e-15 * (2 + len(G) ** 0.5)
     T = np.concatenate([T, weak[:, real] / sizes[real]], axis=1)
-    return Spectral(T, scale, weak, None if real.all() else weak[:, ~real] * scale[:, None])
+    least = min(values[strong].min(initial=1.0), sizes[real].min(initial=1.0) ** 2)
+    null = None if real.all() else weak[:, ~real] * scale[:, None]
+    return Spectral(T, scale, weak, null, min(1e-16 / least, 1e-3))
 
 
 def safe_roots(squares: np.ndarray) -> np.ndarray:
