@@ -1,11 +1,11 @@
 """Users' input as clean float64 arrays, or a ValueError that names the column or row at fault.
 
-Data frames are read through their methods, so that neither pandas nor Polars is imported.
+Data frames are read through their methods, so that none of pandas, Polars or Arrow is imported.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -147,8 +147,12 @@ def as_labels(
         else:
             classes = np.unique(counted)
         codes = np.searchsorted(classes[:-1], labels)
-    except TypeError as error:
-        raise ValueError(f"y mixes labels that cannot be sorted together: {error}.") from None
+    except TypeError:
+        row = next((i for i, c in enumerate(labels) if type(c) is not type(labels[0])), 1)
+        raise ValueError(
+            f"y mixes labels that cannot be sorted together: {labels[0]!r:.40} in row 0 and "
+            f"{labels[row]!r:.40} in {_row(row, _index(y))}."
+        ) from None
     if len(classes) < 2:
         among = "" if weights is None else " among the rows of positive weight"
         raise ValueError(
@@ -205,6 +209,12 @@ def aligned(table: Table, names: tuple[str, ...] | None, count: int) -> Matrix:
     return table.values
 
 
+def headers(frame: Any) -> list[Any]:
+    """The names of a frame's columns, which need not be text."""
+    arrow = hasattr(type(frame), "column_names")
+    return list(frame.column_names if arrow else frame.columns)
+
+
 def _index(data: Any) -> Any:
     return data.index if hasattr(data, "iloc") else None
 
@@ -213,7 +223,7 @@ def _column_names(X: Any, name: str) -> tuple[str, ...] | None:
     if not hasattr(X, "columns"):
         title = getattr(X, "name", None)
         return (title,) if isinstance(title, str) and title else None
-    columns = list(X.columns)
+    columns = headers(X)
     if columns == list(range(len(columns))):
         return None
     names = tuple(map(str, columns))
@@ -224,16 +234,20 @@ def _column_names(X: Any, name: str) -> tuple[str, ...] | None:
 
 
 def _columns(frame: Any) -> list[Any]:
-    return frame.get_columns() if hasattr(frame, "get_columns") else [c for _, c in frame.items()]
+    if hasattr(frame, "iloc"):
+        return [column for _, column in frame.items()]
+    return [frame[header] for header in headers(frame)]
 
 
 def _frame(frame: Any, name: str) -> np.ndarray:
     """A new array of the frame's numbers."""
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
+    if hasattr(frame, "iloc") and all(
+        isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes
+    ):
         return frame.to_numpy(dtype=float, copy=True) if len(frame.columns) else np.empty((0, 0))
     values = np.empty(frame.shape, order="F")
-    for j, column in enumerate(_columns(frame)):
-        where = f"Column {column.name!r} of {name}"
+    for j, (header, column) in enumerate(zip(headers(frame), _columns(frame), strict=True)):
+        where = f"Column {header!r} of {name}"
         numbers = _numbers(column, where)
         if numbers.ndim != 1:
             raise ValueError(f"{where} holds nested values. Give each number its own column.")
@@ -261,7 +275,10 @@ def _array(data: Any, name: str) -> np.ndarray:
     try:
         values = np.asarray(data)
     except ValueError:
-        raise ValueError(f"The rows of {name} have different lengths.") from None
+        lengths = [len(row) if isinstance(row, Sized) else None for row in data]
+        odd = next((row for row, length in enumerate(lengths) if length != lengths[0]), None)
+        where = "" if odd is None else f": row {odd} is unlike row 0"
+        raise ValueError(f"The rows of {name} have different lengths{where}.") from None
     if values.dtype.kind in "US" and isinstance(data, list | tuple):
         # NumPy makes text of every entry of a list that has any, even of NaN.
         entries = np.array(data, dtype=object)
@@ -297,7 +314,7 @@ def _numbers(data: Any, name: str) -> np.ndarray:
 
 
 def _is_missing(entry: Any) -> bool:
-    if isinstance(entry, float | np.floating):
+    if isinstance(entry, float | np.floating | Decimal):
         return not math.isfinite(entry)
     return entry is None or type(entry).__name__ in ("NAType", "NaTType")
 
@@ -356,19 +373,27 @@ def _column(y: Any, name: str, rows: Table) -> Any:
     """y itself, or the only column of a frame, once its rows are known to pair with the table's."""
     if y is None:
         raise ValueError(f"{name} is None, but one value for each row of {rows.name} is needed.")
-    index = _index(y)
-    if index is not None and rows.index is not None and not index.equals(rows.index):
-        ours, theirs = list(rows.index), list(index)
-        if ours != theirs and Counter(ours) == Counter(theirs):
-            row = next(i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b)
-            raise ValueError(
-                f"The indexes of {rows.name} and {name} are in different orders, first in row "
-                f"{row}. Use {name}.loc[{rows.name}.index] to pair rows by index, or "
-                f"{name}.to_numpy() to pair them by position."
-            )
+    _require_pairs(rows, _index(y), name)
     if hasattr(y, "columns") and len(y.columns) == 1:
         return _columns(y)[0]
     return y.toarray() if sp.issparse(y) and y.shape[1:] in ((), (1,)) else y
+
+
+def _require_pairs(rows: Table, index: Any, name: str) -> None:
+    """Raise if pairing by position is not pairing by index. Unrelated indexes say nothing."""
+    if index is None or rows.index is None or index.equals(rows.index):
+        return
+    ours, theirs = list(rows.index), list(index)
+    if ours == theirs or len(ours) != len(theirs) or set(ours).isdisjoint(theirs):
+        return
+    row = next(i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b)
+    fault, remedy = "only partly overlap, and differ", f"{rows.name}.align({name}, 'inner', axis=0)"
+    if Counter(ours) == Counter(theirs):
+        fault, remedy = "are in different orders,", f"{name}.loc[{rows.name}.index]"
+    raise ValueError(
+        f"The indexes of {rows.name} and {name} {fault} first in row {row}. Use {remedy} to pair "
+        f"rows by index, or {name}.to_numpy() to pair them by position."
+    )
 
 
 def _one_per_row(values: np.ndarray, name: str, rows: Table) -> np.ndarray:
