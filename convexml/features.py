@@ -1,6 +1,7 @@
 """Feature maps, which let a linear model fit a curve."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ __all__ = ["polynomial", "rbf"]
 def polynomial(X: Any, degree: int) -> Any:
     """Every product of 1 to `degree` features: x₁, x₂, x₁², x₁x₂, x₂², and so on.
 
-    There is no constant column, since models have an intercept. A pandas or Polars frame gives
-    a frame with columns such as "age^2" and "age bmi", and a sparse matrix gives a sparse one.
+    There is no constant column, since models have an intercept. A frame gives a frame of its own
+    kind, with columns such as "age^2" and "age bmi", and a sparse matrix gives a sparse one.
 
     >>> polynomial([[2, 3]], 2)
     array([[2., 3., 4., 6., 9.]])
@@ -39,9 +40,13 @@ def polynomial(X: Any, degree: int) -> Any:
     if table.names is None or not hasattr(X, "columns"):
         return values
     names = list(expansion.get_feature_names_out(table.names))
+    if len(set(names)) < len(names):
+        repeated = Counter(names).most_common(1)[0][0]
+        raise ValueError(f"Two of the products would be named {repeated!r}. Rename that column.")
     if table.index is not None:
         return type(X)(values, index=table.index, columns=names)
-    return type(X)(values, schema=names, orient="row")
+    columns_by_name = dict(zip(names, values.T, strict=True))
+    return getattr(type(X), "from_pydict", type(X))(columns_by_name)
 
 
 def _expanded_bytes(table: Table, degree: int, columns: int) -> int:
@@ -61,4 +66,6 @@ def rbf(X: Any, centers: Any, sigma: float = 1.0) -> np.ndarray:
     """
     table, sigma = as_table(X, copy=False), as_number(sigma, "sigma", positive=True)
     centers = aligned(as_table(centers, "centers", copy=False), table.names, table.shape[1])
+    n, k = table.shape[0], centers.shape[0]
+    require_memory(8 * n * k, f"{k:,} RBF features of {n:,} rows", "Use fewer centers.")
     return KernelMatrix(RBF(0.5 / sigma / sigma), table.values, centers).dense()

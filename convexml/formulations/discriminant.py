@@ -7,11 +7,10 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.data import as_table
-from convexml.formulations.parts import labelled
+from convexml.formulations.parts import class_moments, labelled
 from convexml.formulations.textbook import EPS
 from convexml.leaves import Coefficients, Data
 from convexml.models import DiscriminantClassifier
-from convexml.moments import moments
 from convexml.notes import Notes, Values
 from convexml.problem import Problem
 
@@ -31,7 +30,7 @@ def discriminant(X: Any, y: Any, *, priors: Any = None, weights: Any = None) -> 
     """
     data = labelled(as_table(X, copy=False), y, True, weights, binary=False)
     count = len(data.classes)
-    found = moments(data.table.values, (data.y > 0) * 1 if count == 2 else data.y, data.weights)
+    found = class_moments(data)
     priors = _priors(found.totals if priors is None else priors, count)
     offsets = np.array([found.difference(k, 0) for k in range(count)])
     offsets -= priors @ offsets

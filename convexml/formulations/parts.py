@@ -10,10 +10,15 @@ import numpy as np
 
 from convexml.data import Table, as_factors, as_labels, as_number, as_table, as_vector, as_weights
 from convexml.leaves import Coefficients, Data
+from convexml.limits import require_memory
 from convexml.models import LinearModel
+from convexml.moments import Moments, moments
 from convexml.notes import Notes, Values
 
 Solution = dict[str, np.ndarray]
+
+# A solve holds about ten arrays of each of these shapes at once.
+_BYTES_PER_SCORE = _BYTES_PER_SCATTER_ENTRY = 80
 
 
 def linear(
@@ -185,5 +190,23 @@ def labelled(
             f"y has {len(classes)} classes, but this method separates two. Use logistic, or "
             "compare one class with the rest: y == label."
         )
+    if len(classes) > 2:
+        require_memory(
+            _BYTES_PER_SCORE * len(classes) * sum(table.shape),
+            f"A classifier of {len(classes):,} classes on {len(codes):,} rows",
+            "Merge rare classes or, if y is a quantity, use a regression.",
+        )
     y = 2.0 * codes - 1 if len(classes) == 2 else codes
     return Sample(table, y, intercept, weights, as_factors(factors, table), classes)
+
+
+def class_moments(data: Sample) -> Moments:
+    """The classes' means and scatter, if there is room to solve with that matrix too."""
+    d = data.table.shape[1]
+    require_memory(
+        _BYTES_PER_SCATTER_ENTRY * d * d,
+        f"The scatter matrix of {d:,} features, with its factors,",
+        "Project the features first, with the PCA estimator, or use logistic with a penalty.",
+    )
+    groups = (data.y > 0).astype(int) if len(data.classes) == 2 else data.y
+    return moments(data.table.values, groups, data.weights)

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexml.data import as_count, as_table, as_weights
 from convexml.diagnosis.requirements import own
-from convexml.formulations.parts import Solution, labelled
+from convexml.formulations.parts import Solution, class_moments, labelled
 from convexml.formulations.textbook import EPS
 from convexml.kernels import squared_distances
 from convexml.leaves import Coefficients, Data
@@ -33,10 +33,7 @@ def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
     (2,)
     """
     data = labelled(as_table(X, copy=False), y, True, weights)
-    found, names = (
-        moments(data.table.values, (data.y > 0).astype(int), data.weights),
-        data.table.names,
-    )
+    found, names = class_moments(data), data.table.names
     S, delta = found.scatter, found.difference(1, 0)
     w = Coefficients(len(S), "w", names)
     problem = Problem(
