@@ -43,6 +43,8 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse
         if np.ndim(self.centers) == 0:
             rows = len(distinct(table.values if s is None else table.values[s > 0])[0])
             k = min(as_count(self.centers, "centers"), rows)
+            remedy = "Use fewer centers, or fit on a sample of the rows."
+            require_memory(9 * rows * k, f"{k:,} centers for {rows:,} rows", remedy)
             means = KMeans(k, n_init=3, random_state=self.random_state)
             centres = means.fit(table, sample_weight=s).cluster_centers_
             self.centers_ = centres[np.argsort(centres[:, 0], kind="stable")]

@@ -12,7 +12,17 @@ import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from convexml.data import Table, as_labels, as_number, as_table, as_vector, as_weights, dense
+from convexml.data import (
+    Table,
+    aligned,
+    as_labels,
+    as_number,
+    as_table,
+    as_vector,
+    as_weights,
+    dense,
+    headers,
+)
 
 
 class NotANumberError(ValueError, TypeError):
@@ -32,20 +42,44 @@ def training_rows(estimator: Any, X: Any) -> Table:
     table = _table(estimator, X)
     if get_tags(estimator).input_tags.pairwise and table.shape[0] != table.shape[1]:
         raise ValueError(f"A precomputed matrix must be square, but X has shape {table.shape}.")
-    named = X if hasattr(X, "columns") else table.values
-    validate_data(estimator, named, skip_check_array=True)
+    validate_data(estimator, X if _has_text_names(X) else table.values, skip_check_array=True)
+    # scikit-learn remembers only names that are text.
+    estimator._column_names = table.names
     return table
 
 
 def new_rows(estimator: Any, X: Any) -> Table:
     """X for a fitted estimator, which must have the columns of the fit."""
     check_is_fitted(estimator)
+    names = getattr(estimator, "_column_names", None)
     if hasattr(X, "columns"):
+        _require_order(tuple(map(str, headers(X))), names)
+    if _has_text_names(X):
         # Wrong columns are the likelier cause of any fault in the values.
-        return _table(estimator, validate_data(estimator, X, reset=False, skip_check_array=True))
-    table = _table(estimator, X)
-    validate_data(estimator, table.values, reset=False, skip_check_array=True)
+        table = _table(estimator, validate_data(estimator, X, reset=False, skip_check_array=True))
+    else:
+        table = _table(estimator, X)
+        validate_data(estimator, table.values, reset=False, skip_check_array=True)
+    if names is not None:
+        aligned(table, names, len(names))
     return table
+
+
+def _has_text_names(X: Any) -> bool:
+    return hasattr(X, "columns") and all(type(header) is str for header in headers(X))
+
+
+def _require_order(given: tuple[str, ...], names: tuple[str, ...] | None) -> None:
+    wanted = names or tuple(map(str, range(len(given))))
+    if given != wanted and sorted(given) == sorted(wanted):
+        first = next(j for j, name in enumerate(given) if name != wanted[j])
+        # scikit-learn's checks ask for its own first two sentences.
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names must be in the same order as they were in fit.\n"
+            f"From column {first}, the order must be {list(wanted[first : first + 10])}, "
+            f"but is {list(given[first : first + 10])}."
+        )
 
 
 def row_weights(sample_weight: Any, rows: Table) -> np.ndarray | None:
@@ -100,6 +134,10 @@ def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -
 def _table(estimator: Any, X: Any) -> Table:
     if isinstance(X, Table):
         return X
+    if isinstance(X, np.matrix):
+        X = np.asarray(X)
+    if isinstance(X, list | tuple) and X and np.iterable(X[0]):
+        return as_table(X)
     if not hasattr(X, "columns"):
         sparse = get_tags(estimator).input_tags.sparse
         # Only its refusals are wanted: its result would have lost a masked array's mask.
@@ -123,7 +161,9 @@ def _given(estimator: Any, y: Any) -> Any:
     if not hasattr(y, "shape"):
         # As objects, the entries of a list that mixes text with NaN stay what they are.
         given, y = y, np.asarray(y)
-        if y.dtype.kind in "US" and not all(isinstance(e, str | bytes) for e in given):
+        if y.dtype.kind in "US" and not all(
+            isinstance(e, str | bytes) for e in np.array(given, object).flat
+        ):
             y = np.array(given, dtype=object)
     if isinstance(y, np.ndarray) and y.dtype == object and all(isinstance(e, Real) for e in y.flat):
         y = np.array(y.tolist())
