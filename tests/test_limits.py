@@ -28,6 +28,7 @@ rng = np.random.default_rng(0)
 tall, wide, medium = (rng.normal(size=shape) for shape in [(40_000, 3), (30, 40_000), (600, 300)])
 sparse = sp.random_array((2000, 2_000_000), density=1e-5, rng=rng, format="csr")
 y = tall[:, 0]
+semidefinite = cp.Problem(cp.Minimize(cp.trace(cp.Variable((5000, 5000), PSD=True))))
 resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9,) * 2)
 for call in sys.argv[1:]:
     try:
@@ -59,7 +60,7 @@ TOO_LARGE_FOR_THE_SOLVER = {
     "cm.solve(cm.kernel_svm(tall, y > 0), 'OSQP')": "smo",
     "cm.solve(cm.pca(medium), 'CLARABEL')": "SCS",
     "cm.solve(cm.kmeans_relaxation(medium), 'CLARABEL')": "SCS",
-    "cm.solve(cp.Problem(cp.Minimize(cp.trace(cp.Variable((5000, 5000), PSD=True)))), 'SCS')": "smaller",
+    "cm.solve(semidefinite, 'SCS')": "smaller",
 }
 REFUSED = TOO_LARGE | TOO_LARGE_FOR_THE_SOLVER
 
