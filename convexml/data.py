@@ -67,7 +67,8 @@ def as_table(X: Any, name: str = "X", *, copy: bool = True) -> Table:
     if values.ndim != 2:
         raise ValueError(f"{name} must be a table of rows and columns, not shape {values.shape}.")
     if 0 in values.shape:
-        raise ValueError(f"{name} is empty: its shape is {values.shape}.")
+        lacking = "columns" if values.shape[0] else "rows"
+        raise ValueError(f"{name} is empty: it has no {lacking}, and its shape is {values.shape}.")
     if sp.issparse(values):
         finite = np.isfinite(values.data).all()
     else:
@@ -244,7 +245,7 @@ def _frame(frame: Any, name: str) -> np.ndarray:
     if hasattr(frame, "iloc") and all(
         isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes
     ):
-        return frame.to_numpy(dtype=float, copy=True) if len(frame.columns) else np.empty((0, 0))
+        return frame.to_numpy(dtype=float, copy=True)
     values = np.empty(frame.shape, order="F")
     for j, (header, column) in enumerate(zip(headers(frame), _columns(frame), strict=True)):
         where = f"Column {header!r} of {name}"

@@ -368,3 +368,9 @@ def test_columns_are_never_taken_in_the_wrong_order(columns):
         else:
             with pytest.raises(ValueError, match=f"order.*{columns[0]}.*{columns[2]}"):
                 output(model, data.iloc[:, ::-1])
+
+
+def test_a_file_read_with_the_wrong_separator_leaves_no_columns():
+    data = pd.DataFrame({"age;y": ["34;1", "51;2"]})
+    with pytest.raises(ValueError, match=r"no columns.*\(2, 0\)"):
+        cm.least_squares(data.iloc[:, :-1], data.iloc[:, -1])
