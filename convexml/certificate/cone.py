@@ -187,13 +187,18 @@ class ConeProgram:
 
     def certify_unbounded(self, x: np.ndarray, d: np.ndarray, tol: float) -> Certificate:
         """Test that the objective falls for ever from a feasible x: −Ad ∈ K, Pd = 0 and cᵀd < 0."""
+        # A lopsided objective skews the scaling, until a broken constraint looks like rounding.
+        plain, _, columns = replace(self, P=0 * self.P, c=0 * self.c)._scaling
+        broken = _ratio(
+            _norm(self.cones.violations(-(plain.A @ (d / columns)))), _norm(d / columns)
+        )
         scaled, _, columns = self._scaling
         x, d = x / columns, d / columns
         outside = _norm(self.cones.violations(-(scaled.A @ d)))
         # Each row of P is judged by its own size, since any curvature at all ends the descent.
         bend = _norm(scaled.P @ d / _or_one(abs(scaled.P).sum(axis=1)))
         error = _ray_error(max(outside, bend), d, scaled.c)
-        return Certificate(max(scaled._infeasibility(x), error), 0.0, 0.0, tol, "residuals")
+        return Certificate(max(scaled._infeasibility(x), error, broken), 0.0, 0.0, tol, "residuals")
 
     @cached_property
     def _has_x(self) -> np.ndarray:
@@ -215,8 +220,15 @@ class ConeProgram:
         members = sp.csr_array(
             (np.ones(len(cone_of)), (cone_of, np.arange(len(cone_of)))), (len(sizes), len(cone_of))
         )
-        rest = abs(sp.vstack([self.P, sp.csr_array(self.c[None])]))
-        entries = sp.vstack([members @ abs(A), rest], format="csr")
+        masses, cost = members @ abs(A), np.abs(self.c)
+        # A semidefinite cone puts its entries in one unit, however unevenly they are priced.
+        first = self.cones.zero + self.cones.nonneg + len(self.cones.soc)
+        for k in range(first, first + len(self.cones.psd)):
+            own = masses[[k]]
+            prices = np.abs(self.c[own.indices]) / _or_one(own.data)
+            cost[own.indices] = np.maximum(cost[own.indices], own.data * _norm(prices))
+        rest = abs(sp.vstack([self.P, sp.csr_array(cost[None])]))
+        entries = sp.vstack([masses, rest], format="csr")
         counts = sp.vstack([members @ abs(A).sign(), rest.sign()], format="csr")
         in_row, in_column = counts.sum(axis=1), counts.sum(axis=0)
         columns, transposed = np.ones(len(self.c)), entries.T

@@ -138,6 +138,8 @@ class Attempt:
             cone = self.compiled.cone
         if not all(np.isfinite(part).all() for part in (cone.P.data, cone.c, cone.A.data, cone.b)):
             raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
+        if task.structure is None and self.dialect.conic and not self.compiled.integer:
+            self.compiled.normalise()
 
     def answer(self) -> Answer:
         """Run the solver. Raise `SolveError` if it has neither a point nor a verdict."""
@@ -151,9 +153,7 @@ class Attempt:
             else:
                 answer = self._solved(raw, solution)
         answer.iterations = max(int(solution.attr.get(cp.settings.NUM_ITERS) or 0), 0)
-        answer.history = [
-            step._replace(value=compiled.sign * (step.value + compiled.offset)) for step in history
-        ]
+        answer.history = [step._replace(value=compiled.objective(step.value)) for step in history]
         return answer
 
     def _run(self, data: dict[str, Any]) -> tuple[Any, Solution, list[Step]]:

@@ -19,6 +19,7 @@ from cvxpy.reductions.solvers.utilities import expcone_permutor
 from convexml.certificate import Certificate
 from convexml.certificate.cone import ConeProgram, Cones
 from convexml.solvers.outside.rewrite import dense, private_copy
+from convexml.solvers.outside.units import Units
 from convexml.solvers.outside.violation import worst_violation
 
 
@@ -44,7 +45,14 @@ class Compiled:
         self.data, self._inverse = self._chain.apply(program)
         self._program = self.data[cp.settings.PARAM_PROB]
         self.integer = bool(self._program.is_mixed_integer())
+        self.scaling: Units | None = None
         self.offset = float(np.sum(self._inverse[-1].get(cp.settings.OFFSET, 0.0)))
+
+    def normalise(self) -> None:
+        """Take the units out of a cone solver's `data`. `read` puts them back."""
+        if len(self.cone.b):
+            self.scaling = Units.of(self.cone)
+            self.data = self.scaling.applied(self.data)
 
     def without_objective(self) -> dict[str, Any]:
         """The data of the question whether any point is feasible."""
@@ -52,7 +60,24 @@ class Compiled:
 
     def read(self, raw: Any) -> Solution:
         """A solver's raw output as a solution of the cone program."""
-        return self.interface.invert(raw, SolverInverseData(self._inverse[-1], self.interface, {}))
+        found = self.interface.invert(raw, SolverInverseData(self._inverse[-1], self.interface, {}))
+        if (units := self.scaling) is None:
+            return found
+        found.primal_vars = {
+            key: units.point * np.asarray(x) for key, x in found.primal_vars.items()
+        }
+        start, duals = 0, found.dual_vars
+        for c in self._program.constraints:
+            if c.id in duals:
+                shape, size = np.shape(duals[c.id]), np.size(duals[c.id])
+                rows = units.rows[start : start + size].reshape(shape, order="F")
+                duals[c.id], start = units.price / rows * duals[c.id], start + size
+        return found
+
+    def objective(self, reported: float) -> float:
+        """The problem's objective, from the one that the solver reports."""
+        unit = 1.0 if self.scaling is None else self.scaling.point * self.scaling.price
+        return self.sign * (unit * reported + self.offset)
 
     def point(self, solution: Solution) -> np.ndarray | None:
         """The x of a solution, if it has a finite one."""

@@ -74,6 +74,8 @@ class Dialect:
     """The dictionary in which cvxpy wants the options."""
     stalled: tuple[Any, ...] = ()
     """The raw statuses that cvxpy calls errors, although they come with the best point found."""
+    conic: bool = False
+    """Whether its data are the rows of the cone program, in order, so that we can scale them."""
     run: Callable[[Call], tuple[Any, list[Step]]] = _run
     direction: Callable[[Any], Any] | None = None
     """Reads the ray of an unbounded problem from the raw output."""
@@ -113,6 +115,7 @@ DIALECTS = {
         time_limit="time_limit",
         stalled=("InsufficientProgress", "NumericalError"),
         run=_run_clarabel,
+        conic=True,
         direction=lambda raw: raw.x,
     ),
     cp.ECOS: Dialect(
@@ -120,6 +123,7 @@ DIALECTS = {
         {"max_iters": 200},
         stalled=(-2, -3),
         run=_run_ecos,
+        conic=True,
         direction=lambda raw: raw["x"],
     ),
     cp.OSQP: Dialect(
@@ -132,6 +136,7 @@ DIALECTS = {
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_infeas": 1e-9},
         {"max_iters": 100_000},
         time_limit="time_limit_secs",
+        conic=True,
         direction=lambda raw: raw["x"],
         psd_bytes=lambda side: 1000.0 * side**2,
     ),
