@@ -95,7 +95,7 @@ class _Search:
             if (d := self._within_box(None)) is not None:
                 return d
             decided = True
-        if (basis := self._orthonormal()) is not None:
+        if (basis := programs.orthonormal(self.G, self.task)) is not None:
             return self._within_box(basis)
         if not decided:
             raise UndecidedError
@@ -120,17 +120,6 @@ class _Search:
         if (np.abs(G.T @ y) > CLEAR * (abs(G).T @ y)).any():
             raise UndecidedError
         return None
-
-    def _orthonormal(self) -> np.ndarray | None:
-        """Coordinates that bring out what nearly equal columns hide, if there are such columns."""
-        height, width = self.G.shape
-        if height * width > 2e7 or width > 1000 or self.task.seconds_left <= 0:
-            return None
-        _, values, vectors = np.linalg.svd(np.linalg.qr(self.G.toarray(), mode="r"), False)
-        seen = values > ROUNDING * values[0]
-        if not seen.any() or values[seen][-1] > 1e-5 * values[0]:
-            return None
-        return np.asarray(vectors[seen].T * (np.sqrt(height) / values[seen]))
 
     def plainer(self, d: np.ndarray, prices: np.ndarray) -> np.ndarray:
         """A direction that uses few columns, or d itself if none is found in time."""

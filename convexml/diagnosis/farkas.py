@@ -125,17 +125,39 @@ def _inequalities(draft: Draft) -> tuple[sp.csr_array, np.ndarray]:
 
 
 def _contradiction(rows: sp.csr_array, task: Task) -> np.ndarray | None:
-    """The support of a checked y, from the dual of: minimize t subject to Gz + c ≤ t."""
+    """The support of a checked y, or None if a point meets the rows."""
     rows, _ = programs.balanced(rows)
-    G, c, width = rows[:, :-1], rows[:, [-1]].toarray()[:, 0], rows.shape[1]
+    G, c = rows[:, :-1], rows[:, [-1]].toarray()[:, 0]
+    try:
+        return _checked(G, c, _least_excess(G, c, task))
+    except UndecidedError:
+        if (basis := programs.orthonormal(G, task)) is None:
+            raise
+    # Nearly equal columns, or a c that they nearly explain, hide the answer from the solver.
+    Q = G @ basis
+    start = -(c @ Q) / len(c)
+    left = c + Q @ start
+    size = np.abs(left).max() or 1.0
+    found = _least_excess(sp.csr_array(Q), left / size, task)
+    return _checked(G, c, programs.Vertex(basis @ (start + size * found.x), found.prices))
+
+
+def _least_excess(G: sp.csr_array, c: np.ndarray, task: Task) -> programs.Vertex:
+    """z and y for: minimize t ≥ 0 subject to Gz + c ≤ t."""
+    width = G.shape[1] + 1
     bounds = np.tile([-np.inf, np.inf], (width, 1))
     bounds[-1, 0] = 0
     A = sp.hstack([G, sp.csr_array(-np.ones((len(c), 1)))], format="csr")
     found = programs.lowest(np.eye(1, width, width - 1)[0], A, -c, bounds, task)
     if found is None:
         raise UndecidedError
-    z = found.x[:-1]
-    if (G @ z + c <= CLEAR * (abs(G) @ np.abs(z) + np.abs(c)) + ROUNDING).all():
+    return programs.Vertex(found.x[:-1], found.prices)
+
+
+def _checked(G: sp.csr_array, c: np.ndarray, found: programs.Vertex) -> np.ndarray | None:
+    z = found.x
+    # Far enough out, terms that cancel would excuse any violation.
+    if (G @ z + c <= ROUNDING * (abs(G) @ np.abs(z) + 1) + CLEAR * np.abs(c)).all():
         return None
     y = programs.onto_null_space(sp.csr_array(G.T), programs.without_dust(found.prices))
     cancels = (np.abs(G.T @ y) <= ROUNDING * (abs(G).T @ y)).all()

@@ -55,6 +55,18 @@ def balanced(A: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
     return A, scale
 
 
+def orthonormal(G: sp.csr_array, task: Task) -> np.ndarray | None:
+    """Coordinates that bring out what nearly equal columns hide, if there are such columns."""
+    height, width = G.shape
+    if height * width > 2e7 or width > 1000 or task.seconds_left <= 0:
+        return None
+    _, values, vectors = np.linalg.svd(np.linalg.qr(G.toarray(), mode="r"), False)
+    seen = values > ROUNDING * values[0]
+    if not seen.any() or values[seen][-1] > 1e-5 * values[0]:
+        return None
+    return np.asarray(vectors[seen].T * (np.sqrt(height) / values[seen]))
+
+
 def lowest(
     cost: np.ndarray, A: sp.csr_array, b: np.ndarray, bounds: np.ndarray, task: Task
 ) -> Vertex | None:
