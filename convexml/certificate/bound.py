@@ -64,7 +64,7 @@ def _relative_proof(
         hint = [term.function.clip(a) for term, a in zip(terms, hint, strict=True)]
         primal, blurs = 0.0, []
         for term, r, reach in zip(terms, residuals, repair.reaches, strict=True):
-            blur = term.blur(z, reach)
+            blur = _excused(structure, term, z, reach)
             if term.function.constraint:
                 primal = max(primal, _violation(structure, term, r, reach, blur))
             blurs.append(blur + _FLOOR * np.abs(term.offset))
@@ -85,6 +85,19 @@ def _relative_proof(
         best.reach = max((float(reach.max()) for reach in repair.reaches), default=0.0)
         best.noise = lambda: sum(map(_noise, terms, residuals, hint, blurs))
     return best
+
+
+def _excused(structure: Structure, term: Term, z: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """The rounding in each row, but not all of it if z is far out.
+
+    Along a direction that the data hardly see, rounding would grow until it excused any error.
+    """
+    blur, size = term.blur(z, reach), structure.largest_size
+    if size is None or (np.abs(z) * structure.scales).max() <= 30 * size:
+        return blur
+    usual = size / structure.scales
+    natural = term.reach(usual)
+    return np.minimum(blur, 1e-6 * natural + 30 * term.blur(usual, natural))
 
 
 def _violation(

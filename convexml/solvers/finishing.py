@@ -40,6 +40,9 @@ def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
         chosen = middle_intercept(structure, tied, prices)
         if chosen is not exact:
             yield chosen, prices
+        # A long move along a tie carries the data's rounding with it, and leaves the kinks.
+        if tied is not exact and (again := polished(structure, tied, prices)) is not None:
+            yield again.z, again.multipliers
         if settled is not None:
             yield exact, prices
     if answer.polish:
