@@ -9,8 +9,11 @@ import numpy as np
 from convexml.structure import storage
 from convexml.structure.curvature import Curvature
 from convexml.systems.base import REGULARISED, Factor
+from convexml.systems.dense import DenseSystem
 from convexml.systems.inverse import Inverse, Root, exact_inverse, rough_inverse, safe_roots
 from convexml.systems.rows import RowSystem, Saddle
+
+_WIDEST_DENSE = 1500
 
 
 @dataclass(eq=False)
@@ -20,8 +23,12 @@ class WideSystem(RowSystem):
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
         saddle = self.saddle(curvatures)
         h, squares = saddle.h, storage.squares_times(saddle.rows.T, saddle.scale**2)
-        loose = h <= 1e-8 * storage.squares_times(saddle.rows.T, saddle.scale**2 * saddle.soft)
+        data = storage.squares_times(saddle.rows.T, saddle.scale**2 * saddle.soft)
+        loose = h <= 1e-8 * data
         if np.count_nonzero(loose) > len(saddle.soft):
+            # Dividing by an h that is lost beside the data would leave only rounding.
+            if exact and len(h) <= _WIDEST_DENSE and ((h > 0) & (h < 1e-13 * data)).any():
+                return DenseSystem(self.curved, self.held, self.free, self.width).factor(curvatures)
             loose = h == 0
         give = 1 / np.where(loose, np.inf, h)
         # Counting the loose columns in as well changes no solution, and keeps the matrix regular.

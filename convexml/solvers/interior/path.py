@@ -30,7 +30,7 @@ def follow_path(
     first = len(progress.steps)
     for boost in _BOOSTS:
         with np.errstate(all="ignore"):
-            run = _Run(Iterate(structure, exact, start, boost), aim, floor)
+            run = _Run(Iterate(structure, exact, start, boost), aim, floor, exact)
             while len(progress.steps) - first < max_iter and run.step(progress):
                 if progress.out_of_time or (run.is_cramped and boost < _BOOSTS[-1]):
                     break
@@ -44,8 +44,10 @@ def follow_path(
 class _Run:
     """The iterations from one start. `z` and `multipliers` are the best, with their `error`."""
 
-    def __init__(self, point: Iterate, aim: float, floor: float) -> None:
+    def __init__(self, point: Iterate, aim: float, floor: float, thorough: bool) -> None:
         self.point, self.aim, self.floor, self.sank = point, aim, floor, False
+        # In mixed units, a tiny share of the first violation can still dwarf the answer.
+        self._trace = 1e-26 if thorough else 1.0
         self.error, self.z = np.inf, point.z
         self.multipliers: Hints | None = None
         self.infeasible, self.count = 1.0, 0
@@ -73,10 +75,11 @@ class _Run:
             gap = 0.0
         error = max(gap / (size + 1e-18 * point.scale), self.infeasible)
         progress.record(value, error)
-        if error <= self.error or self.error > 1e-4:
+        if error <= max(self.error, self.aim) or self.error > 1e-4:
             self.error, self.z = error, point.z
             self.multipliers = point.multipliers() if gap or not point.degree else None
         gaining = gap < 0.9 * self._lowest[0] or self.infeasible < 0.9 * self._lowest[1] > 1e-14
         self._idle = 0 if gaining else self._idle + 1
         self._lowest = (min(gap, self._lowest[0]), min(self.infeasible, self._lowest[1]))
-        return error > self.aim and self._idle <= (3 if self.error < 1e2 * self.aim else _PATIENCE)
+        wanted = error > self.aim or self.infeasible > self._trace
+        return wanted and self._idle <= (3 if self.error < 1e2 * self.aim else _PATIENCE)

@@ -32,7 +32,7 @@ class Descent:
         """Step until the gain left is `aim` of the objective, or `enough`. Says whether it was."""
         model = self.model
         spot, last = landscape.at(self.z), np.inf
-        first, slow = spot.size, 0
+        first, slow, idle = spot.size, 0, 0
         for _ in range(max_iter):
             if (target := model.minimum(landscape, self.z, spot)) is None:
                 return False
@@ -43,7 +43,7 @@ class Descent:
             if self.feasible and (gain <= aim * size + enough or size <= 1e-20 * first):
                 self.z = target
                 return True
-            if progress.out_of_time:
+            if progress.out_of_time or idle > 5:
                 return False
             found = self._line_search(landscape, spot, target, gain)
             slow += bool(self.feasible and gain > 0.4 * last)
@@ -53,6 +53,8 @@ class Descent:
             elif found is None:
                 return False
             if found is not None:
+                # Steps along a direction that is only rounding would go on to the last iteration.
+                idle += bool(abs(found[1].value - spot.value) <= 1e-12 * size)
                 model.learn(found[0] - self.z, found[1].gradient - spot.gradient)
                 (self.z, spot), last, self.feasible = found, gain if self.feasible else last, True
         return False

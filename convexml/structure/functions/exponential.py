@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -199,15 +200,34 @@ class LogSumExp(Smooth):
         weight, odds = self.weight[:: self.classes], np.exp(below)
         level = top @ (weight + self._totals(self.tilt)) + self.tilt @ below.ravel()
         totals = self._totals(odds)
-        odds *= (weight / totals)[:, None]
-        return float(level + weight @ np.log(totals)), self.tilt + odds.ravel()
+        value = float(level + weight @ np.log(totals))
+        if abs(value) > 1e-4 * weight.sum():
+            odds *= (weight / totals)[:, None]
+            return value, self.tilt + odds.ravel()
+        # Where the fit is nearly perfect, the totals have rounded to 1.
+        rest = self._totals(odds * (below < 0)) + (self._totals(below == 0) - 1)
+        return float(level + weight @ np.log1p(rest)), self._multiplier(odds.ravel())
+
+    @cached_property
+    def _labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row of each block that has the least tilt, and what the block's a add up to."""
+        starts = np.arange(0, len(self.tilt), self.classes)
+        rows = starts + self.tilt.reshape(-1, self.classes).argmin(axis=1)
+        return rows, self.weight[rows] + self._totals(self.tilt)
+
+    def _multiplier(self, odds: np.ndarray) -> np.ndarray:
+        """tilt + weight · shares. The two cancel at a label, so it takes what the others leave."""
+        a, (rows, totals) = self.tilt + self.weight * self._shares(odds), self._labels
+        a[rows] = 0
+        a[rows] = np.maximum(totals - self._totals(a), self.tilt[rows])
+        return a
 
     def probabilities(self, r: np.ndarray) -> np.ndarray:
         """The softmax of each block."""
         return self._shares(np.exp(self._shifted(r)[1]))
 
     def gradient(self, r: np.ndarray) -> np.ndarray:
-        return self.tilt + self.weight * self.probabilities(r)
+        return self._multiplier(np.exp(self._shifted(r)[1]))
 
     def curvature(self, r: np.ndarray) -> Stretched:
         p, count = self.probabilities(r), len(r) // self.classes
@@ -215,11 +235,16 @@ class LogSumExp(Smooth):
         return Stretched(self.weight * p, groups, np.sqrt(p), np.zeros(count))
 
     def clip(self, a: np.ndarray) -> np.ndarray:
-        return self.tilt + self.weight * self._shares(np.maximum(a - self.tilt, 1e-300))
+        return self._multiplier(np.maximum(a - self.tilt, 1e-300))
 
     def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
-        conjugate = self.weight @ _x_log_x((a - self.tilt) / self.weight)
-        return max(self.value(r) + float(conjugate - a @ r), 0.0)
+        p, rows = (a - self.tilt) / self.weight, self._labels[0]
+        entropy, p[rows] = _x_log_x(p), 0
+        rest = self._totals(p)
+        entropy[rows] = np.where(
+            rest < 0.5, (1 - rest) * np.log1p(-rest.clip(0, 0.5)), entropy[rows]
+        )
+        return max(self.value(r) + float(self.weight @ entropy - a @ r), 0.0)
 
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return self.weight == 0, self.tilt

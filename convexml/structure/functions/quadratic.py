@@ -52,7 +52,7 @@ class Quadratic(Smooth):
         apart = r - a
         if not apart.any():
             return 0.0
-        rounding = 1e-15 * float(self._roots @ np.abs(apart)) ** 2
+        rounding = 1e-15 * float(np.square(self._roots @ np.abs(apart)))
         return max(abs(self.value(apart)) - rounding, 0.0)
 
     def force(self, a: np.ndarray) -> np.ndarray:
