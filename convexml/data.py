@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.blocks import in_parallel, slices
+from convexml.spellings import lookalikes
 
 Matrix: TypeAlias = Any
 """A float64 ndarray of two dimensions, or a canonical SciPy CSR array."""
@@ -158,6 +159,11 @@ def as_labels(
         among = "" if weights is None else " among the rows of positive weight"
         raise ValueError(
             f"y has only one class{among}, {classes.tolist()[0]!r}; a classifier needs two."
+        )
+    if pair := lookalikes(classes.tolist()):
+        told = (f"{c!r} in {_row(labels.tolist().index(c), _index(y))}" for c in pair)
+        raise ValueError(
+            f"y has {' and '.join(told)}. Spell them alike or, if they are two classes, rename one."
         )
     if len(classes) > 2 and classes.dtype.kind == "f" and (classes % 1).any():
         raise ValueError("y holds continuous values, not class labels. Use a regression.")

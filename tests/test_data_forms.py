@@ -331,6 +331,10 @@ def test_missing_targets_and_weights_are_named(form):
 
 
 BAD_LABELS = {
+    "case": holed(WORDS, "Yes"),
+    "space": holed(WORDS, "no "),
+    "full stop": holed(WORDS, "yes."),
+    "full width": holed(WORDS, "ｎｏ"),
     "NaN among text": [*WORDS[:5], np.nan, *WORDS[6:]],
     "string": holed(WORDS, None, dtype="string"),
     "categorical": holed(WORDS, None, dtype="category"),
