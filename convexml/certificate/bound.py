@@ -93,7 +93,7 @@ def _excused(structure: Structure, term: Term, z: np.ndarray, reach: np.ndarray)
     Along a direction that the data hardly see, rounding would grow until it excused any error.
     """
     blur, size = term.blur(z, reach), structure.largest_size
-    if size is None or (np.abs(z) * structure.scales).max() <= 30 * size:
+    if size is None or not structure.is_far_out(z, 30):
         return blur
     usual = size / structure.scales
     natural = term.reach(usual)

@@ -64,7 +64,11 @@ class Repair:
         lost = 1e-16 * float((self._pull_size - self._least_pull) @ np.abs(self.z))
         # A sum of losses cannot run away downwards, so it is given more room.
         allowed = 1e-2 if self.value >= self.structure.constant else 1e-5
-        return 1.0 if lost > allowed * self.size and any(map(np.any, a)) else 0.0
+        if lost <= allowed * self.size:
+            return 0.0
+        # Zero multipliers need no pull, but far out a quadratic form is itself only rounding.
+        forms = any(isinstance(term.function, Quadratic) for term in self.structure.terms)
+        return float(any(map(np.any, a)) or (forms and self.structure.is_far_out(self.z, 1e4)))
 
     @cached_property
     def _least_pull(self) -> np.ndarray:

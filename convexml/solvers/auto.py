@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 
 from convexml.solvers.coordinate.bowl import SMALL
@@ -30,7 +31,9 @@ def _preferences(task: Task) -> Iterator[tuple[Solver, Task]]:
         yield OURS["interior_point"], task
         yield OURS["interior_point"], replace(task, options={"exact": True})
     for solver in in_order_for(task.problem):
-        yield solver, task
+        # Where second-order methods have failed, a long run of a first-order one only delays.
+        brief = task.structure is not None and solver.name == cp.SCS
+        yield solver, replace(task, options={"max_iters": 2500}) if brief else task
 
 
 def _specialists(structure: Structure) -> Iterator[str]:

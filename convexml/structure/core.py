@@ -211,6 +211,11 @@ class Structure:
         """Whether z is tiny beside `unit_point`, and not zero."""
         return bool(z.any() and (np.abs(z) <= 1e-3 * self.unit_point).all())
 
+    def is_far_out(self, z: np.ndarray, times: float) -> bool:
+        """Whether z is more than this many times the largest size that any term suggests."""
+        size = self.largest_size
+        return size is not None and bool((np.abs(z) * self.scales).max() > times * size)
+
     def shares(self, z: np.ndarray) -> np.ndarray:
         """The size at which each variable would add as much to the fit as any now does."""
         # Near z = 0 the objective sets the scale. A constraint must not, or a far bound would

@@ -84,7 +84,8 @@ class WorkingSet:
             gradient, penalty = self.B.T @ (self.matrix.scale * a), own.value(z)
             size = abs(loss) + abs(penalty)
             # A model is not worth solving far more exactly than it fits the loss.
-            enough = aim if function.quadratic else max(aim, min(1e-4, (gain / size) ** 2))
+            share = min(1e-2, abs(gain) / size) if size else 0.0
+            enough = aim if function.quadratic else max(aim, share**2)
             target = self.bowl(own, z, gradient, r).minimize(0.1 * enough * size, progress)
             gain = penalty - own.value(target) - gradient @ (target - z)
             for length in 0.4 ** np.arange(40):
