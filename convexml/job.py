@@ -115,7 +115,9 @@ class Job:
 
     def _run(self, solver: Solver, task: Task, polish: bool) -> Outcome:
         """Run a solver and judge its answer. Raises if the evidence shows that there is none."""
-        with _quiet_blas(task.structure if solver.name in OURS else None):
+        # A wild point may overflow on its way to failing the certificate, which is report enough.
+        ours = task.structure if solver.name in OURS else None
+        with _quiet_blas(ours), np.errstate(all="ignore"):
             return self._outcome(solver, task, polish)
 
     def _outcome(self, solver: Solver, task: Task, polish: bool) -> Outcome:

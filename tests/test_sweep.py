@@ -20,7 +20,9 @@ def test_a_slice_of_the_sweep():
     assert counts["optimal"] + counts["no optimum"] > 0.95 * len(SLICE)
 
 
-@pytest.mark.parametrize("seed", [349, 476, 485, 640, 1004, 1909, 1936, 2221, 3207, 10450])
+@pytest.mark.parametrize(
+    "seed", [349, 476, 485, 640, 1004, 1909, 1936, 2221, 3207, 10450, 21204, 21695]
+)
 def test_hard_seeds(seed):
     kind, detail = trial(draw(seed))
     assert kind not in [*FAULTS, "gave up"], detail

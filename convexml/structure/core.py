@@ -228,9 +228,14 @@ class Structure:
         """How large each variable may be called small against, at the point z.
 
         That is the smaller of its share of the fit and the largest variable in the user's units.
+        An intercept is in other units than the coefficients, so it is no measure for them.
         """
-        shares = self.shares(z)
-        return np.minimum(shares, max(np.abs(z).max(), shares.min()))
+        shares, sizes = self.shares(z), np.abs(z)
+        sizes[self.intercepts] = 0
+        units = np.minimum(shares, max(sizes.max(), shares.min()))
+        at = self.intercepts
+        units[at] = np.minimum(shares[at], max(np.abs(z).max(), shares.min()))
+        return units
 
     def reaches(self, z: np.ndarray) -> list[np.ndarray]:
         """How large each row of each term is, at the point z."""
