@@ -150,7 +150,8 @@ class _Linear:
 
     def violation(self, w, c):
         """The worst breach of a constraint, relative to the sizes in it."""
-        size = max(np.abs(w).max(), 1e-6 * self.unit / self.spread.max())
+        # An optimum at zero has no size, so the least natural one of a coefficient stands in.
+        size = max(np.abs(w).max(), self.unit / self.spread.max())
         forms = {
             "signs": lambda _: -w.min() / size,
             "box": lambda ends: (np.abs(w) / ends).max() - 1,

@@ -56,9 +56,9 @@ class Judge:
             # What is judged is the point that the user gets, rounding included.
             z = prepared.inward(outer)
             tried.append((prove(prepared.structure, z, prices, self.tol), z, outer, prices))
-            if tried[-1][0].certificate.ok:
+            if tried[-1][0].certificate.ok and not (answer.polish and self._blurred(tried[-1][0])):
                 break
-        proof, z, outer, prices = min(tried, key=lambda entry: entry[0].certificate.worst)
+        proof, z, outer, prices = tried[self._best([entry[0] for entry in tried])]
         values, duals = self.reading.split(self.reading.full(outer)), {}
         if self.reading.sources:
             # A solver's exact multipliers have exact zeros, which the repair would blur.
@@ -72,6 +72,18 @@ class Judge:
         if proof.certificate.ok:
             self._cross_check(verdict, proof, done)
         return verdict
+
+    def _blurred(self, proof: Proof) -> bool:
+        """Whether the rounding of an intercept can cost more than `tol`, as on a costly kink."""
+        return self.prepared.change is not None and proof.noise() > self.tol * proof.size
+
+    def _best(self, proofs: list[Proof]) -> int:
+        """The first certified version that no other measurably beats, or else the nearest miss."""
+        good = [k for k, proof in enumerate(proofs) if proof.certificate.ok]
+        if not good:
+            return min(range(len(proofs)), key=lambda k: proofs[k].certificate.worst)
+        least = min(proofs[k].value for k in good)
+        return next(k for k in good if proofs[k].value <= least + self.tol * proofs[k].size)
 
     def of_values(self, values: Mapping[int, Any], hint: list[np.ndarray] | None = None) -> Verdict:
         """Judge values of the variables. Slacks that are left out take their best values."""

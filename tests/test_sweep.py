@@ -21,7 +21,7 @@ def test_a_slice_of_the_sweep():
 
 
 @pytest.mark.parametrize(
-    "seed", [349, 476, 485, 640, 1004, 1909, 1936, 2221, 3207, 10450, 21204, 21695]
+    "seed", [349, 476, 485, 640, 1004, 1909, 1936, 2221, 3207, 10450, 21204, 21695, 30893]
 )
 def test_hard_seeds(seed):
     kind, detail = trial(draw(seed))
