@@ -21,6 +21,7 @@ from convexml.judging import Judge, Verdict, objective_at
 from convexml.solvers.auto import automatic
 from convexml.solvers.auxiliary import briefly
 from convexml.solvers.outside import OutsideSolver, certify_values
+from convexml.solvers.outside.refusal import NoRoom
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import OURS, every_solver
 from convexml.structure import Structure, UnknownExpressionError, prepare, read
@@ -102,7 +103,11 @@ class Job:
         if failures:
             self._diagnose(briefly(task, _LONGEST_SEARCH))
             raise SolveError(_listed("No solver reached a certified answer.", [*failures, _ADVICE]))
-        refusals = [f"{solver.name}: {solver.refusal(task)}" for solver in every_solver()]
+        reasons = {solver.name: solver.refusal(task) for solver in every_solver()}
+        if large := [reason for reason in reasons.values() if isinstance(reason, NoRoom)]:
+            least = min(large, key=lambda reason: reason.n_bytes)
+            raise TooLargeError(f"No solver can take this problem: {least}.")
+        refusals = [f"{name}: {reason}" for name, reason in reasons.items()]
         raise SolveError(_listed("No solver can take this problem.", refusals))
 
     def named(self, solver: Solver, task: Task, polish: bool = False) -> Outcome:

@@ -37,6 +37,7 @@ class Notes:
         model: builds the predictor.
         infeasible: what it means, and what to do, if the formulation's own constraints conflict.
         unbounded: the same, if its optimum is never reached.
+        remarks: what a summary should say about the data.
         primal: for a dual, the way back to the problem that it was derived from.
     """
 
@@ -46,3 +47,4 @@ class Notes:
     infeasible: str = ""
     unbounded: str = ""
     primal: Primal | None = None
+    remarks: Callable[[], list[str]] | None = None

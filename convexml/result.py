@@ -131,6 +131,7 @@ class Result(Report):
                 value=self.value,
                 solver=self.solver,
                 certificate=self.certificate,
+                remarks=tuple((notes_of(self.problem).remarks or list)()),
                 outputs=tuple(map(str, getattr(self.model, "classes", ()))) if several else (),
             )
 

@@ -126,7 +126,7 @@ def test_the_rank_is_told():
     estimator = es.LinearRegression().fit(X, y)
     check(estimator.rank_, expected["rank"])
     assert "rank 1" in str(estimator.summary())
-    assert "linearly dependent" in str(cm.solve(cm.least_squares(X, y)).summary())
+    assert "rank 1" in str(cm.solve(cm.least_squares(X, y)).summary())
     assert es.LinearRegression().fit(*load("ols-mixed-units")[:2]).rank_ == 2
 
 
@@ -232,6 +232,7 @@ def test_singular_scatter(unit, offset, route):
 def test_singular_scatter_is_told():
     X, y, _ = load("lda-singular-scatter")
     assert "singular" in str(es.FisherDiscriminant().fit(X, y).summary())
+    assert "singular" in str(cm.solve(cm.fisher(X, y)).summary())
 
 
 @pytest.mark.parametrize("form", [np.array, np.int64, sp.csr_array])

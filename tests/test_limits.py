@@ -40,6 +40,8 @@ for call in sys.argv[1:]:
 
 # Each call, and the alternative that its refusal must offer.
 TOO_LARGE = {
+    "cm.solve(semidefinite)": "smaller",
+    "cm.solve(cp.Problem(cp.Minimize(cp.sigma_max(medium @ cp.Variable((300, 500))))))": "fewer",
     "cm.solve(cm.kernel_ridge(tall, y))": "features.rbf",
     "es.KernelRidge(kernel='rbf').fit(tall, y)": "features.rbf",
     "cm.kernels.mercer(cm.kernels.RBF(), tall)": "sample",
@@ -57,6 +59,7 @@ TOO_LARGE = {
     "cm.logistic(tall, np.arange(len(y)), l2=1)": "regression",
 }
 TOO_LARGE_FOR_THE_SOLVER = {
+    "cm.solve(cm.lasso(np.tile(wide.T, 5), y), 'CLARABEL')": "coordinate_descent",
     "cm.solve(cm.kernel_svm(tall, y > 0), 'OSQP')": "smo",
     "cm.solve(cm.pca(medium), 'CLARABEL')": "SCS",
     "cm.solve(cm.kmeans_relaxation(medium), 'CLARABEL')": "SCS",

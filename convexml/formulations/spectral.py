@@ -46,8 +46,15 @@ def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
         partial(_fisher_model, found, data.classes, names),
         infeasible="The two classes have the same mean, so no direction sets them apart. Add "
         "features in which they differ, such as features.polynomial, or use kernel_svm.",
+        remarks=partial(_fisher_remarks, S),
     )
     return problem.noted(notes)
+
+
+def _fisher_remarks(S: np.ndarray) -> list[str]:
+    rank = len(_eigenpairs(S, np.zeros(len(S)))[0])
+    told = f"The within-class scatter is singular: it has rank {rank} of {len(S)}."
+    return [told] if rank < len(S) else []
 
 
 def _eigenpairs(S: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 import numpy as np
 
+from convexml.leaves import Coefficients
 from convexml.structure import Prepared, Reading, Structure, Term, nodes
 from convexml.structure.functions import Logistic, Norms, Piecewise
+from convexml.summary.rank import spectrum
 from convexml.systems.dense import DenseSystem
 
 _WIDEST = 2000
@@ -45,6 +47,8 @@ def standard_errors(
         raise NoStandardErrors("there are no more observations than coefficients")
     z, freedom = prepared.inward(z), count - original.width
     variances = _inverse_diagonal(prepared, z)
+    if variances is None:
+        raise NoStandardErrors("the features are linearly dependent" + _rank(reading, prepared))
     if not squares:
         return StandardErrors(np.sqrt(unit * variances), None)
     # The loss and its Hessian carry the same factor, which cancels.
@@ -136,14 +140,27 @@ def _factors(objective: cp.Expression, losses: set[int]) -> tuple[list[float], b
     return factors, any_weighted
 
 
-def _inverse_diagonal(prepared: Prepared, z: np.ndarray) -> np.ndarray:
-    """The diagonal of H⁻¹ in the user's coordinates, found in the centred ones."""
+def _rank(reading: Reading, prepared: Prepared) -> str:
+    """The rank of X as a clause, for the least squares of one dense linear model."""
+    models = [v for v in reading.variables if isinstance(v, Coefficients)]
+    structure = _squared(prepared.structure)
+    if len(models) != 1 or not _is_least_squares(reading):
+        return ""
+    if getattr(structure.terms[0].matrix, "is_sparse", True):
+        return ""
+    w = reading.spans[models[0].id]
+    features = (reading.kept >= w.start) & (reading.kept < w.stop)
+    return f" (X has rank {spectrum(structure, features)[0]})"
+
+
+def _inverse_diagonal(prepared: Prepared, z: np.ndarray) -> np.ndarray | None:
+    """The diagonal of H⁻¹ in the user's coordinates, or None if H is singular."""
     structure = _squared(prepared.structure)
     width, matrices = structure.width, [term.matrix for term in structure.terms]
     curvatures = [term.function.curvature(term.residual(z)) for term in structure.terms]
     factor = DenseSystem(matrices, [], np.arange(width), width).factor(curvatures)
     if factor.singular:
-        raise NoStandardErrors("the features are linearly dependent")
+        return None
 
     def variance(row: np.ndarray) -> float:
         x = factor.solve(-row, np.zeros(0))[0]

@@ -1,10 +1,14 @@
 """Whether a solver can take a problem, decided from the expression trees alone."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
 from cvxpy.atoms import PSD_ATOMS
+from cvxpy.atoms.affine.binary_operators import MulExpression
 from cvxpy.constraints import PSD, SOC, ExpCone, PowCone3D, PowConeND
 from cvxpy.problems.problem_form import ProblemForm
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
@@ -24,8 +28,9 @@ _NEEDS = {
     SOC: "the second-order cone",
 }
 
-# A Gram matrix is held dense, as sparse copies in the compiler and the solver, and as a factor.
+# A matrix is held as given, as sparse copies in the compiler and the solver, and as a factor.
 _BYTES_PER_GRAM_ENTRY = 120
+_BYTES_PER_PRODUCT_ENTRY = 280
 
 
 def form_of(problem: cp.Problem) -> ProblemForm:
@@ -70,20 +75,53 @@ def _takes(supported: list[type], cone: type) -> bool:
     return expand_cones({cone}, frozenset(supported))[0] <= set(supported)
 
 
-def memory_refusal(problem: cp.Problem, dialect: Dialect) -> str | None:
-    """Say which Gram matrix or semidefinite block would not fit in memory, if there is one."""
-    try:
-        for node in _nodes([problem.objective, problem.constraints]):
-            if isinstance(node, Gram):
-                n = node.shape[0]
-                what = f"the dense {n:,} × {n:,} Gram matrix and the solver's copies of it"
-                require_memory(_BYTES_PER_GRAM_ENTRY * n**2, what, "Use fewer rows.")
-            elif side := _semidefinite_side(node):
-                what = f"the {side:,} × {side:,} semidefinite block"
-                require_memory(dialect.psd_bytes(side), what, "Use a smaller matrix.")
-    except TooLargeError as error:
-        return str(error)
+class NoRoom(str):
+    """A refusal for want of memory, which knows how much it wants."""
+
+    n_bytes: float
+
+
+def memory_refusal(problem: cp.Problem, dialect: Dialect) -> NoRoom | None:
+    """Say which part of the compiled problem would not fit in memory, if there is one."""
+    for n_bytes, what, alternative in _needs(problem, dialect):
+        try:
+            require_memory(n_bytes, what, alternative)
+        except TooLargeError as error:
+            reason = NoRoom(str(error).removesuffix("."))
+            reason.n_bytes = n_bytes
+            return reason
     return None
+
+
+def _needs(problem: cp.Problem, dialect: Dialect) -> Iterator[tuple[float, str, str]]:
+    entries = 0
+    for node in _nodes([problem.objective, problem.constraints]):
+        if isinstance(node, Gram):
+            n = node.shape[0]
+            what = f"the dense {n:,} × {n:,} Gram matrix and the solver's copies of it"
+            yield _BYTES_PER_GRAM_ENTRY * n**2, what, "Use fewer rows."
+        elif side := _semidefinite_side(node):
+            what = f"the {side:,} × {side:,} semidefinite block"
+            yield dialect.psd_bytes(side), what, "Use a smaller matrix."
+        elif type(node) is MulExpression and not node.is_constant():
+            entries += _product_entries(*node.args)
+    what = f"the compiled problem, with its {entries:,} entries,"
+    yield _BYTES_PER_PRODUCT_ENTRY * entries, what, "Use fewer rows or features."
+
+
+def _product_entries(left: Any, right: Any) -> int:
+    """In Ae or eA, the compiler repeats A for each column or row of e."""
+    A, e, inner = (
+        (left, right, left.shape[-1:]) if left.is_constant() else (right, left, right.shape[:1])
+    )
+    stored = sum(_nonzeros(leaf) for leaf in _nodes(A) if not leaf.args)
+    return min(stored, A.size) * e.size // max(math.prod(inner), 1)
+
+
+def _nonzeros(leaf: Any) -> int:
+    if isinstance(leaf, Gram | cp.Parameter):
+        return leaf.size
+    return leaf.value.nnz if sp.issparse(leaf.value) else int(np.count_nonzero(leaf.value))
 
 
 def _nodes(node: Any) -> Iterator[Any]:
