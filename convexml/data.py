@@ -49,6 +49,22 @@ def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sp.issparse(matrix) else np.asarray(matrix)
 
 
+def is_dask(data: Any) -> bool:
+    """Whether it is a Dask collection, which NumPy would silently compute whole."""
+    return type(data).__module__.startswith("dask")
+
+
+def refuse_dask(data: Any, name: str) -> None:
+    """Raise if the data is a Dask collection."""
+    if is_dask(data):
+        raise ValueError(
+            f"{name} is a Dask collection, and this cannot run distributed. With X in partitions, "
+            "the estimators LinearRegression, Ridge, Lasso, ElasticNet, QuantileRegressor, "
+            'LogisticRegression, SVC(kernel="linear"), FisherDiscriminant and PCA can fit. '
+            f"If it fits in memory, pass {name}.compute()."
+        )
+
+
 def as_table(X: Any, name: str = "X", *, copy: bool = True) -> Table:
     """Check X and copy it once. With `copy=False`, clean input may be used where it lies.
 
@@ -57,6 +73,7 @@ def as_table(X: Any, name: str = "X", *, copy: bool = True) -> Table:
     """
     if isinstance(X, Table):
         return X
+    refuse_dask(X, name)
     names, index = _column_names(X, name), _index(X)
     if sp.issparse(X):
         values = _sparse(X, name, copy)
@@ -277,6 +294,7 @@ def _sparse(X: Any, name: str, copy: bool) -> Matrix:
 
 
 def _array(data: Any, name: str) -> np.ndarray:
+    refuse_dask(data, name)
     if np.ma.isMaskedArray(data) and np.ma.is_masked(data):
         return np.where(data.mask, None, data.data)  # type: ignore[call-overload]
     try:
@@ -380,6 +398,7 @@ def _column(y: Any, name: str, rows: Table) -> Any:
     """y itself, or the only column of a frame, once its rows are known to pair with the table's."""
     if y is None:
         raise ValueError(f"{name} is None, but one value for each row of {rows.name} is needed.")
+    refuse_dask(y, name)
     _require_pairs(rows, _index(y), name)
     if hasattr(y, "columns") and len(y.columns) == 1:
         return _columns(y)[0]

@@ -16,6 +16,7 @@ from convexml.data import Table
 from convexml.errors import SolveError
 from convexml.estimators import validation
 from convexml.estimators.constraints import requested
+from convexml.estimators.dispatch import or_on_partitions
 from convexml.explain.path import path
 from convexml.formulations.parts import Coded
 from convexml.job import Job
@@ -95,14 +96,15 @@ class ConvexEstimator(BaseEstimator):
         This is the only way from a user's data to Problems. They are built one at a time.
         """
         data = self._training(X, y, sample_weight)
+        return data, (self._posed(data, part) for part in self._parts(data))
 
-        def posed(part: Training) -> tuple[Training, Problem, list[cp.Constraint]]:
-            problem = self._problem(data, part)
-            added = requested(self, problem)
-            shown = self._reported(problem, part) + added
-            return part, problem.subject_to(added) if added else problem, shown
-
-        return data, map(posed, self._parts(data))
+    def _posed(
+        self, data: Training, part: Training
+    ) -> tuple[Training, Problem, list[cp.Constraint]]:
+        problem = self._problem(data, part)
+        added = requested(self, problem)
+        shown = self._reported(problem, part) + added
+        return part, problem.subject_to(added) if added else problem, shown
 
     def _reported(self, problem: Problem, part: Training) -> list[cp.Constraint]:
         """Those of the formulation's own constraints that `summary` lists when they bind."""
@@ -113,6 +115,7 @@ class ConvexEstimator(BaseEstimator):
         problems = [problem for _, problem, _ in copy(self)._pose(X, y, sample_weight)[1]]
         return problems[0] if len(problems) == 1 else problems
 
+    @or_on_partitions
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the Problem of this data. An integer weight equals a repeated row."""
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -130,11 +133,14 @@ class ConvexEstimator(BaseEstimator):
             kept.append(self._kept(result, part))
             digests.append(digest(result, job.judge, shown, part.name))
             self._measure(job, part)
+        self._record(digests)
+        self._adopt(data, kept)
+        return self
+
+    def _record(self, digests: list[Any]) -> None:
         self._digests = digests
         self.certificate_ = max((each.certificate for each in digests), key=lambda c: c.worst)
         self.n_iter_ = self._iterations(np.array([max(each.iterations, 1) for each in digests]))
-        self._adopt(data, kept)
-        return self
 
     def along(
         self, leaf: cp.Parameter, values: Sequence[float], X: Any, y: Any, sample_weight: Any = None
@@ -182,6 +188,7 @@ class ConvexEstimator(BaseEstimator):
         outputs = list(map(str, classes)) if len(classes) > 2 else []
         return summary_of(self._digests, self.model_, features, outputs, self._remarks())
 
+    @or_on_partitions
     def predict(self, X: Any) -> np.ndarray:
         """The fitted value, or the label, of each row."""
         rows = validation.new_rows(self, X)
@@ -208,6 +215,7 @@ class Regressor(RegressorMixin, ConvexEstimator):
     """A regressor. Each column of a two-dimensional y is a Problem of its own."""
 
     _keeps_a_lone_column = False
+    score = or_on_partitions(RegressorMixin.score)
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         table = validation.training_rows(self, X)
@@ -254,6 +262,7 @@ class Classifier(ClassifierMixin, ConvexEstimator):
 
     class_weight: Any
     _gives_probabilities = False
+    score = or_on_partitions(ClassifierMixin.score)
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         table = validation.training_rows(self, X)
@@ -280,18 +289,21 @@ class Classifier(ClassifierMixin, ConvexEstimator):
         """b, with an entry for each row of `coef_`."""
         return np.atleast_1d(self.model_.intercept)
 
+    @or_on_partitions
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores of each row. With two classes there is one, which is positive for the last."""
         rows = validation.new_rows(self, X)
         return self.model_.decision_function(rows)
 
     @available_if(_has_probabilities)
+    @or_on_partitions
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`, one column for each."""
         rows = validation.new_rows(self, X)
         return self.model_.predict_proba(rows)
 
     @available_if(_has_probabilities)
+    @or_on_partitions
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from convexml.algorithms.pca import Spectrum, spectrum
 from convexml.data import Table, aligned, as_count, as_table, dense
 from convexml.estimators.conventions import TakesSparse, one_of
+from convexml.estimators.dispatch import or_on_partitions
 from convexml.estimators.validation import new_rows, row_weights, training_rows
 from convexml.models import Subspace
 
@@ -36,6 +37,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse):
         self.whiten = whiten
         self.svd_solver = svd_solver
 
+    @or_on_partitions
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the axes. A weight counts as that many rows, and `y` is ignored."""
         table = training_rows(self, X)
@@ -73,11 +75,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse):
             components=self.components_, mean=self.mean_, explained_variance=variance
         ), unit
 
+    @or_on_partitions
     def transform(self, X: Any) -> np.ndarray:
         """The coordinates of each row along the axes; with `whiten`, in standard deviations."""
         plane, unit = self._subspace()
         return plane.transform(Table(new_rows(self, X).values)) / unit
 
+    @or_on_partitions
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The points that have these coordinates."""
         plane, unit = self._subspace()

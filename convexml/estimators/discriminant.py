@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from convexml.data import as_count
 from convexml.estimators import validation
 from convexml.estimators.base import Classifier, Training
+from convexml.estimators.dispatch import or_on_partitions
 from convexml.estimators.parameters import Constrained, parameters
 from convexml.formulations.discriminant import discriminant
 
@@ -55,6 +56,7 @@ class FisherDiscriminant(
         self._n_features_out = count
         return super()._adopt(data, kept)
 
+    @or_on_partitions
     def transform(self, X: Any) -> np.ndarray:
         """The coordinates of each row along the first `n_components` scalings."""
         rows = validation.new_rows(self, X)

@@ -11,6 +11,7 @@ import numpy as np
 from convexml.data import Matrix, Table
 from convexml.estimators import validation
 from convexml.estimators.base import Classifier, Training
+from convexml.estimators.dispatch import or_on_partitions
 from convexml.estimators.kernel_choice import chosen_kernel, typical_entry
 from convexml.estimators.parameters import Constrained, parameters
 from convexml.estimators.scales import quadratic_range
@@ -122,6 +123,7 @@ class SVC(Constrained, Classifier):
             raise AttributeError("A linear SVC is pickled without its rows. They are X[support_].")
         return self._vectors
 
+    @or_on_partitions
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores of each row: one for two classes, else one for each class or for each pair.
 
@@ -132,6 +134,7 @@ class SVC(Constrained, Classifier):
             return self.model_.decision_function(rows)
         return self._graded_votes(rows)
 
+    @or_on_partitions
     def predict(self, X: Any) -> np.ndarray:
         """The label of each row. A tied vote goes to the first class, unless `break_ties`."""
         rows = validation.new_rows(self, X)
@@ -144,6 +147,8 @@ class SVC(Constrained, Classifier):
         return votes + strength / (3 * (np.abs(strength) + 1))
 
     def _remarks(self) -> list[str]:
+        if not hasattr(self, "n_support_"):
+            return ["The support vectors stay in their partitions."]
         counts = ", ".join(
             f"{n:,} of {c}" for c, n in zip(self.classes_, self.n_support_, strict=True)
         )

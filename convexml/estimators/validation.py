@@ -22,6 +22,7 @@ from convexml.data import (
     as_weights,
     dense,
     headers,
+    refuse_dask,
 )
 
 
@@ -138,6 +139,7 @@ def _table(estimator: Any, X: Any) -> Table:
         X = np.asarray(X)
     if isinstance(X, list | tuple) and X and np.iterable(X[0]):
         return as_table(X)
+    refuse_dask(X, "X")
     if not hasattr(X, "columns"):
         sparse = get_tags(estimator).input_tags.sparse
         # Only its refusals are wanted: its result would have lost a masked array's mask.
@@ -158,6 +160,7 @@ def _given(estimator: Any, y: Any) -> Any:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    refuse_dask(y, "y")
     if not hasattr(y, "shape"):
         # As objects, the entries of a list that mixes text with NaN stay what they are.
         given, y = y, np.asarray(y)

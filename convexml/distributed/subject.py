@@ -1,0 +1,113 @@
+"""One linear model that is fitted to rows in partitions: its rows, its sample and its Problem."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.distributed.partitions import Block, Partitions
+from convexml.job import Job
+from convexml.problem import Problem
+from convexml.result import Result
+from convexml.solving import solve_job
+
+
+class Rows(NamedTuple):
+    """Rows with their weights s. y holds targets, or positions among the model's classes."""
+
+    X: np.ndarray
+    y: np.ndarray
+    s: np.ndarray
+
+    def take(self, rows: Any) -> "Rows":
+        """Some of them."""
+        return Rows(self.X[rows], self.y[rows], self.s[rows])
+
+
+def together(parts: list[Rows]) -> Rows:
+    """The rows of all the parts."""
+    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """What a model takes of the data: one column of y, or some classes with their weights."""
+
+    output: int = 0
+    classes: list[Any] | None = None
+    factors: np.ndarray | None = None
+
+    def of(self, block: Block) -> Rows:
+        """Those rows of a partition."""
+        if self.classes is None:
+            return Rows(block.X, block.y[:, self.output], block.s)
+        assert block.labels is not None and self.factors is not None
+        place = {label: k for k, label in enumerate(self.classes)}
+        y = np.array([place.get(label, -1) for label in block.labels])[block.y]
+        rows = Rows(block.X, y, block.s * self.factors[y])
+        return rows if y.min() >= 0 else rows.take(y >= 0)
+
+
+class Solved(NamedTuple):
+    """A solved small Problem, and those of its constraints that a summary lists."""
+
+    job: Job
+    result: Result
+    shown: list[cp.Constraint]
+
+
+@dataclass(eq=False)
+class Subject:
+    """A model to fit.
+
+    Attributes:
+        sample, standing: the sampled rows, and the weights with which they stand for all.
+        pose: gives the Problem of any rows, with the penalty of the whole, and what to report.
+        anchor: the x from which rows are measured, so that large offsets lose no digits.
+    """
+
+    data: Partitions
+    choice: Choice
+    sample: Rows
+    standing: np.ndarray
+    pose: Callable[[Rows], tuple[Problem, list[cp.Constraint]]]
+    anchor: np.ndarray
+    solver: Any
+    tol: float
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there are so few rows that the sample holds them all."""
+        return np.array_equal(self.sample.s, self.standing)
+
+    def reduce(self, work: Callable[[Rows], Any], merge: Callable[[list[Any]], Any]) -> Any:
+        """One pass over the model's rows."""
+        return self.data.reduce(partial(_on_chosen, self.choice, work), merge)
+
+    def solve(self, rows: Rows) -> Solved:
+        """The optimum for these rows."""
+        return self.settle(*self.pose(rows), self.solver)
+
+    def settle(self, problem: Problem, shown: list[cp.Constraint], solver: Any) -> Solved:
+        """The optimum of a small Problem."""
+        began, job = time.perf_counter(), Job(problem, self.tol)
+        # The rows that decide the answer are a small share of this objective, so aim lower.
+        task = replace(job.task, tol=1e-3 * self.tol) if solver == "auto" else job.task
+        return Solved(job, solve_job(job, solver, task, False, began), shown)
+
+    def theta(self, w: Any, b: Any) -> np.ndarray:
+        """θ, with which the scores are [x − anchor, 1]θ."""
+        return np.concatenate([w, np.asarray(b + self.anchor @ w)[None]])
+
+    def theta_of(self, solved: Solved) -> np.ndarray:
+        """θ of a solved Problem."""
+        return self.theta(solved.result.model.coef, solved.result.model.intercept)
+
+
+def _on_chosen(choice: Choice, work: Callable[[Rows], Any], block: Block) -> Any:
+    rows = choice.of(block)
+    return work(rows) if len(rows.s) else None
