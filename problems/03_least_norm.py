@@ -44,6 +44,11 @@ print("distance to the formula:", np.linalg.norm(result["x"] + A.T @ nu / 2))
 print("the library's own check:", result.closed_form_error)
 
 # %%
+# ``cm.kkt`` derives the same conditions for any problem, and says how well the answer meets them.
+
+print(cm.kkt(problem))
+
+# %%
 # Swapping solvers
 # ----------------
 

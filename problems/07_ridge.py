@@ -82,15 +82,17 @@ for name, table, intercept in [("free", X, True), ("penalised", ones, False)]:
 # %%
 # The picture
 # -----------
-# The coefficients shrink smoothly, and none stays at zero. The correlated pair s1 and s2 stop
-# cancelling first.
+# On the left is the constraint form for two features: the error's level curves grow until they
+# touch the disc. On the right, ``cm.path`` solves for many prices. The vector :math:`w` shrinks
+# smoothly, and no coefficient stays at zero. The correlated pair s1 and s2 stop cancelling first.
 
-prices = np.logspace(-4, 2, 30)
-_, ax = plt.subplots(layout="constrained")
-path = [cm.solve(cm.ridge(X, y, lam=price))["w"] for price in prices]
-ax.semilogx(prices, path, label=data.feature_names)
-ax.set(xlabel="λ", ylabel="coefficient", title="The ridge path")
-ax.legend(ncols=2)
+_, (left, right) = plt.subplots(1, 2, figsize=(12, 4.5), layout="constrained")
+disc = cm.ridge(X[:, [2, 0]], y, radius=300)
+cm.plot.contours(disc, limits=((-400, 1200), (-700, 900)), ax=left)
+left.set(xlabel="w for bmi", ylabel="w for age", title="Neither coefficient is zero", aspect=1)
+cm.plot.path(cm.path(problem, lam=np.logspace(-4, 2, 30)), ax=right)
+right.legend(data.feature_names, loc="upper left", bbox_to_anchor=(1, 1))
+right.set(xlabel="λ", title="The ridge path")
 plt.show()
 
 # %%

@@ -49,6 +49,14 @@ print("distance to the formula:", np.linalg.norm(result["w"][S] - formula))
 print("the library's own check:", result.closed_form_error)
 
 # %%
+# That limit on each feature's pull is the constraint of the *dual* problem, which has the same
+# optimal value. It also tells us where the last coefficient vanishes: at :math:`w = 0`, the largest
+# pull is :math:`\max_j |2 x_j^T y|`, and any price above that keeps them all at zero.
+
+print(cm.dual(problem))
+print(f"all coefficients are zero from λ = {np.abs(2 * X.T @ y).max():.0f}")
+
+# %%
 # Swapping solvers
 # ----------------
 
@@ -61,21 +69,13 @@ print(cm.compare(problem))
 # curves grow until they touch the diamond, and they often touch at a corner, where a coefficient is
 # zero. On the right, the coefficients reach zero one by one as :math:`\lambda` grows.
 
-_, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
-pair = X[:, [2, 0]]
-corner = cm.solve(cm.lasso(pair, y, radius=300))
-grid = np.stack(np.meshgrid(np.linspace(-400, 1700, 80), np.linspace(-700, 900, 80)), axis=-1)
-error = np.sum((grid @ pair.T + y.mean() - y) ** 2, axis=-1)
-left.contour(*grid.T, error.T, np.linspace(error.min(), corner.value, 6)[1:], colors="gray")
-left.fill([300, 0, -300, 0], [0, 300, 0, -300], alpha=0.3)
-left.plot(*corner["w"], "ko")
+_, (left, right) = plt.subplots(1, 2, figsize=(12, 4.5), layout="constrained")
+diamond = cm.lasso(X[:, [2, 0]], y, radius=300)
+cm.plot.contours(diamond, limits=((-400, 1200), (-700, 900)), ax=left)
 left.set(xlabel="w for bmi", ylabel="w for age", title="The answer is at a corner", aspect=1)
-
-prices = np.logspace(0, 3.4, 40)
-path = [cm.solve(cm.lasso(X, y, lam=price))["w"] for price in prices]
-right.semilogx(prices, path, label=data.feature_names)
-right.set(xlabel="λ", ylabel="coefficient", title="The LASSO path")
-right.legend(ncols=3, loc="lower right")
+cm.plot.path(cm.path(problem, lam=np.logspace(3.4, 0, 40)), ax=right)
+right.legend(data.feature_names, loc="upper left", bbox_to_anchor=(1, 1))
+right.set(xlabel="λ", title="The LASSO path")
 plt.show()
 
 # %%
