@@ -31,6 +31,17 @@ cm.show(by_hand, names=locals())
 print(cm.solve(by_hand))
 
 # %%
+# Without the slacks there is no answer. The diagnosis names a few rows that conflict, and the
+# outlier, row 0, is among them.
+
+X, t = np.vstack([P, N]), np.repeat([1, -1], 20)
+strict = cm.Problem(cp.Minimize(0), [cp.multiply(t, X @ w + b) >= 1])
+try:
+    cm.solve(strict, names=locals())
+except cm.InfeasibleError as error:
+    print(error)
+
+# %%
 # The derivation
 # --------------
 # With :math:`t = \pm 1` for the class, both kinds of constraint read :math:`m \ge 1 - u`, where
@@ -42,7 +53,6 @@ print(cm.solve(by_hand))
 # A misclassified point has :math:`u_i \ge 1`, so the optimum bounds the number of errors. There is
 # no closed form for :math:`w`. We check the slacks, and the certificate checks the rest.
 
-X, t = np.vstack([P, N]), np.repeat([1, -1], 20)
 problem = cm.slack_lp(X, t)
 result = cm.solve(problem)
 m = t * result.model.decision_function(X)

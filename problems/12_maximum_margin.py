@@ -46,6 +46,11 @@ print("distance to the formula:", np.linalg.norm(result["w"] - X.T @ (alpha * t)
 print("the library's own check:", result.closed_form_error)
 
 # %%
+# ``cm.kkt`` writes these conditions out for any problem, and checks the answer against each.
+
+print(cm.kkt(problem))
+
+# %%
 # Swapping solvers
 # ----------------
 
@@ -84,16 +89,11 @@ print("rows", support, "alone give w =", alone["w"], "and all give", result["w"]
 # %%
 # The picture
 # -----------
+# A small :math:`C` makes slack cheap, so the band widens and more points hold it in place.
 
-_, axes = plt.subplots(1, 2, figsize=(10, 5.5), layout="constrained")
-grid = np.stack(np.meshgrid([-4, 4], [-4, 4]), axis=-1)
+_, axes = plt.subplots(1, 2, figsize=(12, 4.5), layout="constrained")
 for ax, name, fit in zip(axes, ["Hard", f"C = {C}"], [result, soft], strict=True):
-    scores = grid @ fit["w"] + fit["b"]
-    ax.contour(*grid.T, scores.T, [-1, 0, 1], colors="k", linestyles=["--", "-", "--"])
-    ax.scatter(*X.T, c=t, cmap="coolwarm")
-    ax.scatter(*X[fit.model.support].T, s=140, fc="none", ec="k", label="support vectors")
-    ax.set(xlabel="x₁", ylabel="x₂", title=f"{name}: margin {fit.model.margin:.2f}", aspect=1)
-    ax.legend(loc="upper right")
+    cm.plot.boundary(fit, ax=ax).set(title=f"{name}: margin {fit.model.margin:.2f}", aspect=1)
 plt.show()
 
 # %%

@@ -94,13 +94,20 @@ print(cm.solve(cm.logistic(flowers[:100, [2]], species[:100], l2=1)))
 # %%
 # The picture
 # -----------
+# On the right are the two losses as functions of :math:`m`. The SVM's hinge is flat beyond the
+# margin. The logistic loss never is, which is why every point counts.
 
 lengths = np.linspace(3, 7, 200)
-_, ax = plt.subplots(layout="constrained")
+_, (ax, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 ax.plot(lengths, result.model.predict_proba(lengths)[:, 1], "k", label="fitted probability")
 ax.scatter(X, y, alpha=0.3, label="flowers")
 ax.set(xlabel="petal length (cm)", ylabel="probability of virginica", title="The fitted sigmoid")
 ax.legend(loc="center left")
+m = np.linspace(-2, 4, 121)
+right.plot(m, np.logaddexp(0, -m), label="logistic")
+right.plot(m, np.maximum(0, 1 - m), "--", label="hinge")
+right.set(xlabel="m", ylabel="loss", title="What one point costs")
+right.legend()
 plt.show()
 
 # %%

@@ -58,7 +58,8 @@ print(cm.compare(problem))
 # PCA never sees the labels. It picks the direction of most variance, which here lies along both
 # classes. Joining the means is not the answer either, because that ignores the spread.
 
-directions = {"Fisher": result["w"], "PCA": cm.solve(cm.pca(X, k=1)).model.components[0]}
+principal = cm.solve(cm.pca(X, k=1))
+directions = {"Fisher": result["w"], "PCA": principal.model.components[0]}
 for name, direction in (directions | {"joining the means": delta}).items():
     ratio = (delta @ direction) ** 2 / (direction @ S @ direction)
     side = (X - means.mean(axis=0)) @ direction * (delta @ direction) > 0
@@ -69,13 +70,10 @@ for name, direction in (directions | {"joining the means": delta}).items():
 # -----------
 
 _, (plane, *panels) = plt.subplots(1, 3, figsize=(12, 4), layout="constrained")
-plane.scatter(*X.T, c=[f"C{label}" for label in y], s=12)
-for ax, style, (name, direction) in zip(panels, ["-", "--"], directions.items(), strict=True):
-    plane.axline(X.mean(axis=0), X.mean(axis=0) + direction, color="k", ls=style, label=name)
-    scores = X @ direction / np.linalg.norm(direction)
-    for label in (0, 1):
-        ax.hist(scores[y == label], np.histogram_bin_edges(scores, 25), alpha=0.6)
-    ax.set(xlabel="projection", ylabel="points", title=f"Along the {name} direction")
+plane.scatter(*X.T, c=np.where(y, "#E69F00", "#0072B2"), s=12)
+for ax, style, name, fit in zip(panels, ["-", "--"], directions, [result, principal], strict=True):
+    plane.axline(X.mean(axis=0), X.mean(axis=0) + directions[name], color="k", ls=style, label=name)
+    cm.plot.projection(fit, X, y, ax=ax).set_title(f"Along the {name} direction")
 plane.set(xlabel="x₁", ylabel="x₂", title="Two classes", aspect=1)
 plane.legend()
 plt.show()
