@@ -10,6 +10,7 @@ from convexml.notation import Math, Symbols, atoms, number
 from convexml.notation import typeset as ts
 from convexml.notation.loops import Gap, nodes
 from convexml.notation.typeset import DOTS, ONE, Level
+from convexml.structure.functions import LOSSES
 
 _DEEPEST = 60
 _SMOOTH = {"HuberAtom", "log_sum_exp", "log_det", "entr", "rel_entr", "kl_div", "log1p"}
@@ -162,7 +163,7 @@ class Derivatives:
 
     def _unexpanded(self, node: Any, weight: Math, uniform: bool) -> Math:
         """The derivative left as ∇f, or as ∂f where f may have a kink."""
-        smooth = node.is_affine() or atoms.kind(node) in _SMOOTH
+        smooth = node.is_affine() or atoms.kind(node) in _SMOOTH or type(node) in LOSSES
         self.is_set |= not smooth
         sign, math = Math("∇", r"\nabla") if smooth else Math("∂", r"\partial"), self.symbols.math
         if any(isinstance(n, cp.Variable) and n is not self.variable for n in nodes(node)):
