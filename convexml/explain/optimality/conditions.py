@@ -41,7 +41,7 @@ class Condition:
 
 
 class KKT(Statement):
-    """A Lagrangian and its conditions. It prints as mathematics, and iterates as `Condition`s."""
+    """A Lagrangian and its conditions. It prints as mathematics, and iterates over them."""
 
     def __init__(self, head: Math, lagrangian: Math, conditions: list[Condition]) -> None:
         self.lagrangian, self.conditions = lagrangian, conditions
