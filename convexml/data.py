@@ -412,6 +412,9 @@ def _require_pairs(rows: Table, index: Any, name: str) -> None:
     ours, theirs = list(rows.index), list(index)
     if ours == theirs or len(ours) != len(theirs) or set(ours).isdisjoint(theirs):
         return
+    # An index that only counts the rows, as after a scaler or `reset_index`, pairs by position.
+    if Counter(ours) != Counter(theirs) and list(range(len(ours))) in (ours, theirs):
+        return
     row = next(i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b)
     fault, remedy = "only partly overlap, and differ", f"{rows.name}.align({name}, 'inner', axis=0)"
     if Counter(ours) == Counter(theirs):

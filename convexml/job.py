@@ -25,6 +25,7 @@ from convexml.solvers.outside.refusal import NoRoom
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import OURS, every_solver
 from convexml.structure import Structure, UnknownExpressionError, prepare, read
+from convexml.systems import clock
 
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
@@ -145,7 +146,8 @@ class Job:
                 f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed."
                 + _NO_RAY_FOR_INTEGERS * self.problem.is_mixed_integer()
             )
-        verdict = self._judged(solver, answer, task, polish)
+        with clock.until(task.deadline):
+            verdict = self._judged(solver, answer, task, polish)
         if verdict.certificate.ok:
             self.require_attained(verdict, task)
         else:

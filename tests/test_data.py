@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import convexml as cm
 from convexml import formulations as fm
 from convexml.data import as_factors, as_labels, as_table, as_vector, as_weights, dense
 from convexml.leaves import Data
@@ -197,3 +198,8 @@ def test_features_by_name_or_position():
         w.position(2)
     with pytest.raises(ValueError, match="no column names"):
         fm.linear(CLEAN)[0].position("age")
+
+
+def test_an_index_that_only_counts_rows_pairs_by_position():
+    X, y = pd.DataFrame({"a": [0.0, 1, 2]}), pd.Series([1.0, 3, 5], index=[7, 0, 2])
+    assert cm.solve(cm.least_squares(X, y))["w"] == pytest.approx([2])

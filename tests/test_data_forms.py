@@ -351,15 +351,16 @@ def test_bad_labels_are_named(form):
             fit(name, X, BAD_LABELS[form])
 
 
-@pytest.mark.parametrize("index", [np.roll(range(16), 1), range(1, 17), [*range(15), 99]])
+@pytest.mark.parametrize("index", [np.roll(range(1, 17), 1), range(2, 18), [*range(1, 16), 99]])
 def test_indexes_that_disagree(index):
+    rows = frame().set_axis(range(1, 17))
     for name in SUPERVISED:
         for y in (pd.Series(target(name), index), pd.DataFrame(target(name), index)):
             with pytest.raises(ValueError, match=r"indexes of X and y.*row \d"):
-                fit(name, frame(), y)
+                fit(name, rows, y)
     for name in WEIGHTED:
         with pytest.raises(ValueError, match=r"indexes of X and weights.*row \d"):
-            fit(name, frame(), sample_weight=pd.Series(WEIGHTS, index))
+            fit(name, rows, sample_weight=pd.Series(WEIGHTS, index))
 
 
 @pytest.mark.parametrize("columns", [NAMES, [0, 1, 2], [2020, 2010, 2000], ["age", 1, 2.5]])

@@ -13,6 +13,7 @@ from convexml.exponential import exp_in_place
 from convexml.solvers import screening
 from convexml.solvers.newton.landscape import Landscape
 from convexml.systems.iterative import IterativeSystem
+from convexml.systems.wide import WideSystem
 
 CLARABEL = {"solver": cp.CLARABEL}
 KINDS = ["plain", "sorted", "rare class", "rare column"]
@@ -127,6 +128,13 @@ def test_coordinate_descent_on_sparse_data(method, kind):
 def test_coordinate_descent_on_wide_data(method):
     X, y, t = tall("plain", 60, 700)
     agrees(COLUMNS[method](X + 3, y, t), "coordinate_descent")
+
+
+def test_penalties_and_bounds_certify_wide_data_without_a_large_factor(monkeypatch):
+    X, y, t = sparse(900, 1200)
+    monkeypatch.setattr(WideSystem, "factor", None)
+    for problem in (cm.ridge(X, y), cm.logistic(X, t, l2=1), cm.elastic_net(X, y, l1=1, l2=1)):
+        assert cm.solve(problem.subject_to(problem["w"] >= 0)).solver == "coordinate_descent"
 
 
 def test_a_path_keeps_its_working_set():

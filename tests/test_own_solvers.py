@@ -143,3 +143,9 @@ def test_a_polynomial_kernel_far_from_zero(kernel):
     assert matrix.features @ matrix.features.T == pytest.approx(kernel(X, X), rel=1e-12)
     primal = cm.solve(cm.soft_margin_svm(matrix.features, t))
     assert solved(cm.kernel_svm(X, t, kernel=kernel)).value == pytest.approx(primal.value, rel=1e-6)
+
+
+def test_a_bound_that_does_not_bind_leaves_the_least_norm_answer():
+    A, y = regression(6, 11)
+    free = solved(cm.least_squares(A, y))["w"]
+    assert solved(cm.lasso(A, y, radius=1e4))["w"] == pytest.approx(free, abs=1e-9)

@@ -12,7 +12,7 @@ from convexml.errors import TooLargeError
 from convexml.structure import Design, Selection, Structure, Term
 from convexml.structure.curvature import Curvature, Diagonal
 from convexml.structure.functions import Piecewise, Quadratic
-from convexml.systems import Factor, system
+from convexml.systems import Factor, clock, system
 from convexml.systems.base import REGULARISED
 
 ROUNDING = 2e-14
@@ -104,7 +104,8 @@ class Repair:
         for moved, error in settled:
             moved, left = list(moved), pull.copy() if moved is a else self.structure.pull(moved)
             # A row on its kink moves for free, a smooth one to second order, the rest to first.
-            on_kinks = [(k, np.flatnonzero(self.residuals[k] == 0)) for k in own]
+            kinked = [k for k in own if not terms[k].function.smooth]
+            on_kinks = [(k, np.flatnonzero(self.residuals[k] == 0)) for k in kinked]
             rest = sorted(((k, _EVERY) for k in own), key=lambda e: not terms[e[0]].function.smooth)
             absorb(terms, moved, left, [*on_kinks, *rest])
             room = (
@@ -133,6 +134,8 @@ class Repair:
             try:
                 yield self._least_change(a, pull, rows, free)
             except (TooLargeError, np.linalg.LinAlgError):
+                return
+            if clock.is_late():
                 return
 
     def _give(self, term: Term, k: int, rows: np.ndarray | slice, a: np.ndarray) -> Curvature:
@@ -175,7 +178,7 @@ class Repair:
                 pull += term.matrix.transposed(term.function.force(new - old))
             a, before, hidden = move.clipped, residual, factor.hidden
             spill, residual = self._spill(move.wanted, a, reaches), self._residual(counted * pull)
-            if residual <= ROUNDING and spill <= 1e-3 * self.tol:
+            if (residual <= ROUNDING and spill <= 1e-3 * self.tol) or clock.is_late():
                 break
             if move.freeze(gives):
                 factor = None

@@ -25,11 +25,12 @@ _MOST_PASSES = 100
 def fit_likelihood(subject: Subject) -> Solved:
     """Newton's method from the sample's optimum, and the certificate of where it ends."""
     assert subject.choice.classes is not None
+    count = len(subject.choice.classes)
     subject, start = _started(subject)
     whole = Whole(subject, start)
     # In units of one row's loss, since a rare column is a tiny share of the whole objective.
     enough = 1e-7 * float(np.median(subject.sample.s))
-    if not whole.descend(partial(_loss, len(subject.choice.classes)), enough, _MOST_PASSES):
+    if not whole.descend(partial(_loss, count), enough, _MOST_PASSES):
         raise SolveError(
             f"Newton's method did not converge in {subject.data.passes} passes over the data. If "
             "the classes are nearly separable, a smaller C helps."

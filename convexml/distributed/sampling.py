@@ -87,7 +87,7 @@ def _of_block(size: int, block: Block) -> _Strata:
     n, d = block.X.shape
     leverage = Leverage.of(block.X[spaced(n, 40 * d + 500)])(block.X)
     outlying = leverage > min(_OUTLYING, 0.3 * n / d)
-    uniform, found = 1 - np.random.default_rng(block.number).random(n), {}
+    uniform, found = 1 - np.random.default_rng(block.number).random(size=(n,)), {}
     for label, members in block.groups():
         # A partition may differ from the others in a way that none of its own rows shows.
         outlying[members[0]] = True

@@ -36,7 +36,9 @@ def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
     settled = polished(structure, z, a) if answer.polish else None
     if settled is not None or answer.tied:
         exact, prices = (z, a) if settled is None else (settled.z, settled.multipliers)
-        tied = exact if settled is not None and settled.unique else least_norm(prepared, exact)
+        tied = (
+            exact if settled is not None and settled.unique else least_norm(prepared, exact, prices)
+        )
         chosen = middle_intercept(structure, tied, prices)
         if chosen is not exact:
             yield chosen, prices

@@ -52,6 +52,8 @@ def screened(structure: Structure, aim: float, progress: Progress) -> Answer | N
         z = _smoothed_minimum(structure, list(samples), z, 0.3, quiet)
     share = 0.7 * max(_band_size(term.height, len(z)) / term.height for term in samples)
     z = _smoothed_minimum(structure, list(samples), z, share, quiet)
+    if progress.out_of_time:
+        return progress.answer(z, None, solved=False)
     pairs = zip(structure.terms, sample.terms, strict=True)
     bands = {term: Band(term, small, z) for term, small in pairs if term in samples}
     for _ in range(_ROUNDS):
@@ -86,7 +88,7 @@ def _smoothed_minimum(
 
     Every row has a say in the result, so it is far nearer to the optimum than a sample's.
     """
-    if any(term.function.constraint for term in tall):
+    if progress.out_of_time or any(term.function.constraint for term in tall):
         return z
     terms, zones, enough = list(structure.terms), {}, 0.0
     for term in tall:

@@ -12,12 +12,16 @@ from convexml.systems import system
 from convexml.systems.inverse import safe_roots
 
 
-def least_norm(prepared: Prepared, z: np.ndarray) -> np.ndarray:
+def least_norm(prepared: Prepared, z: np.ndarray, prices: Hints | None) -> np.ndarray:
     """Among the points that no term tells from z, the one of least norm in the user's units.
 
-    Intercepts do not count in that norm, except to break what ties are then left.
+    Intercepts do not count in that norm, except to break what ties are then left. A constraint
+    that has no price is left out, so the point may break it, and is then of no use.
     """
     structure = prepared.structure
+    pairs = zip(structure.terms, prices or (), strict=False)
+    idle = [term for term, a in pairs if term.function.constraint and a is not None and not a.any()]
+    structure = structure.with_terms([term for term in structure.terms if term not in idle])
     curvatures = [_any_move(term) for term in structure.terms]
     matrices = [term.matrix for term in structure.terms]
     try:

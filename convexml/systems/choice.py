@@ -6,6 +6,7 @@ from convexml.errors import TooLargeError
 from convexml.limits import fits
 from convexml.structure import Design, Matrix, Selection
 from convexml.structure.curvature import Curvature, Form, Stretched
+from convexml.systems import clock
 from convexml.systems.base import System
 from convexml.systems.dense import DenseSystem
 from convexml.systems.iterative import IterativeSystem
@@ -36,6 +37,7 @@ def system(
     count = len(parts[2])
     if count <= _ALWAYS_DENSE:
         return DenseSystem(*parts)
+    budget = min(budget, clock.operations_left())
     designs = [matrix for matrix in curved if isinstance(matrix, Design)]
     equations = sum(matrix.height for matrix in held)
     rows = equations + sum(matrix.height for matrix in designs)
@@ -47,7 +49,10 @@ def system(
         options.append((cost, DenseSystem(*parts)))
     if not any(isinstance(curvature, Form) for curvature in curvatures):
         if all(map(_adds_one_row, curved, curvatures)) and fits(32 * rows**2):
-            options.append((rows**3 / 3 + rows * entries + 1e6, WideSystem(*parts)))
+            # Columns with no term of their own take a singular value decomposition.
+            loose = max(count - sum(m.height for m in curved if isinstance(m, Selection)), 0)
+            cost = rows**3 / 3 + rows * entries + 10 * rows * loose * min(rows, loose)
+            options.append((cost + 1e6, WideSystem(*parts)))
         if iterative and equations <= 10 and entries < 0.2 * rows * count:
             options.append((3000 * (entries + count), IterativeSystem(*parts)))
         cheapest = min([budget] + [cost for cost, _ in options])
@@ -61,7 +66,8 @@ def system(
     if best is None or cost > budget:
         raise TooLargeError(
             f"a linear system in {count:,} variables and {rows:,} rows is too large to factor "
-            f"(about {8e-9 * count**2:.3g} GB if dense)"
+            f"(about {8e-9 * count**2:.3g} GB if dense); fewer features would do, or only "
+            "penalties and bounds on single variables"
         )
     return best
 

@@ -80,10 +80,9 @@ class Recovery:
         structure, z = prepared.structure, prepared.inward(z)
         answer = Answer(z, prove(structure, z, None, _TOL).multipliers, polish=True)
         for point, prices in finished(prepared, answer):
-            if prove(structure, point, prices, _TOL).certificate.ok:
-                return prepared.outward(point)
+            if prove(structure, prepared.inward(point), prices, _TOL).certificate.ok:
+                return point
         # The dual says nothing of where z lies inside a ball that does not bind.
         if (found := certified(structure, Task(problem, structure), _TOL)) is None:
             raise SolveError("No certified primal solution was found. Solve the primal itself.")
-        point, _ = next(iter(finished(prepared, Answer(found[0], found[1].multipliers))))
-        return prepared.outward(point)
+        return prepared.outward(found[0])

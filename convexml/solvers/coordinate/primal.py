@@ -124,11 +124,15 @@ def descend_columns(
         if len(columns := work.columns):
             z[columns] = work.descend(own.take(columns), z[columns], precision, progress)
         loss, a = term.function.value_and_gradient(work.residual(z[columns]))
-        push = -np.minimum(*own.slopes(z, work.matrix.transposed(a))) / structure.scales
-        work.push = push
-        keen = int(np.count_nonzero(~wanted & (push > 0)))
-        progress.record(loss + own.value(z) + structure.constant, keen / len(z))
-        if (precision == aim and not keen) or progress.out_of_time:
+        slope = -np.minimum(*own.slopes(z, work.matrix.transposed(a)))
+        work.push = push = slope / structure.scales
+        keen, penalty = int(np.count_nonzero(~wanted & (push > 0))), own.value(z)
+        # On large data the certificate's gap is of first order in what slope is left.
+        gap = max(slope.max(), 0.0) * np.abs(z).sum() / (abs(loss) + abs(penalty) + 1e-300)
+        progress.record(loss + penalty + structure.constant, gap)
+        if precision == aim and not keen and gap > 0.3 * task.tol and aim > 1e-20:
+            aim *= 1e-3
+        elif (precision == aim and not keen) or progress.out_of_time:
             return z, a, not progress.out_of_time
         needed = (z != 0) | own.is_free(z)
         free = int(np.count_nonzero(needed))

@@ -18,6 +18,9 @@ from convexml.structure.curvature import Curvature
 from convexml.structure.functions import Quadratic
 from convexml.systems import system
 
+_DAMPED = 200
+"""A wider model is made regular, since finding its rank for each active set costs too much."""
+
 
 class Model:
     """The terms that are not smooth, with their multipliers at the last minimum as `prices`.
@@ -55,6 +58,8 @@ class Model:
         if only_equations and self.H is None:
             return z + self._step(*landscape.curved(z), z, spot)
         H = landscape.hessian(z) if self.H is None else self.H
+        if len(z) > _DAMPED and not only_equations:
+            H = H + np.diag(1e-7 * H.diagonal() + 1e-14 * H.diagonal().max())
         bowl = _bowl(H, z)
         if only_equations:
             return z + self._step([bowl.matrix], [bowl.function.curvature(z)], z, spot)
