@@ -123,7 +123,7 @@ class Job:
         """Run a solver and judge its answer. Raises if the evidence shows that there is none."""
         # A wild point may overflow on its way to failing the certificate, which is report enough.
         ours = task.structure if solver.name in OURS else None
-        with _quiet_blas(ours), np.errstate(all="ignore"):
+        with _quiet_blas(ours), np.errstate(all="ignore"), clock.until(task.deadline):
             return self._outcome(solver, task, polish)
 
     def _outcome(self, solver: Solver, task: Task, polish: bool) -> Outcome:
@@ -146,8 +146,7 @@ class Job:
                 f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed."
                 + _NO_RAY_FOR_INTEGERS * self.problem.is_mixed_integer()
             )
-        with clock.until(task.deadline):
-            verdict = self._judged(solver, answer, task, polish)
+        verdict = self._judged(solver, answer, task, polish)
         if verdict.certificate.ok:
             self.require_attained(verdict, task)
         else:

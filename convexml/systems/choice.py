@@ -6,7 +6,6 @@ from convexml.errors import TooLargeError
 from convexml.limits import fits
 from convexml.structure import Design, Matrix, Selection
 from convexml.structure.curvature import Curvature, Form, Stretched
-from convexml.systems import clock
 from convexml.systems.base import System
 from convexml.systems.dense import DenseSystem
 from convexml.systems.iterative import IterativeSystem
@@ -37,7 +36,6 @@ def system(
     count = len(parts[2])
     if count <= _ALWAYS_DENSE:
         return DenseSystem(*parts)
-    budget = min(budget, clock.operations_left())
     designs = [matrix for matrix in curved if isinstance(matrix, Design)]
     equations = sum(matrix.height for matrix in held)
     rows = equations + sum(matrix.height for matrix in designs)

@@ -1,7 +1,4 @@
-"""The time limit, as the linear algebra that follows a solver sees it.
-
-A polish or a repair of multipliers is optional work, and must not outlast the limit.
-"""
+"""The time limit, as the linear algebra sees it."""
 
 import math
 import time
@@ -9,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
+
 _deadline = ContextVar("deadline", default=math.inf)
 
-_RATE = 1e10
-"""Floating-point operations in a second, on the low side."""
-
-_GRACE = 0.1
+_RATE = 3e10
+"""Floating-point operations in a second, roughly."""
 
 
 @contextmanager
@@ -32,6 +29,7 @@ def is_late() -> bool:
     return time.perf_counter() > _deadline.get()
 
 
-def operations_left() -> float:
-    """How many fit before the deadline, or just after it."""
-    return _RATE * (max(_deadline.get() - time.perf_counter(), 0.0) + _GRACE)
+def require_time(operations: float) -> None:
+    """Refuse a factorisation that would end well past the deadline: none can be interrupted."""
+    if operations / _RATE > 0.3 + max(_deadline.get() - time.perf_counter(), 0.0):
+        raise np.linalg.LinAlgError("its next factorisation would not end within the time limit")

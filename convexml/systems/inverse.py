@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from convexml.blocks import ONE_BLAS_THREAD
+from convexml.systems import clock
 
 SHIFT = 1e-13
 """What is added to the unit diagonal of a matrix that is only roughly factored."""
@@ -74,6 +75,7 @@ Inverse = Cholesky | Spectral
 
 def cholesky(G: np.ndarray) -> tuple[np.ndarray, bool]:
     """The lower triangle of the factor, and whether G turned out not to be positive definite."""
+    clock.require_time(len(G) ** 3 / 3)
     with ONE_BLAS_THREAD.lifted(len(G) ** 3 / 3):
         L, failed = lapack.dpotrf(G.T, lower=True, clean=False)
     return L, bool(failed)
@@ -112,7 +114,9 @@ def exact_inverse(G: np.ndarray, squares: np.ndarray, removed: np.ndarray, root:
 
 
 def _spectral(G: np.ndarray, scale: np.ndarray, root: Root) -> Spectral:
-    values, vectors = np.linalg.eigh(G / scale / scale[:, None])
+    clock.require_time(10 * len(G) ** 3)
+    with ONE_BLAS_THREAD.lifted(10 * len(G) ** 3):
+        values, vectors = np.linalg.eigh(G / scale / scale[:, None])
     vectors /= scale[:, None]
     strong = values > _WEAK * max(values[-1], 1)
     T, weak = vectors[:, strong] / np.sqrt(values[strong]), vectors[:, ~strong]
