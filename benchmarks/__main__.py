@@ -47,7 +47,7 @@ def main():
         else:
             rows.append(report.Row(workload, *run(workload)))
             print(*rows[-1].cells(), sep=" | ", flush=True)
-    if not (arguments.quick or arguments.only):
+    if not arguments.quick:
         report.write(rows)
 
 

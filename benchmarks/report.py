@@ -48,7 +48,7 @@ class Row:
             for name, t in self.peers.items()
         ]
         verdicts = [
-            f"{' / '.join(f'{r:.2g}' if r < 10 else f'{r:.0f}' for r in ratios)}× {name}, "
+            f"{' / '.join(f'{r:.2f}' if r < 10 else f'{r:.0f}' for r in ratios)}× {name}, "
             f"target {target:g}: {'met' if min(ratios) >= target else '**missed**'}"
             for name, ratios, target in self.ratios()
         ]
@@ -81,17 +81,28 @@ def table(header, rows):
 
 
 def write(rows):
+    """Put rows into the table in place of those of the same workloads, and draw the whole table."""
+    page = (DOCS / "speed.md").read_text(encoding="utf-8")
+    lines = page.split("<!-- speed -->")[1].split("<!-- /speed -->")[0].splitlines()
+    old = [line[2:-2].split(" | ") for line in lines if line.startswith("| ")][2:]
+    cells = list({row[0]: row for row in [*old, *(row.cells() for row in rows)]}.values())
     header = ["Workload", "Ours: solve / estimator", "Peers", "Speed beside the fastest peer"]
-    replace_block(
-        "speed.md", "speed", f"{table(header, [row.cells() for row in rows])}\n\n{machine()}"
-    )
-    _figure(rows)
+    replace_block("speed.md", "speed", f"{table(header, cells)}\n\n{machine()}")
+    _figure(cells)
 
 
-def _figure(rows):
+def _figure(cells):
     from matplotlib.figure import Figure
 
-    bars = [(f"{row.workload.title} vs {n}", min(r), t) for row in rows for n, r, t in row.ratios()]
+    bars = [
+        (
+            f"{row[0].rsplit(', ', 1)[0]} vs {peer}",
+            min(map(float, ratios.split("/"))),
+            float(target),
+        )
+        for row in cells
+        for ratios, peer, target in re.findall(r"([\d./ ]+)× (.+?), target ([\d.]+)", row[3])
+    ]
     labels, ratios, targets = zip(*bars[::-1], strict=True)
     figure = Figure(figsize=(8, 0.24 * len(bars) + 1.2), layout="constrained")
     ax = figure.subplots()

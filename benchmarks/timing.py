@@ -39,6 +39,7 @@ def _once(call, X, y):
 def _compete(key, name, best, pipe):
     """Send a Timing for each setting until no later one can be both accurate and faster."""
     warnings.simplefilter("ignore")
+    warnings.showwarning = lambda *_: None
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     workload = WORKLOADS[key]
     is_ours = name in workload.ours
