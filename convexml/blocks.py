@@ -84,7 +84,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def in_parallel(work: Callable[[S], T], blocks: list[S]) -> list[T]:
     """`work` of each block, in order. NumPy releases the GIL, so threads suffice."""
-    if len(blocks) < 4 or _in_a_worker():
+    if len(blocks) < 2 or _in_a_worker():
         return [work(block) for block in blocks]
     # Runs of blocks are long enough to hide the hand-over and short enough for Ctrl-C.
     run = min(-(-len(blocks) // _WORKERS), 16)

@@ -61,7 +61,8 @@ def _relative_proof(
         hint = structure.completed(multipliers, residuals)
         if not (np.isfinite(size) and np.isfinite(z).all() and np.isfinite(sum(map(np.sum, hint)))):
             return Proof(Certificate(np.inf, np.inf, np.inf, tol), hint, repair.value, size)
-        hint = [term.function.clip(a) for term, a in zip(terms, hint, strict=True)]
+        given = zip(terms, hint, multipliers or [None] * len(terms), strict=True)
+        hint = [a if own is None else term.function.clip(a) for term, a, own in given]
         primal, blurs = 0.0, []
         for term, r, reach in zip(terms, residuals, repair.reaches, strict=True):
             blur = _excused(structure, term, z, reach)

@@ -221,7 +221,8 @@ class SumReader:
 
     def _log_sum_exp(self, node: Any, weight: np.ndarray) -> None:
         classes, groups = node.args[0].size // node.size, self.reader.groups(node)
-        order = np.argsort(groups, kind="stable")
+        in_order = bool((groups[1:] >= groups[:-1]).all())
+        order = np.arange(len(groups)) if in_order else np.argsort(groups, kind="stable")
         if classes == 2:
             # log(eᵃ + eᵇ) = a + log(1 + eᵇ⁻ᵃ)
             first, second = (self._entries(node.args[0], order[k::2]) for k in range(2))
@@ -229,7 +230,7 @@ class SumReader:
             self.linear(first, weight, node)
             return
         affine = self.reader.read(node.args[0])
-        affine = affine.take(order) if (np.diff(groups) < 0).any() else affine
+        affine = affine if in_order else affine.take(order)
         if classes == 1:
             self.linear(affine, weight, node)
         else:

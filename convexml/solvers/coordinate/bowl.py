@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from convexml.solvers.coordinate.loops import sweep_columns
 from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
-from convexml.structure import storage
 from convexml.systems.inverse import rough_inverse
 from convexml.systems.iterative import conjugate_gradients
 
@@ -144,10 +143,11 @@ class SparseBowl(Bowl):
         gradient: np.ndarray,
         B: sp.csc_array,
         weights: np.ndarray,
+        diagonal: np.ndarray,
     ) -> None:
         super().__init__(own, z, gradient)
         self.B, self.weights, self.image = B, weights, np.zeros(len(weights))
-        self.diagonal = storage.squares_times(B.T, weights)
+        self.diagonal = diagonal
         self._arrays = (unsigned(B.indptr), unsigned(B.indices), B.data, weights)
 
     def _sweep(self) -> float:

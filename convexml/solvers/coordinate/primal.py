@@ -50,16 +50,17 @@ class WorkingSet:
         self.columns = np.concatenate([self.columns[stays], columns])
         if self.matrix.is_sparse or len(self.columns) > _WIDEST_GRAM:
             self.B = sp.hstack([sp.csc_array(part) for part in parts], format="csc")
+            self._squared = self.B.T.power(2)
         else:
             self.B = np.concatenate([part.T for part in parts]).T
 
-    def bowl(self, own: Separable, z: np.ndarray, gradient: np.ndarray, r: np.ndarray) -> Bowl:
-        """The loss's quadratic model at r."""
-        curvature = self.term.function.cautious(r)
+    def bowl(self, own: Separable, z: np.ndarray, gradient: np.ndarray) -> Bowl:
+        """The loss's quadratic model at `r`."""
+        curvature = self.term.function.cautious(self.r)
         assert isinstance(curvature, Diagonal)
         weights, B = curvature.weights * self.matrix.scale**2, self.B
         if storage.is_sparse(B) and B.shape[1] > SMALL:
-            return SparseBowl(own, z, gradient, B, weights)
+            return SparseBowl(own, z, gradient, B, weights, self._squared @ weights)
         if not self.term.function.quadratic or storage.is_sparse(B):
             return GramBowl(own, z, gradient, storage.weighted_gram([B], weights))
         # The Gram matrix of a sum of squares never changes, so only its new rows are computed.
@@ -71,29 +72,30 @@ class WorkingSet:
             self.G = G
         return GramBowl(own, z, gradient, self.G)
 
-    def residual(self, z: np.ndarray) -> np.ndarray:
-        """r, where z is over the working columns and all others are zero."""
-        return self.matrix.scale * (self.B @ z) + self.term.offset
+    def move_to(self, z: np.ndarray) -> None:
+        """Set `r`, the `loss` and its multipliers `a`, where all other columns are zero."""
+        self.r = self.matrix.scale * (self.B @ z) + self.term.offset
+        self.loss, self.a = self.term.function.value_and_gradient(self.r)
 
     def descend(self, own: Separable, z: np.ndarray, aim: float, progress: Progress) -> np.ndarray:
         """Minimize over the working columns, until a step gains `aim` of the objective at most."""
-        function, r = self.term.function, self.residual(z)
-        loss, a = function.value_and_gradient(r)
-        gain = np.inf
+        function, gain = self.term.function, np.inf
         for _ in range(_NEWTON_STEPS):
-            gradient, penalty = self.B.T @ (self.matrix.scale * a), own.value(z)
+            gradient, penalty = self.B.T @ (self.matrix.scale * self.a), own.value(z)
+            loss = self.loss
             size = abs(loss) + abs(penalty)
             # A model is not worth solving far more exactly than it fits the loss.
             share = min(1e-2, abs(gain) / size) if size else 0.0
             enough = aim if function.quadratic else max(aim, share**2)
-            target = self.bowl(own, z, gradient, r).minimize(0.1 * enough * size, progress)
+            target = self.bowl(own, z, gradient).minimize(0.1 * enough * size, progress)
             gain = penalty - own.value(target) - gradient @ (target - z)
             for length in 0.4 ** np.arange(40):
                 trial = target if length == 1 else z + length * (target - z)
-                new, a = function.value_and_gradient(r := self.residual(trial))
-                if new + own.value(trial) - loss - penalty <= 1e-14 * size - 1e-4 * length * gain:
+                self.move_to(trial)
+                change = self.loss + own.value(trial) - loss - penalty
+                if change <= 1e-14 * size - 1e-4 * length * gain:
                     break
-            z, loss = trial, new
+            z = trial
             # After a full step on a model that was solved in full, what is left is far less.
             done = gain <= (aim**0.75 if enough == aim and length == 1 else aim) * size
             if function.quadratic or done or progress.out_of_time:
@@ -119,11 +121,12 @@ def descend_columns(
         _admit(wanted, work.push, np.count_nonzero(wanted) // 4 + 20)
     if len(z) <= SMALL:
         wanted[:], precision = True, aim
+    work.become(wanted)
+    work.move_to(z[work.columns])
     for _ in range(max_iter):
-        work.become(wanted)
         if len(columns := work.columns):
             z[columns] = work.descend(own.take(columns), z[columns], precision, progress)
-        loss, a = term.function.value_and_gradient(work.residual(z[columns]))
+        loss, a = work.loss, work.a
         slope = -np.minimum(*own.slopes(z, work.matrix.transposed(a)))
         work.push = push = slope / structure.scales
         keen, penalty = int(np.count_nonzero(~wanted & (push > 0))), own.value(z)
@@ -145,7 +148,7 @@ def descend_columns(
         )
         # Columns that nearly want to move save a pass later. Near the end, none is dropped.
         stays = wanted & (precision == aim)
-        wanted = _admit(needed, push, min(room, 2 * keen + free // 8)) | stays
+        work.become(wanted := _admit(needed, push, min(room, 2 * keen + free // 8)) | stays)
     return z, None, False
 
 

@@ -238,6 +238,11 @@ class LogSumExp(Smooth):
         return self._multiplier(np.maximum(a - self.tilt, 1e-300))
 
     def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+        # A block whose multiplier is its gradient adds nothing but rounding.
+        moved = np.flatnonzero(np.repeat(self._totals(a != self.gradient(r)) > 0, self.classes))
+        return self.take(moved)._gap(r[moved], a[moved]) if len(moved) else 0.0
+
+    def _gap(self, r: np.ndarray, a: np.ndarray) -> float:
         p, rows = (a - self.tilt) / self.weight, self._labels[0]
         entropy, p[rows] = _x_log_x(p), 0
         rest = self._totals(p)
