@@ -288,3 +288,9 @@ def test_of_two_names_for_an_array_the_written_one_wins():
     x = np.arange(4.0)
     X, y, w = x[:, None], np.array([1.0, 3, 2, 5]), cp.Variable(1)
     assert "‖Xw − y‖₁" in text_of(cp.norm1(X @ w - y), names=locals())
+
+
+def test_an_uneven_list_of_rows_says_how_many_it_has():
+    x = cp.Variable(40, name="x")
+    assert "⋯, 39, 30 in all" in text_of(cp.sum(x[[0, 1, 2, *range(13, 40)]]))
+    assert "in all" not in text_of(cp.sum(x[list(range(0, 40, 2))]))

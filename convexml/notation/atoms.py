@@ -280,6 +280,9 @@ def _key(key: Any, features: tuple[str, ...] | None) -> Math:
         for k in (positions[[0, 1, 2, -1]] if long else positions).astype(int)
     ]
     listed = ts.joined([*entries[:-1], *[DOTS] * long, *entries[-1:]])
+    if long and np.ptp(np.diff(positions)):
+        # The dots alone would suggest an even run.
+        listed = ts.joined([listed, words(f"{len(positions)} in all")])
     return listed if features or array.ndim == 0 else fill("(%s)", "(%s)", listed)
 
 
