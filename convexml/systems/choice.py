@@ -6,6 +6,7 @@ from convexml.errors import TooLargeError
 from convexml.limits import fits
 from convexml.structure import Design, Matrix, Selection
 from convexml.structure.curvature import Curvature, Form, Stretched
+from convexml.systems import clock
 from convexml.systems.base import System
 from convexml.systems.dense import DenseSystem
 from convexml.systems.iterative import IterativeSystem
@@ -56,7 +57,8 @@ def system(
         cheapest = min([budget] + [cost for cost, _ in options])
         # A sparse factor runs at a small fraction of the speed of BLAS.
         thin = entries < (5 if iterative else 0.2 * count) * rows
-        if thin and 2000 * (entries + count) < cheapest:
+        # Finding its pattern takes as long as a factor does.
+        if thin and 2000 * (entries + count) < cheapest and not (entries > 1e5 and clock.is_late()):
             sparse = SparseSystem(*parts)
             pattern = sparse.pattern(sparse.saddle(curvatures).rows)
             options.append((2000 * (entries + count) + 10 * pattern.operations, sparse))
