@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.data import Table, aligned, as_count, as_number, as_table
+from convexml.data import Table, aligned, as_table
 from convexml.kernels import RBF, KernelMatrix
 from convexml.limits import require_memory
+from convexml.settings import as_count, as_number
 
 __all__ = ["polynomial", "rbf"]
 

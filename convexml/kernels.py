@@ -14,9 +14,10 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 from convexml.blocks import BLOCK, in_parallel, slices
-from convexml.data import Matrix, as_count, as_number, as_table, dense
-from convexml.exponential import exp_in_place
+from convexml.data import Matrix, as_table, dense
+from convexml.fast_exp import exp_in_place
 from convexml.limits import require_memory
+from convexml.settings import as_count, as_number
 
 __all__ = ["RBF", "KernelMatrix", "Linear", "Mercer", "Polynomial", "mercer"]
 

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import convexml as cm
-from convexml.exponential import exp_in_place
+from convexml.fast_exp import exp_in_place
 from convexml.solvers import screening
 from convexml.solvers.newton.landscape import Landscape
 from convexml.systems.iterative import IterativeSystem

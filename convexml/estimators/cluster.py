@@ -10,13 +10,14 @@ from sklearn.utils import check_random_state
 
 from convexml.algorithms.kmeans import Points, draw_centres, lloyd
 from convexml.algorithms.rows import distinct, shifted
-from convexml.data import Table, aligned, as_count, as_number, as_table, dense
+from convexml.data import Table, aligned, as_table, dense
 from convexml.errors import TooLargeError, warn
 from convexml.estimators.conventions import TakesSparse, one_of
 from convexml.estimators.validation import new_rows, row_weights, training_rows
 from convexml.formulations import kmeans_relaxation
 from convexml.kernels import squared_distances
 from convexml.moments import rough_median
+from convexml.settings import as_count, as_number
 from convexml.solving import solve
 
 _RELAXED_ROWS = 200

@@ -6,9 +6,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_number
 from convexml.leaves import Coefficients
 from convexml.problem import Problem, find
+from convexml.settings import as_number
 
 
 def requested(estimator: Any, problem: Problem) -> list[cp.Constraint]:

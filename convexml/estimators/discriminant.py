@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from convexml.data import as_count
 from convexml.estimators import validation
 from convexml.estimators.base import Classifier, Training
 from convexml.estimators.dispatch import or_on_partitions
 from convexml.estimators.parameters import Constrained, parameters
 from convexml.formulations.discriminant import discriminant
+from convexml.settings import as_count
 
 
 @parameters

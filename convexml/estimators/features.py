@@ -6,13 +6,14 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from convexml.algorithms.rows import distinct
-from convexml.data import Table, aligned, as_count, as_number, as_table, dense
+from convexml.data import Table, aligned, as_table, dense
 from convexml.estimators.cluster import KMeans
 from convexml.estimators.conventions import TakesSparse
 from convexml.estimators.validation import new_rows, row_weights, training_rows
 from convexml.features import rbf
 from convexml.kernels import squared_distances
 from convexml.limits import require_memory
+from convexml.settings import as_count, as_number
 
 
 class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse):

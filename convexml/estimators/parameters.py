@@ -6,9 +6,9 @@ from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
-from convexml.data import as_number
 from convexml.estimators.base import Training
 from convexml.formulations.parts import setting
+from convexml.settings import as_number
 
 _Class = TypeVar("_Class", bound=type)
 

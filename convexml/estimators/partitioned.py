@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from convexml.data import Table, as_number, refuse_dask
+from convexml.data import Table, refuse_dask
 from convexml.distributed.condensed import Weighted, condense, condensed, joined
 from convexml.distributed.kinks import Kink, fit_kinked
 from convexml.distributed.lazy import mapped
@@ -34,6 +34,7 @@ from convexml.estimators.regression import (
 )
 from convexml.estimators.svm import SVC
 from convexml.models import OneAgainstOne, stacked
+from convexml.settings import as_number
 from convexml.summary import digest
 
 _BY_MOMENTS = LinearRegression, Ridge, Lasso, ElasticNet, FisherDiscriminant, PCA

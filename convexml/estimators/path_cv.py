@@ -17,9 +17,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from convexml.data import as_count
 from convexml.estimators.base import ConvexEstimator, Training
 from convexml.estimators.parameters import parameters
+from convexml.settings import as_count
 
 _SECONDS_BEFORE_THE_BAR = 2.0
 

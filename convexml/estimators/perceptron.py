@@ -8,12 +8,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from convexml.algorithms.perceptron import Training, magnifier
-from convexml.data import Table, as_count, as_number
+from convexml.data import Table
 from convexml.errors import warn
 from convexml.estimators.conventions import TakesSparse
 from convexml.estimators.validation import labels, new_rows, training_rows
 from convexml.formulations import slack_lp
 from convexml.models import LinearClassifier
+from convexml.settings import as_count, as_number
 from convexml.solving import solve
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.data import as_number
 from convexml.estimators.base import Regressor, Training
 from convexml.estimators.parameters import Constrained, alpha_for, fraction, parameters
 from convexml.estimators.scales import largest_pull, quadratic_range
 from convexml.formulations import elastic_net, lasso, least_squares, quantile, ridge
 from convexml.job import Job
+from convexml.settings import as_number
 from convexml.summary import spectrum
 
 

@@ -16,7 +16,6 @@ from convexml.data import (
     Table,
     aligned,
     as_labels,
-    as_number,
     as_table,
     as_vector,
     as_weights,
@@ -24,6 +23,7 @@ from convexml.data import (
     headers,
     refuse_dask,
 )
+from convexml.settings import as_number
 
 
 class NotANumberError(ValueError, TypeError):

@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_count, as_table, as_weights
+from convexml.data import as_table, as_weights
 from convexml.diagnosis.requirements import own
 from convexml.formulations.parts import Solution, class_moments, labelled
 from convexml.formulations.textbook import EPS
@@ -17,6 +17,7 @@ from convexml.models import FisherClassifier, Subspace
 from convexml.moments import Moments, moments
 from convexml.notes import Notes, Values
 from convexml.problem import Problem
+from convexml.settings import as_count
 
 Names = tuple[str, ...] | None
 

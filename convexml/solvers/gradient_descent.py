@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_count, as_number
 from convexml.errors import SolveError
 from convexml.problem import find
+from convexml.settings import as_count, as_number
 from convexml.solvers.outside.values import shaped
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task

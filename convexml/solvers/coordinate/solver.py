@@ -50,24 +50,17 @@ class CoordinateDescent:
         structure, progress = task.structure, Progress(task)
         assert structure is not None
         (term,) = [term for term in structure.terms if not is_separable(term)]
+        if term.function.smooth:
+            run, steps = descend_columns, 100
+            aim = (1e-9 if term.function.quadratic else 1e-7) * task.tol
+        else:
+            # On badly scaled data the sweeps crawl, so they get about the work of a factoring.
+            work = min(structure.width, term.height) ** 3 // 10 + 10**7
+            run, steps = ascend_rows, min(500 + work // term.matrix.entries, 20_000)
+            aim = 0.2 * task.tol
+        steps = options_of(task, self.name, max_iter=steps)["max_iter"]
         with np.errstate(all="ignore"):
-            if term.function.smooth:
-                options = options_of(task, self.name, max_iter=100)
-                z, a, solved = descend_columns(
-                    structure,
-                    term,
-                    (1e-9 if term.function.quadratic else 1e-7) * task.tol,
-                    options["max_iter"],
-                    progress,
-                )
-            else:
-                # On badly scaled data the sweeps crawl, so they get about the work of a factoring.
-                work = min(structure.width, term.height) ** 3 // 10 + 10**7
-                sweeps = 500 + work // term.matrix.entries
-                options = options_of(task, self.name, max_iter=min(sweeps, 20_000))
-                z, a, solved = ascend_rows(
-                    structure, term, 0.2 * task.tol, options["max_iter"], progress
-                )
+            z, a, solved = run(structure, term, aim, steps, progress)
         # On a few variables and a sum of squares, the last Newton step was already exact.
         exact = term.function.quadratic and structure.width <= SMALL
         polish = not exact and term.height * structure.width <= _POLISHED_ENTRIES
