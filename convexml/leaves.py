@@ -80,6 +80,12 @@ class Coefficients(cp.Variable):
         """The row of `w` that belongs to a feature, which is given by name or by position."""
         count = self.shape[0]
         if isinstance(feature, Integral) and not isinstance(feature, bool):
+            label = str(feature)
+            if self.features and label in self.features and self.features.index(label) != feature:
+                raise ValueError(
+                    f"{feature} could be a position, or the label of the column at position "
+                    f"{self.features.index(label)}. Give a column's label as text, as in {label!r}."
+                )
             if -count <= int(feature) < count:
                 return int(feature) % count
             raise ValueError(f"There is no feature at position {feature}: X has {count} columns.")

@@ -89,3 +89,9 @@ def test_no_optimum_and_bad_arguments_raise():
     for bad in [{"solvers": ["nope"]}, {"solvers": []}, {"tol": 0}, {"time_limit": -1}]:
         with pytest.raises(ValueError, match=next(iter(bad))):
             cm.compare(cm.ridge(X, y), **bad)
+
+
+def test_names_reach_each_result():
+    x = cp.Variable()
+    (row,) = cm.compare(cp.Problem(cp.Minimize(cp.square(x - 3))), "osqp", names={"x": x})
+    assert row.result["x"] == pytest.approx(3)

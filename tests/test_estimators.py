@@ -281,3 +281,10 @@ def test_the_automatic_grid_is_that_of_lasso_cv():
     theirs = linear_model.LassoCV(alphas=12, cv=3, **TIGHT).fit(X, Y, S)
     assert_allclose(ours.values_, theirs.alphas_)
     agree(ours, theirs, ["alpha_", *LINEAR])
+
+
+def test_an_integer_label_is_not_taken_for_a_position():
+    frame = pd.DataFrame(np.eye(3), columns=[1, 2, 3])
+    with pytest.raises(ValueError, match="could be a position"):
+        ce.Ridge(bounds={1: (7, 7)}).fit(frame, [1, 2, 3])
+    assert ce.Ridge(bounds={"1": (7, 7)}).fit(frame, [1, 2, 3]).coef_[0] == pytest.approx(7)

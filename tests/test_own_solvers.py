@@ -149,3 +149,9 @@ def test_a_bound_that_does_not_bind_leaves_the_least_norm_answer():
     A, y = regression(6, 11)
     free = solved(cm.least_squares(A, y))["w"]
     assert solved(cm.lasso(A, y, radius=1e4))["w"] == pytest.approx(free, abs=1e-9)
+
+
+def test_coordinate_descent_breaks_a_tie_by_least_norm():
+    X, y = np.array([[1.0, 10], [2, 20], [4, 40]]), np.array([1.0, 2, 4])
+    result = cm.solve(cm.least_squares(X, y), solver="coordinate_descent")
+    assert result["w"] == pytest.approx(np.linalg.pinv(X) @ y)

@@ -215,7 +215,11 @@ class Regressor(RegressorMixin, ConvexEstimator):
     """A regressor. Each column of a two-dimensional y is a Problem of its own."""
 
     _keeps_a_lone_column = False
-    score = or_on_partitions(RegressorMixin.score)
+
+    @or_on_partitions
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return super().score(X, y, sample_weight)
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         table = validation.training_rows(self, X)
@@ -262,7 +266,11 @@ class Classifier(ClassifierMixin, ConvexEstimator):
 
     class_weight: Any
     _gives_probabilities = False
-    score = or_on_partitions(ClassifierMixin.score)
+
+    @or_on_partitions
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose label is predicted."""
+        return super().score(X, y, sample_weight)
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         table = validation.training_rows(self, X)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
@@ -107,6 +107,7 @@ def compare(
     *,
     tol: float = 1e-6,
     time_limit: float | None = None,
+    names: Mapping[str, Any] | None = None,
 ) -> Comparison:
     """Solve a problem with each solver, and tabulate the answers, the times and the certificates.
 
@@ -116,16 +117,17 @@ def compare(
     Args:
         solvers: by default, all that can take the problem.
         time_limit: in seconds, for each solver.
+        names: as in `solve`.
 
     >>> x = cp.Variable(2)
     >>> table = compare(cp.Problem(cp.Minimize(cp.norm1(x - 1)), [x <= 0]), ["ecos", "direct"])
     >>> [(row.solver, row.status) for row in table]
     [('ECOS', 'optimal'), ('direct', 'refused')]
     """
-    task = Job(problem, tol).task
+    task = Job(problem, tol, names=names).task
     rows, least, restore = [], None, None
     for solver in _entrants(solvers):
-        rows.append(_row(solver, task, time_limit))
+        rows.append(_row(solver, task, time_limit, names))
         result = rows[-1].result
         if result is not None and (least is None or _rank(result) < _rank(least)):
             least, restore = result, _snapshot(problem, result)
@@ -154,7 +156,9 @@ def _load(solver: OutsideSolver) -> None:
         solver.solve(Task(cp.Problem(cp.Minimize(x), [x >= 1])))
 
 
-def _row(solver: Solver | None, task: Task, time_limit: float | None) -> Row:
+def _row(
+    solver: Solver | None, task: Task, time_limit: float | None, names: Mapping[str, Any] | None
+) -> Row:
     name, began = "auto" if solver is None else solver.name, time.perf_counter()
     task = replace(task, deadline=deadline_after(time_limit))
     try:
@@ -163,7 +167,9 @@ def _row(solver: Solver | None, task: Task, time_limit: float | None) -> Row:
         if isinstance(solver, OutsideSolver):
             _load(solver)
         with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
-            result = solve(task.problem, solver or name, tol=task.tol, time_limit=time_limit)
+            result = solve(
+                task.problem, solver or name, tol=task.tol, time_limit=time_limit, names=names
+            )
     except (InfeasibleError, UnboundedError):
         raise
     except Exception as error:  # A user's solver can fail in any way, and must not end the table.

@@ -97,7 +97,11 @@ def _sweep(
             f"The problem's parameters are: {known}."
         )
     ((name, values),) = given.items()
-    leaf = find(problem, name, names)
+    try:
+        leaf = find(problem, name, names)
+    except KeyError as error:
+        error.add_note("A formulation may leave out a penalty of weight 0. Give it another weight.")
+        raise
     if not isinstance(leaf, cp.Parameter):
         raise ValueError(f"{name} is a variable, and only a parameter can be varied.")
     try:

@@ -64,9 +64,11 @@ class CoordinateDescent:
         # On a few variables and a sum of squares, the last Newton step was already exact.
         exact = term.function.quadratic and structure.width <= SMALL
         polish = not exact and term.height * structure.width <= _POLISHED_ENTRIES
-        return progress.answer(
-            z, [a if t is term else None for t in structure.terms], solved, polish
-        )
+        multipliers = [a if t is term else None for t in structure.terms]
+        answer = progress.answer(z, multipliers, solved, polish)
+        # With no penalty, dependent columns leave a tie, and descent ends anywhere on it.
+        answer.tied = solved and not polish and len(structure.terms) == 1
+        return answer
 
 
 def _is_loss(term: Term) -> bool:
