@@ -30,7 +30,10 @@ from convexml.systems import clock
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
 
-_ADVICE = "Standardising the data, a stronger penalty or a larger tol may help."
+_ADVICE = (
+    "Standardising the data, a stronger penalty or a larger tol may help. Check too that no "
+    "constraint is missing, without which the objective could improve for ever."
+)
 
 _NO_RAY_FOR_INTEGERS = (
     " Such a claim can be checked only if it holds without the integer conditions too, and this "
