@@ -167,15 +167,15 @@ class ConeProgram:
         gradient = curve + pull + scaled.c
         slope = max(_norm(curve), _norm(pull), scaled._slope(scaled._size(x)))
         outside = _norm(self.cones.violations(y, dual=True))
-        dual = max(_ratio(_norm(gradient), slope), _ratio(outside, max(_norm(y), slope)))
+        dual = max(relative(_norm(gradient), slope), relative(outside, max(_norm(y), slope)))
         # The two parts of the gap can cancel, so each is counted in full.
         gap = abs(y @ (scaled.b - scaled.A @ x)) + abs(x @ gradient)
-        return Certificate(scaled._infeasibility(x), dual, _ratio(gap, scale), tol, "residuals")
+        return Certificate(scaled._infeasibility(x), dual, relative(gap, scale), tol, "residuals")
 
     def certify_bound(self, x: np.ndarray, bound: float, tol: float) -> Certificate:
         """Measure x against a lower bound, where there are no multipliers."""
         scaled, _, columns = self._scaling
-        gap = _ratio(abs(self.value(x) - bound), self.objective_scale(x))
+        gap = relative(abs(self.value(x) - bound), self.objective_scale(x))
         return Certificate(scaled._infeasibility(x / columns), 0.0, gap, tol, "residuals")
 
     def certify_infeasible(self, y: np.ndarray, tol: float) -> Certificate:
@@ -189,7 +189,7 @@ class ConeProgram:
         """Test that the objective falls for ever from a feasible x: −Ad ∈ K, Pd = 0 and cᵀd < 0."""
         # A lopsided objective skews the scaling, until a broken constraint looks like rounding.
         plain, _, columns = replace(self, P=0 * self.P, c=0 * self.c)._scaling
-        broken = _ratio(
+        broken = relative(
             _norm(self.cones.violations(-(plain.A @ (d / columns)))), _norm(d / columns)
         )
         scaled, _, columns = self._scaling
@@ -248,7 +248,7 @@ class ConeProgram:
         """‖x‖∞ or, for an optimum at zero, the least size that the data suggest."""
         hints = np.abs(self.b[self._has_x])
         if not hints.any():
-            hints = np.array([_ratio(_norm(self.c), _norm(self.P.data))])
+            hints = np.array([relative(_norm(self.c), _norm(self.P.data))])
         hints = hints[(hints > 0) & np.isfinite(hints)]
         return max(_norm(x), float(hints.min()) if hints.size else 1.0)
 
@@ -279,7 +279,8 @@ def _or_one(v: np.ndarray) -> np.ndarray:
     return np.where(v > 0, v, 1.0)
 
 
-def _ratio(error: float, scale: float) -> float:
+def relative(error: float, scale: float) -> float:
+    """An error over its scale. Where there is no scale, any error is infinite."""
     if error == 0:
         return 0.0
     return float(error / scale) if scale > 0 and math.isfinite(error) else math.inf

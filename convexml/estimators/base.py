@@ -118,8 +118,7 @@ class ConvexEstimator(BaseEstimator):
     @or_on_partitions
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the Problem of this data. An integer weight equals a repeated row."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+        validation.forget_fit(self)
         data, posed = self._pose(X, y, sample_weight)
         kept, digests = [], []
         for part, problem, shown in posed:

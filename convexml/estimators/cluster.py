@@ -13,7 +13,7 @@ from convexml.algorithms.rows import distinct, shifted
 from convexml.data import Table, aligned, as_table, dense
 from convexml.errors import TooLargeError, warn
 from convexml.estimators.conventions import TakesSparse, one_of
-from convexml.estimators.validation import new_rows, row_weights, training_rows
+from convexml.estimators.validation import new_rows, training_rows, weights_or_ones
 from convexml.formulations import kmeans_relaxation
 from convexml.kernels import squared_distances
 from convexml.moments import rough_median
@@ -59,7 +59,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows. `y` is ignored."""
         table = training_rows(self, X)
-        s = _weights(sample_weight, table)
+        s = weights_or_ones(sample_weight, table)
         k, max_iter = as_count(self.n_clusters, "n_clusters"), as_count(self.max_iter, "max_iter")
         if k > max(len(s), s.sum()):
             raise ValueError(f"n_clusters is {k}, but X has too few rows: n_samples={len(s)}.")
@@ -117,7 +117,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         """Minus the inertia of these rows."""
         table = new_rows(self, X)
         points, centres, labels = self._assigned(table)
-        return -float(_weights(sample_weight, table) @ points.costs(centres, labels))
+        return -float(weights_or_ones(sample_weight, table) @ points.costs(centres, labels))
 
     def elbow(self, X: Any, ks: Iterable[int], sample_weight: Any = None) -> np.ndarray:
         """The inertia of a fit with these settings for each number of clusters.
@@ -146,8 +146,3 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         result = solve(kmeans_relaxation(rows, self.n_clusters))
         # The solver's tolerance is taken off, so that the bound errs on the safe side.
         return max(0.0, float(result.value) * unit**2 * (1 - 2e-6))
-
-
-def _weights(sample_weight: Any, table: Table) -> np.ndarray:
-    weights = row_weights(sample_weight, table)
-    return np.ones(table.shape[0]) if weights is None else weights

@@ -12,7 +12,7 @@ from convexml.algorithms.neighbours import TIE, Search, class_ranks, elect, infl
 from convexml.algorithms.rows import distinct, group_sums
 from convexml.data import Matrix, Table, dense
 from convexml.estimators.conventions import TakesSparse, one_of
-from convexml.estimators.validation import labels, new_rows, row_weights, targets, training_rows
+from convexml.estimators.validation import labels, new_rows, targets, training_rows, weights_or_ones
 from convexml.settings import as_count, as_number
 
 _NORMS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": np.inf}
@@ -120,8 +120,8 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbours):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Remember the rows. A weight counts as that many rows, towards k too."""
         table = training_rows(self, X)
-        y, s = targets(self, y, table), row_weights(sample_weight, table)
-        self._remember(table, np.ones(len(y)) if s is None else s, y.reshape(len(y), -1))
+        y, s = targets(self, y, table), weights_or_ones(sample_weight, table)
+        self._remember(table, s, y.reshape(len(y), -1))
         self._output_shape = y.shape[1:]
         return self
 
@@ -165,8 +165,7 @@ class KNeighborsClassifier(ClassifierMixin, _Neighbours):
         """Remember the rows. A weight counts as that many rows, towards k too."""
         table = training_rows(self, X)
         self.classes_, codes, votes = labels(self, y, table, sample_weight, self.class_weight)
-        n, s = len(codes), row_weights(sample_weight, table)
-        s = np.ones(n) if s is None else s
+        n, s = len(codes), weights_or_ones(sample_weight, table)
         factors = np.ones(n) if votes is None else votes / np.where(s > 0, s, 1)
         ballots = sp.csr_array((factors, codes, np.arange(n + 1)), (n, len(self.classes_)))
         self._remember(table, s * (factors > 0), ballots)

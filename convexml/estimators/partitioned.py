@@ -33,6 +33,7 @@ from convexml.estimators.regression import (
     Ridge,
 )
 from convexml.estimators.svm import SVC
+from convexml.estimators.validation import forget_fit
 from convexml.models import OneAgainstOne, stacked
 from convexml.settings import as_number
 from convexml.summary import digest
@@ -48,8 +49,7 @@ def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any
     elif y is None:
         raise ValueError(f"{type(estimator).__name__} requires y, but the target y is None.")
     data = Partitions(X, y, sample_weight, is_classifier(estimator))
-    for name in [name for name in vars(estimator) if name.endswith("_")]:
-        delattr(estimator, name)
+    forget_fit(estimator)
     if method is None:
         _fit_condensed(estimator, data)
     else:

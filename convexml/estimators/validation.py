@@ -38,6 +38,12 @@ class Labels(NamedTuple):
     weights: np.ndarray | None
 
 
+def forget_fit(estimator: Any) -> None:
+    """Remove what an earlier fit set, so that none of it outlives the next."""
+    for name in [name for name in vars(estimator) if name.endswith("_")]:
+        delattr(estimator, name)
+
+
 def training_rows(estimator: Any, X: Any) -> Table:
     """X for a fit. It sets `n_features_in_` and `feature_names_in_`."""
     table = _table(estimator, X)
@@ -88,6 +94,12 @@ def row_weights(sample_weight: Any, rows: Table) -> np.ndarray | None:
     if isinstance(sample_weight, Real):
         sample_weight = np.full(rows.shape[0], sample_weight)
     return as_weights(sample_weight, rows)
+
+
+def weights_or_ones(sample_weight: Any, rows: Table) -> np.ndarray:
+    """`row_weights`, for a method that has no shorter way without them."""
+    weights = row_weights(sample_weight, rows)
+    return np.ones(rows.shape[0]) if weights is None else weights
 
 
 def targets(estimator: Any, y: Any, rows: Table) -> np.ndarray:

@@ -18,7 +18,8 @@ from cvxpy.reductions.solvers.utilities import expcone_permutor
 
 from convexml.certificate import Certificate
 from convexml.certificate.cone import ConeProgram, Cones
-from convexml.solvers.outside.rewrite import dense, private_copy
+from convexml.data import dense
+from convexml.solvers.outside.rewrite import private_copy
 from convexml.solvers.outside.units import Units
 from convexml.solvers.outside.violation import worst_violation
 

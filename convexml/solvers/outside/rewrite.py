@@ -17,6 +17,7 @@ from cvxpy.atoms.quad_over_lin import quad_over_lin
 from cvxpy.constraints import Inequality
 from cvxpy.transforms.partial_optimize import PartialProblem
 
+from convexml.data import dense
 from convexml.errors import NotConvexError
 
 
@@ -42,11 +43,6 @@ def private_copy(
 def with_values(problem: cp.Problem, values: Mapping[int, np.ndarray]) -> cp.Problem:
     """A private copy of the problem in which the variables with these ids are constants."""
     return _Copier(values).problem(problem)
-
-
-def dense(value: Any) -> np.ndarray:
-    """A value as an array, since cvxpy keeps that of a diagonal variable sparse."""
-    return value.toarray() if sp.issparse(value) else np.asarray(value)
 
 
 class _Rewriter:

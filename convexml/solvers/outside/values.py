@@ -8,10 +8,11 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.certificate import Certificate
+from convexml.data import dense
 from convexml.errors import SolveError
 from convexml.solvers.outside.adapter import Attempt, best_attempt, in_order_for
 from convexml.solvers.outside.quiet import quietly
-from convexml.solvers.outside.rewrite import dense, with_values
+from convexml.solvers.outside.rewrite import with_values
 from convexml.solvers.protocol import Answer, Task
 
 

@@ -1,6 +1,5 @@
 """How far values break a problem's own constraints, relative to the size of their terms."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +9,8 @@ import scipy.sparse as sp
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.constraints import ExpCone, PowCone3D, PowConeND
 
-from convexml.certificate.cone import Cones
-from convexml.solvers.outside.rewrite import dense
+from convexml.certificate.cone import Cones, relative
+from convexml.data import dense
 
 
 def worst_violation(
@@ -31,7 +30,7 @@ def worst_violation(
         errors += _attribute_errors(variable, value, _size(variable, units))
     for constraint in constraints:
         size = max(_size(arg, units) for arg in constraint.args)
-        errors.append(_relative(_violation(constraint), size))
+        errors.append(relative(_violation(constraint), size))
     return max(errors)
 
 
@@ -64,7 +63,7 @@ def _attribute_errors(variable: cp.Variable, value: np.ndarray, size: float) -> 
         if attributes[name]:
             nearest = cp.Variable(variable.shape, **{name: attributes[name]}).project(value)
             scale = 1.0 if name in ("boolean", "integer") else size
-            errors.append(_relative(_largest(dense(nearest) - value), scale))
+            errors.append(relative(_largest(dense(nearest) - value), scale))
     return errors
 
 
@@ -85,9 +84,3 @@ def _size(node: Any, units: Mapping[int, float]) -> float:
 
 def _largest(value: Any) -> float:
     return float(np.abs(value.data if sp.issparse(value) else value).max(initial=0.0))
-
-
-def _relative(error: float, size: float) -> float:
-    if error == 0:
-        return 0.0
-    return error / size if math.isfinite(error) and size > 0 else math.inf
