@@ -1,4 +1,4 @@
-"""Users' input as clean float64 arrays, or a ValueError that names the column or row at fault.
+"""Users' tables as clean float64 arrays, or a ValueError that names the column or row at fault.
 
 Data frames are read through their methods, so that none of pandas, Polars or Arrow is imported.
 """
@@ -15,7 +15,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.blocks import in_parallel, slices
-from convexml.spellings import lookalikes
 
 Matrix: TypeAlias = Any
 """A float64 ndarray of two dimensions, or a canonical SciPy CSR array."""
@@ -74,13 +73,13 @@ def as_table(X: Any, name: str = "X", *, copy: bool = True) -> Table:
     if isinstance(X, Table):
         return X
     refuse_dask(X, name)
-    names, index = _column_names(X, name), _index(X)
+    names, index = _column_names(X, name), index_of(X)
     if sp.issparse(X):
         values = _sparse(X, name, copy)
     elif hasattr(X, "columns"):
         values, copy = _frame(X, name), False
     else:
-        values = _numbers(X, name)
+        values = as_numbers(X, name)
         values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2:
         raise ValueError(f"{name} must be a table of rows and columns, not shape {values.shape}.")
@@ -97,33 +96,11 @@ def as_table(X: Any, name: str = "X", *, copy: bool = True) -> Table:
     return table
 
 
-def as_vector(y: Any, name: str, rows: Table) -> np.ndarray:
-    """A copy of y, with one finite number for each of the rows. A column counts as a vector."""
-    values = np.array(_one_per_row(_numbers(_column(y, name, rows), name), name, rows), float)
-    if not np.isfinite(values).all():
-        row = int(np.argmin(np.isfinite(values)))
-        raise ValueError(f"{name} has {_fault(values[row])} in {_row(row, _index(y))}.")
-    return values
-
-
-def as_weights(weights: Any, rows: Table) -> np.ndarray | None:
-    """One nonnegative weight for each row, not all zero."""
-    if weights is None:
-        return None
-    values = as_vector(weights, "weights", rows)
-    if values.min() < 0:
-        row = int(values.argmin())
-        raise ValueError(f"weights must not be negative, but row {row} has {values[row]:g}.")
-    if not values.any():
-        raise ValueError("Every weight is zero: weights must have at least one positive entry.")
-    return values
-
-
 def as_factors(factors: Any, table: Table) -> np.ndarray | None:
     """One nonnegative factor for each column. A dict or a Series gives them by name."""
     if factors is None:
         return None
-    index = _index(factors)
+    index = index_of(factors)
     if table.names and index is not None and list(index) != list(range(len(index))):
         factors = dict(factors.items())
     if isinstance(factors, Mapping):
@@ -132,7 +109,7 @@ def as_factors(factors: Any, table: Table) -> np.ndarray | None:
         if unknown := sorted(given.keys() - set(names)):
             raise ValueError(f"factors names {unknown[0]!r}, which is not a column of X.")
         factors = [given.get(name, 1.0) for name in names]
-    values = np.array(_numbers(factors, "factors"), float)
+    values = np.array(as_numbers(factors, "factors"), float)
     if values.shape != table.shape[1:]:
         raise ValueError(
             f"factors must have one entry for each of the {table.shape[1]} columns of X, "
@@ -145,46 +122,6 @@ def as_factors(factors: Any, table: Table) -> np.ndarray | None:
             f"{_label(column, table.names)} is {values[column]:g}."
         )
     return values
-
-
-def as_labels(
-    y: Any, rows: Table, weights: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's position among them.
-
-    A label that only rows of weight zero carry is no class, and those rows get any position.
-    """
-    labels = _one_per_row(_array(_column(y, "y", rows), "y"), "y", rows)
-    if labels.dtype.kind == "c":
-        raise ValueError("y holds complex numbers, which cannot be class labels.")
-    if (row := _first_missing(labels)) is not None:
-        raise ValueError(f"y has a missing (NaN) or infinite label in {_row(row, _index(y))}.")
-    try:
-        counted = labels if weights is None else labels[weights > 0]
-        if labels.dtype == object:
-            classes = np.fromiter(sorted(set(counted)), dtype=object)
-        else:
-            classes = np.unique(counted)
-        codes = np.searchsorted(classes[:-1], labels)
-    except TypeError:
-        row = next((i for i, c in enumerate(labels) if type(c) is not type(labels[0])), 1)
-        raise ValueError(
-            f"y mixes labels that cannot be sorted together: {labels[0]!r:.40} in row 0 and "
-            f"{labels[row]!r:.40} in {_row(row, _index(y))}."
-        ) from None
-    if len(classes) < 2:
-        among = "" if weights is None else " among the rows of positive weight"
-        raise ValueError(
-            f"y has only one class{among}, {classes.tolist()[0]!r}; a classifier needs two."
-        )
-    if pair := lookalikes(classes.tolist()):
-        told = (f"{c!r} in {_row(labels.tolist().index(c), _index(y))}" for c in pair)
-        raise ValueError(
-            f"y has {' and '.join(told)}. Spell them alike or, if they are two classes, rename one."
-        )
-    if len(classes) > 2 and classes.dtype.kind == "f" and (classes % 1).any():
-        raise ValueError("y holds continuous values, not class labels. Use a regression.")
-    return classes, codes
 
 
 def aligned(table: Table, names: tuple[str, ...] | None, count: int) -> Matrix:
@@ -212,7 +149,8 @@ def headers(frame: Any) -> list[Any]:
     return list(frame.column_names if arrow else frame.columns)
 
 
-def _index(data: Any) -> Any:
+def index_of(data: Any) -> Any:
+    """The pandas index of the rows, or None."""
     return data.index if hasattr(data, "iloc") else None
 
 
@@ -230,7 +168,8 @@ def _column_names(X: Any, name: str) -> tuple[str, ...] | None:
     return names
 
 
-def _columns(frame: Any) -> list[Any]:
+def columns_of(frame: Any) -> list[Any]:
+    """The columns of a frame, in order."""
     if hasattr(frame, "iloc"):
         return [column for _, column in frame.items()]
     return [frame[header] for header in headers(frame)]
@@ -243,9 +182,9 @@ def _frame(frame: Any, name: str) -> np.ndarray:
     ):
         return frame.to_numpy(dtype=float, copy=True)
     values = np.empty(frame.shape, order="F")
-    for j, (header, column) in enumerate(zip(headers(frame), _columns(frame), strict=True)):
+    for j, (header, column) in enumerate(zip(headers(frame), columns_of(frame), strict=True)):
         where = f"Column {header!r} of {name}"
-        numbers = _numbers(column, where)
+        numbers = as_numbers(column, where)
         if numbers.ndim != 1:
             raise ValueError(f"{where} holds nested values. Give each number its own column.")
         values[:, j] = numbers
@@ -266,7 +205,8 @@ def _sparse(X: Any, name: str, copy: bool) -> Matrix:
     return values
 
 
-def _array(data: Any, name: str) -> np.ndarray:
+def as_array(data: Any, name: str) -> np.ndarray:
+    """The data as an array, perhaps the caller's own, whose entries keep their kinds."""
     refuse_dask(data, name)
     if np.ma.isMaskedArray(data) and np.ma.is_masked(data):
         return np.where(data.mask, None, data.data)  # type: ignore[call-overload]
@@ -284,11 +224,11 @@ def _array(data: Any, name: str) -> np.ndarray:
     return values
 
 
-def _numbers(data: Any, name: str) -> np.ndarray:
+def as_numbers(data: Any, name: str) -> np.ndarray:
     """An array of booleans, integers or floats, perhaps the caller's own; missing is NaN."""
     if str(getattr(getattr(data, "dtype", None), "name", "")) == "category":
         raise ValueError(f"{name} is categorical. Encode it as numbers, one-hot for example.")
-    values = _array(data, name)
+    values = as_array(data, name)
     kind = values.dtype.kind
     if kind in "biuf":
         return values
@@ -302,7 +242,7 @@ def _numbers(data: Any, name: str) -> np.ndarray:
     for at, entry in np.ndenumerate(values):
         if isinstance(entry, Real | Decimal | np.bool_):
             numbers[at] = entry
-        elif not _is_missing(entry):
+        elif not is_missing(entry):
             what = "text" if isinstance(entry, str | bytes) else f"a {type(entry).__name__}"
             where = ", column ".join(map(str, at))
             raise ValueError(
@@ -311,18 +251,11 @@ def _numbers(data: Any, name: str) -> np.ndarray:
     return numbers
 
 
-def _is_missing(entry: Any) -> bool:
+def is_missing(entry: Any) -> bool:
+    """Whether an entry of an object array stands for no value."""
     if isinstance(entry, float | np.floating | Decimal):
         return not math.isfinite(entry)
     return entry is None or type(entry).__name__ in ("NAType", "NaTType")
-
-
-def _first_missing(labels: np.ndarray) -> int | None:
-    if labels.dtype == object:
-        return next((row for row, label in enumerate(labels) if _is_missing(label)), None)
-    if labels.dtype.kind in "fMm" and not (finite := np.isfinite(labels)).all():
-        return int(finite.argmin())
-    return None
 
 
 def _floats(source: np.ndarray, copy: bool) -> tuple[np.ndarray, bool]:
@@ -348,12 +281,14 @@ def _not_finite(table: Table) -> ValueError:
     else:
         row, column = np.unravel_index(np.isfinite(table.values).argmin(), table.shape)
     return ValueError(
-        f"{table.name} has {_fault(table.values[row, column])} in {_label(column, table.names)}, "
-        f"{_row(row, table.index)}. Fill it in or drop the row."
+        f"{table.name} has {fault_in_words(table.values[row, column])} in "
+        f"{_label(column, table.names)}, {row_in_words(row, table.index)}. "
+        "Fill it in or drop the row."
     )
 
 
-def _fault(value: float) -> str:
+def fault_in_words(value: float) -> str:
+    """What is wrong with a value that is not finite."""
     return "a missing value (NaN)" if np.isnan(value) else "an infinite value (inf)"
 
 
@@ -361,49 +296,8 @@ def _label(column: int, names: tuple[str, ...] | None) -> str:
     return f"column {names[column]!r}" if names else f"column {column}"
 
 
-def _row(row: int, index: Any) -> str:
+def row_in_words(row: int, index: Any) -> str:
+    """A row's position, and its index if that differs."""
     if index is None or str(index[row]) == str(row):
         return f"row {row}"
     return f"row {row} (index {index[row]})"
-
-
-def _column(y: Any, name: str, rows: Table) -> Any:
-    """y itself, or the only column of a frame, once its rows are known to pair with the table's."""
-    if y is None:
-        raise ValueError(f"{name} is None, but one value for each row of {rows.name} is needed.")
-    refuse_dask(y, name)
-    _require_pairs(rows, _index(y), name)
-    if hasattr(y, "columns") and len(y.columns) == 1:
-        return _columns(y)[0]
-    return y.toarray() if sp.issparse(y) and y.shape[1:] in ((), (1,)) else y
-
-
-def _require_pairs(rows: Table, index: Any, name: str) -> None:
-    """Raise if pairing by position is not pairing by index. Unrelated indexes say nothing."""
-    if index is None or rows.index is None or index.equals(rows.index):
-        return
-    ours, theirs = list(rows.index), list(index)
-    if ours == theirs or len(ours) != len(theirs) or set(ours).isdisjoint(theirs):
-        return
-    # An index that only counts the rows, as after a scaler or `reset_index`, pairs by position.
-    if Counter(ours) != Counter(theirs) and list(range(len(ours))) in (ours, theirs):
-        return
-    row = next(i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b)
-    fault, remedy = "only partly overlap, and differ", f"{rows.name}.align({name}, 'inner', axis=0)"
-    if Counter(ours) == Counter(theirs):
-        fault, remedy = "are in different orders,", f"{name}.loc[{rows.name}.index]"
-    raise ValueError(
-        f"The indexes of {rows.name} and {name} {fault} first in row {row}. Use {remedy} to pair "
-        f"rows by index, or {name}.to_numpy() to pair them by position."
-    )
-
-
-def _one_per_row(values: np.ndarray, name: str, rows: Table) -> np.ndarray:
-    if values.ndim == 0 or values.shape[1:] not in ((), (1,)):
-        raise ValueError(f"{name} must be a vector or one column, but has shape {values.shape}.")
-    if len(values) != rows.shape[0]:
-        raise ValueError(
-            f"{rows.name} and {name} have different lengths: {rows.name} has {rows.shape[0]} "
-            f"rows, but {name} has {len(values)}."
-        )
-    return values.reshape(-1)

@@ -17,8 +17,9 @@ from distributed import Client, as_completed
 from tqdm import tqdm
 
 from convexml.blocks import ONE_BLAS_THREAD
-from convexml.data import Table, as_labels, as_table, as_vector, as_weights, dense, is_dask
+from convexml.data import Table, as_table, dense, is_dask
 from convexml.limits import require_memory
+from convexml.per_row import as_labels, as_vector, as_weights
 
 _FAN_IN = 8
 _SECONDS_BEFORE_THE_BAR = 5.0

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import Table, as_factors, as_labels, as_table, as_vector, as_weights
+from convexml.data import Table, as_factors, as_table
 from convexml.leaves import Coefficients, Data
 from convexml.limits import require_memory
 from convexml.models import LinearModel
 from convexml.moments import Moments, moments
 from convexml.notes import Notes, Values
+from convexml.per_row import as_labels, as_vector, as_weights
 from convexml.settings import as_number
 
 Solution = dict[str, np.ndarray]

@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_table, as_weights
+from convexml.data import as_table
 from convexml.diagnosis.requirements import own
 from convexml.formulations.parts import Solution, class_moments, labelled
 from convexml.formulations.textbook import EPS
@@ -16,6 +16,7 @@ from convexml.limits import require_memory
 from convexml.models import FisherClassifier, Subspace
 from convexml.moments import Moments, moments
 from convexml.notes import Notes, Values
+from convexml.per_row import as_weights
 from convexml.problem import Problem
 from convexml.settings import as_count
 
