@@ -1,33 +1,51 @@
-"""The three figures by which an answer is judged."""
+"""What is known about an answer: a bracket around the optimum, and three relative errors."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
+
+Kind = Literal["bound", "backward error", "solver's bound", "residuals"]
+
+_CAVEATS = {
+    "bound": "",
+    "backward error": " (a backward error, not a bound)",
+    "solver's bound": " (the bound on the integers is the solver's own)",
+    "residuals": " (cone residuals, not a bound)",
+}
 
 
 @dataclass(frozen=True)
 class Certificate:
-    """How far an answer is from optimal, as three relative errors.
+    """How far an answer is from optimal.
 
-    `primal` is the worst violation of a constraint, `dual` is how far the multipliers are from
-    proving a bound, and `gap` is the distance from the objective to that bound. A certificate of
-    `kind` "bound" limits the error in the objective. One of kind "residuals", for problems outside
-    the Structure, measures the optimality conditions of the cone program but bounds nothing.
+    Attributes:
+        primal: the worst violation of a constraint, against the scale of its own row.
+        dual: the worst error of optimality in one variable, against the terms that it enters.
+        gap: the distance from the answer's value to the farther end of the bracket, relative.
+        tol: what each of the three may be.
+        kind: "bound" if both ends of the bracket were proved. A "backward error" shows only that
+            the answer is optimal for data within `tol` of the problem's. With integers, one end
+            is the "solver's bound". "residuals" are those of the cone program of a problem that
+            has no Structure, and bound nothing.
+        lower, upper: the bracket around the optimal value. An end that is not known is infinite.
     """
 
     primal: float
     dual: float
     gap: float
     tol: float
-    kind: Literal["bound", "residuals"] = "bound"
+    kind: Kind = "bound"
+    lower: float = -math.inf
+    upper: float = math.inf
 
     @property
     def ok(self) -> bool:
-        """Whether all three figures are within `tol`."""
+        """Whether all three errors are within `tol`."""
         return bool(self.primal <= self.tol and self.dual <= self.tol and self.gap <= self.tol)
 
     @property
     def worst(self) -> float:
-        """The largest of the three figures."""
+        """The largest of the three errors."""
         return max(self.primal, self.dual, self.gap)
 
     def __bool__(self) -> bool:
@@ -35,6 +53,5 @@ class Certificate:
 
     def __repr__(self) -> str:
         verdict = "holds" if self.ok else "fails"
-        caveat = "" if self.kind == "bound" else " (cone residuals, not a bound)"
         figures = f"primal {self.primal:.1e}, dual {self.dual:.1e}, gap {self.gap:.1e}"
-        return f"certificate {verdict} at {self.tol:g}: {figures}{caveat}"
+        return f"certificate {verdict} at {self.tol:g}: {figures}{_CAVEATS[self.kind]}"
