@@ -10,7 +10,16 @@ import numpy as np
 
 
 class SolveError(RuntimeError):
-    """No certified answer was found, or the chosen solver cannot take the problem."""
+    """No certified answer was found, or the chosen solver cannot take the problem.
+
+    `result` is the best answer that was found, with the certificate that it failed, or None. A
+    pickled error leaves it behind, because it holds all the data.
+    """
+
+    result: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, vars(self) | {"result": None}
 
 
 class Rows(dict[str, list[int]]):

@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -16,19 +15,25 @@ import numpy as np
 from convexml import diagnosis
 from convexml.blocks import ONE_BLAS_THREAD
 from convexml.certificate.attainment import surely_attained
+from convexml.certificate.misreading import MisreadError
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
 from convexml.judging import Judge, Verdict, objective_at
 from convexml.solvers.auto import automatic
 from convexml.solvers.auxiliary import briefly
+from convexml.solvers.finishing import polished
 from convexml.solvers.outside import OutsideSolver, certify_values
 from convexml.solvers.outside.refusal import NoRoom
 from convexml.solvers.protocol import Answer, Solver, Task
+from convexml.solvers.recentring import recentred
 from convexml.solvers.registry import OURS, every_solver
 from convexml.structure import Structure, UnknownExpressionError, prepare, read
 from convexml.systems import clock
 
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
+
+_RECENTRINGS = 3
+"""Each gains about nine digits, and offsets, costs and far bounds may each take that many."""
 
 _ADVICE = (
     "Standardising the data, a stronger penalty or a larger tol may help. Check too that no "
@@ -48,6 +53,14 @@ class Outcome:
     solver: str
     answer: Answer
     verdict: Verdict
+
+
+class UncertifiedError(SolveError):
+    """No outcome was certified. `best` came nearest, if there was any."""
+
+    def __init__(self, message: str, outcomes: list[Outcome]) -> None:
+        super().__init__(message)
+        self.best = min(outcomes, key=lambda outcome: outcome.verdict.error, default=None)
 
 
 class Job:
@@ -88,25 +101,25 @@ class Job:
 
     def auto(self, task: Task) -> Outcome:
         """The first certified outcome of the solvers that `auto` tries."""
-        failures = []
+        failures, outcomes = [], []
         for solver, attempt in automatic(task):
             try:
-                outcome = self._run(solver, attempt, polish=isinstance(solver, OutsideSolver))
-            except (InfeasibleError, UnboundedError):
+                outcomes.append(self._run(solver, attempt, polish=True))
+            except (InfeasibleError, UnboundedError, MisreadError):
                 raise
             except (SolveError, TooLargeError) as error:
                 failures.append(str(error))
             else:
-                if outcome.verdict.certificate.ok:
-                    return outcome
-                failures.append(f"{solver.name}: {outcome.verdict.certificate}")
+                if (certificate := outcomes[-1].verdict.certificate).ok:
+                    return outcomes[-1]
+                failures.append(f"{solver.name}: {certificate}")
             if task.seconds_left <= 0:
-                raise SolveError(
-                    _listed("The time limit passed with no certified answer.", failures)
-                )
+                message = _listed("The time limit passed with no certified answer.", failures)
+                raise UncertifiedError(message, outcomes)
         if failures:
             self._diagnose(briefly(task, _LONGEST_SEARCH))
-            raise SolveError(_listed("No solver reached a certified answer.", [*failures, _ADVICE]))
+            message = _listed("No solver reached a certified answer.", [*failures, _ADVICE])
+            raise UncertifiedError(message, outcomes)
         reasons = {solver.name: solver.refusal(task) for solver in every_solver()}
         if large := [reason for reason in reasons.values() if isinstance(reason, NoRoom)]:
             least = min(large, key=lambda reason: reason.n_bytes)
@@ -149,54 +162,64 @@ class Job:
                 f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed."
                 + _NO_RAY_FOR_INTEGERS * self.problem.is_mixed_integer()
             )
-        verdict = self._judged(solver, answer, task, polish)
-        if verdict.certificate.ok:
-            self.require_attained(verdict, task)
-        else:
-            self._glance(task, began)
-        return Outcome(solver.name, answer, verdict)
+        if not isinstance(solver, OutsideSolver):
+            # Only our own adapter's residuals are ours. A user's solver might report anything.
+            answer = replace(answer, certificate=None)
+        return Outcome(solver.name, answer, self.verify(answer, task, polish, began))
 
-    def _judged(self, solver: Solver, answer: Answer, task: Task, polish: bool) -> Verdict:
+    def verify(self, answer: Answer, task: Task, polish: bool, began: float) -> Verdict:
+        """Judge any answer: ours, an outside solver's or a student's. Work on it `began` then.
+
+        With `polish`, the verified point takes its place. Otherwise it is judged as it is, beside
+        that point. Raises if the evidence shows that there is no optimum.
+        """
         judge, values = self.judge, answer.values or {}
         if judge is None:
-            # Only our own adapter's residuals are ours. A user's solver might report anything.
-            ours = answer.certificate if isinstance(solver, OutsideSolver) else None
-            found = certify_values(self.problem, values, task.tol) if ours is None else ours
+            found = answer.certificate
+            found = certify_values(self.problem, values, task.tol) if found is None else found
             return Verdict(values, answer.duals or {}, objective_at(self.problem, values), found)
         if answer.z is not None:
             z = np.asarray(answer.z, dtype=float).reshape(judge.prepared.structure.width)
-            verdict = judge.of_point(replace(answer, z=z))
-            if answer.multipliers is None and not verdict.certificate.ok:
-                verdict = self.of_values(verdict.values, task)
-        else:
-            verdict = self.of_values(values, task)
-            verdict.duals = answer.duals or verdict.duals
-        if polish and not answer.polish and verdict.proof is not None:
-            better = judge.of_point(Answer(verdict.z, verdict.proof.multipliers, polish=True))
-            verdict = better if better.certificate.ok else verdict
-        return verdict
+            own = judge.of_point(replace(answer, z=z))
+            if own.certificate.ok or polish or answer.polish:
+                return self._improved(own, task, began)
+            if answer.claim != "solved":
+                self._glance(task, began)
+                return own
+            values = own.values
+        best = self._improved(judge.of_point(judge.as_point(values, answer.duals)), task, began)
+        if polish:
+            return best
+        if not best.certificate.ok and task.seconds_left > 0:
+            with suppress(UncertifiedError):
+                best = self.auto(replace(self.task, deadline=task.deadline, verbose=False)).verdict
+        verdict = judge.of_values(values, best)
+        return replace(verdict, duals=answer.duals or verdict.duals)
 
-    def of_values(self, values: Mapping[int, Any], task: Task) -> Verdict:
-        """Judge values that come with no multipliers, on a problem that has a Structure."""
+    def _improved(self, verdict: Verdict, task: Task, began: float) -> Verdict:
+        """The verdict if it is certified, or else the best that solving again around it gives."""
         assert self.judge is not None
-        verdict = self.judge.of_values(values)
-        if verdict.certificate.ok or task.seconds_left <= 0 or self._best_multipliers is None:
-            return verdict
-        second = self.judge.of_values(values, self._best_multipliers)
-        return min(second, verdict, key=lambda found: found.certificate.worst)
-
-    @cached_property
-    def _best_multipliers(self) -> list[np.ndarray] | None:
-        """Our own solver's, against which any point's gap is its distance from the optimum."""
-        assert self.judge is not None
-        for solver, task in automatic(replace(self.task, verbose=False)):
-            if isinstance(solver, OutsideSolver):
+        structure, solver, last = self.judge.prepared.structure, OURS["interior_point"], verdict
+        if not verdict.certificate.ok:
+            self._glance(task, began)
+        for _ in range(_RECENTRINGS):
+            assert last.z is not None and last.proof is not None
+            if verdict.certificate.ok or task.seconds_left <= 0 or not np.isfinite(last.value):
                 break
-            with suppress(SolveError, TooLargeError, np.linalg.LinAlgError):
-                proof = self.judge.of_point(solver.solve(task)).proof
-                if proof is not None and proof.certificate.ok:
-                    return proof.multipliers
-        return None
+            moved = recentred(structure, last.z, last.proof.multipliers)
+            again = replace(task, structure=moved, start=None, options={}, verbose=False)
+            try:
+                step = solver.solve(again)
+            except (TooLargeError, np.linalg.LinAlgError):
+                break
+            assert step.z is not None
+            if (settled := polished(moved, step.z, step.multipliers)) is not None:
+                step.z, step.multipliers = settled.z, settled.multipliers
+            last = self.judge.of_point(replace(step, z=last.z + step.z, polish=True))
+            verdict = last if last.certificate.ok or last.error < verdict.error else verdict
+        if verdict.certificate.ok:
+            self.require_attained(verdict, task)
+        return verdict
 
     def require_attained(self, verdict: Verdict, task: Task | None = None) -> None:
         """Raise if a certified point is only on the way to an optimum that is never reached."""
@@ -225,6 +248,11 @@ class Job:
             self._inquiry.settle(task, ray)
         except diagnosis.UndecidedError:
             return False
+        except (InfeasibleError, UnboundedError):
+            if self.judge is not None:
+                with np.errstate(all="ignore"):
+                    self.judge.check.away_from(np.zeros(len(self.judge.reading.kept)))
+            raise
         return True
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from convexml.certificate import Certificate
-from convexml.certificate.bound import Proof, prove
-from convexml.errors import SolveError
-from convexml.solvers.finishing import finished
+from convexml.certificate.bound import Proof, compared, prove
+from convexml.certificate.misreading import ReadingCheck
+from convexml.solvers.finishing import finished, off_breakpoints
 from convexml.solvers.protocol import Answer
-from convexml.structure import Prepared, Reading, nodes
+from convexml.structure import Hints, Prepared, Reading, nodes, read
 
 
 @dataclass
@@ -30,6 +31,11 @@ class Verdict:
     certificate: Certificate
     z: np.ndarray | None = None
     proof: Proof | None = None
+
+    @property
+    def error(self) -> float:
+        """What ranks the points that fail."""
+        return self.certificate.worst if self.proof is None else self.proof.error
 
 
 def objective_at(
@@ -49,77 +55,91 @@ class Judge:
     prepared: Prepared
     tol: float
 
+    @cached_property
+    def check(self) -> ReadingCheck:
+        """What holds the Structure to cvxpy's own values."""
+        return ReadingCheck(self.problem, self.reading, self.prepared)
+
     def of_point(self, answer: Answer) -> Verdict:
         """Judge a point of the Structure, in its most finished version that is certified."""
-        prepared, tried = self.prepared, []
-        for outer, prices in finished(prepared, answer):
-            # What is judged is the point that the user gets, rounding included.
-            z = prepared.inward(outer)
-            tried.append((prove(prepared.structure, z, prices, self.tol), z, outer, prices))
-            if tried[-1][0].certificate.ok and not (answer.polish and self._blurred(tried[-1][0])):
+        failures = []
+        for point in finished(self.prepared, answer):
+            if (tried := self._proved(*point))[0].certificate.ok:
                 break
-        proof, z, outer, prices = tried[self._best([entry[0] for entry in tried])]
-        values, duals = self.reading.split(self.reading.full(outer)), {}
-        if self.reading.sources:
-            # A solver's exact multipliers have exact zeros, which the repair would blur.
-            if prices is None or not all(map(_alike, prices, proof.multipliers)):
-                prices = proof.multipliers
-            pairs = zip(prepared.structure.terms, prices, strict=True)
-            duals = self._duals(z, [term.function.clip(np.asarray(a)) for term, a in pairs])
-        done: dict[int, Any] = {}
-        value = objective_at(self.problem, values, done)
-        verdict = Verdict(values, duals, value, proof.certificate, z, proof)
-        if proof.certificate.ok:
-            self._cross_check(verdict, proof, done)
+            failures.append(tried)
+        else:
+            return self._verdict(*min(failures, key=lambda tried: tried[0].error))
+        verdict, proof = self._verdict(*tried), tried[0]
+        excess = self.reading.sign * verdict.value - proof.certificate.lower
+        # On a breakpoint with one steep side, rounding alone can cost more than tol.
+        if excess > self.tol * proof.size + 2 * proof.rounding:
+            moved = off_breakpoints(self.prepared, tried[1], proof.multipliers)
+            if moved is not None and (tried := self._proved(*moved))[0].certificate.ok:
+                other = self._verdict(*tried)
+                if self.reading.sign * (verdict.value - other.value) > excess / 2:
+                    verdict = other
+        assert verdict.z is not None
+        self.check.away_from(verdict.z, proof.multipliers)
         return verdict
 
-    def _blurred(self, proof: Proof) -> bool:
-        """Whether the rounding of an intercept can cost more than `tol`, as on a costly kink."""
-        return self.prepared.change is not None and proof.noise() > self.tol * proof.size
+    def _proved(
+        self, outer: np.ndarray, hints: Hints | None
+    ) -> tuple[Proof, np.ndarray, np.ndarray, Hints | None]:
+        # What is judged is the point that the user gets, rounding included.
+        z = self.prepared.inward(outer)
+        return prove(self.prepared.structure, z, hints, self.tol), z, outer, hints
 
-    def _best(self, proofs: list[Proof]) -> int:
-        """The first certified version that no other measurably beats, or else the nearest miss."""
-        good = [k for k, proof in enumerate(proofs) if proof.certificate.ok]
-        if not good:
-            return min(range(len(proofs)), key=lambda k: proofs[k].certificate.worst)
-        least = min(proofs[k].value for k in good)
-        return next(k for k in good if proofs[k].value <= least + self.tol * proofs[k].size)
+    def _verdict(
+        self, proof: Proof, z: np.ndarray, outer: np.ndarray, hints: Hints | None
+    ) -> Verdict:
+        values, duals, done = self.reading.split(self.reading.full(outer)), {}, {}  # type: ignore[var-annotated]
+        if self.reading.sources:
+            # A solver's exact multipliers have exact zeros, which the repair would blur.
+            if hints is None or not all(map(_alike, hints, proof.multipliers)):
+                hints = proof.multipliers
+            pairs = zip(self.prepared.structure.terms, hints, strict=True)
+            clipped = [term.function.clip(np.asarray(a)) for term, a in pairs]
+            duals = self.reading.duals(self.prepared.multipliers(z, clipped))
+        value = objective_at(self.problem, values, done)
+        if proof.certificate.ok:
+            self.check.objective(z, proof.value, proof.size, value)
+            self.check.at_optimum(z, values, duals, done)
+        return Verdict(values, duals, value, self._oriented(proof.certificate), z, proof)
 
-    def of_values(self, values: Mapping[int, Any], hint: list[np.ndarray] | None = None) -> Verdict:
-        """Judge values of the variables. Slacks that are left out take their best values."""
-        reading = self.reading
+    def _oriented(self, certificate: Certificate) -> Certificate:
+        """The certificate of the Structure, which minimizes, as that of the problem."""
+        if self.reading.sign > 0:
+            return certificate
+        return replace(certificate, lower=-certificate.upper, upper=-certificate.lower)
+
+    def as_point(self, values: Mapping[int, Any], duals: Mapping[int, Any] | None) -> Answer:
+        """Values of the variables as a point of the Structure, to be polished."""
+        reading, prepared = self.reading, self.prepared
+        z = prepared.inward(reading.stack(values)[reading.kept])
+        proof = prove(prepared.structure, z, reading.hints(duals or {}), self.tol)
+        return Answer(z, proof.multipliers, polish=True)
+
+    def of_values(self, values: Mapping[int, Any], best: Verdict) -> Verdict:
+        """Judge values as they are, beside the best point found. Slacks may be left out."""
+        reading, proof = self.reading, best.proof
+        assert proof is not None and best.z is not None
         full = reading.stack(values)
-        z = self.prepared.inward(full[reading.kept])
-        proof = prove(self.prepared.structure, z, hint, self.tol)
-        with np.errstate(all="ignore"):
-            full = np.where(np.isnan(full), reading.full(full[reading.kept]), full)
-            broken = [step.violation(full) for step in reading.folds]
+        full = np.where(np.isnan(full), reading.full(full[reading.kept]), full)
         filled = reading.split(full)
-        value, found = objective_at(self.problem, filled), proof.certificate
-        # The Structure has the best slacks built in, and this answer may have others.
-        apart = abs(reading.sign * value - proof.value) - proof.noise() - 1e-14 * abs(value)
-        gap = found.gap + (apart / (proof.size or 1e-300) if apart > 0 else 0.0)
-        certificate = replace(found, primal=max([found.primal, *broken]), gap=gap)
-        return Verdict(filled, self._duals(z, proof.multipliers), value, certificate, z, proof)
-
-    def _duals(self, z: np.ndarray, multipliers: list[np.ndarray]) -> dict[int, Any]:
-        with np.errstate(all="ignore"):
-            return self.reading.duals(self.prepared.multipliers(z, multipliers))
-
-    def _cross_check(self, verdict: Verdict, proof: Proof, done: dict[int, Any]) -> None:
-        """A misread problem would be certified too, so hold the Structure to cvxpy's own values."""
-        allowed, violated = max(1e2 * self.tol, 1e-8), False
-        apart = abs(self.reading.sign * verdict.value - proof.value)
-        for constraint in (source.constraint for source in self.reading.sources):
-            excess, size = nodes.excess(constraint, verdict.values, done)
-            violated |= bool((excess > allowed * (size + proof.reach)).any())
-            price, room = np.abs(verdict.duals[constraint.id]), -excess - 1e-12 * size
-            priced = (price > 0) & (room > 0)
-            if priced.any():
-                apart += float(np.sum(np.where(priced, price, 0) * np.where(priced, room, 0)))
-        apart -= allowed * proof.size + 1e-12 * abs(verdict.value)
-        if violated or (apart > 0 and apart > 1e2 * proof.noise()):
-            raise SolveError("the Structure that was read disagrees with cvxpy's own values")
+        value = objective_at(self.problem, filled)
+        if not best.certificate.ok:
+            z = self.prepared.inward(full[reading.kept])
+            own = prove(self.prepared.structure, z, proof.multipliers, self.tol).certificate
+            found = replace(own, gap=np.inf) if own.ok else own
+            return Verdict(filled, best.duals, value, self._oriented(found))
+        # These slacks need not be the best ones, so their rows are judged as they were written.
+        whole = read(self.problem, eliminate=False) if reading.folds else reading
+        every = reading.row_multipliers(self.prepared.multipliers(best.z, proof.multipliers))
+        proof = replace(proof, multipliers=[every[term.ids] for term in whole.written])
+        optimum = reading.stack(best.values)[whole.kept]
+        found = compared(whole.structure, full[whole.kept], reading.sign * value, optimum, proof)
+        primal = max([found.primal, *(step.violation(full) for step in whole.epigraphs)])
+        return Verdict(filled, best.duals, value, self._oriented(replace(found, primal=primal)))
 
 
 def _alike(left: np.ndarray | None, right: np.ndarray) -> bool:

@@ -13,13 +13,12 @@ import numpy as np
 
 from convexml.certificate import Certificate
 from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError, warn
-from convexml.job import Job, deadline_after
+from convexml.job import Job, UncertifiedError, deadline_after
 from convexml.notation import Symbols
 from convexml.problem import find
 from convexml.result import Result
-from convexml.solvers.outside import certify_values
 from convexml.solvers.outside.values import shaped
-from convexml.solvers.protocol import Solver, Task
+from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import solver_named
 from convexml.structure import nodes
 
@@ -59,9 +58,18 @@ def solve(
     ('optimal', array([1., 0.]))
     """
     began, deadline = time.perf_counter(), deadline_after(time_limit)
-    job = Job(problem, tol, verbose, names)
+    job = fresh_job(problem, tol, verbose, names)
     task = replace(job.task, deadline=deadline, options=options)
     return solve_job(job, solver, task, polish, began)
+
+
+def fresh_job(
+    problem: cp.Problem, tol: float, verbose: bool, names: Mapping[str, Any] | None
+) -> Job:
+    """Read a problem whose last status must not outlive a solve that fails in any way."""
+    if isinstance(problem, cp.Problem):
+        nodes.forget_status(problem)
+    return Job(problem, tol, verbose, names)
 
 
 def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: float) -> Result:
@@ -78,10 +86,12 @@ def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: f
     except UnboundedError:
         nodes.store_solution(problem, cp.UNBOUNDED, -sign * math.inf, {}, {})
         raise
-    verdict, result = (
-        outcome.verdict,
-        Result(problem, outcome, time.perf_counter() - began, job.names),
-    )
+    except UncertifiedError as failure:
+        error, seconds = SolveError(*failure.args), time.perf_counter() - began
+        error.result = failure.best and Result(problem, failure.best, seconds, job.names)
+        raise error from None
+    verdict = outcome.verdict
+    result = Result(problem, outcome, time.perf_counter() - began, job.names)
     status = cp.OPTIMAL if verdict.certificate.ok else cp.OPTIMAL_INACCURATE
     stats = (result.solver, result.seconds, result.iterations)
     nodes.store_solution(problem, status, verdict.value, verdict.values, verdict.duals, stats)
@@ -113,22 +123,17 @@ def certify(
     >>> certify(problem, x=3).ok, certify(problem, x=3.1).ok
     (True, False)
     """
-    job = Job(problem, tol, names=names)
-    given = _given(problem, values, names)
-    if job.judge is None:
-        return certify_values(problem, given, tol)
-    reading = job.judge.reading
-    if any(np.isnan(value).any() for value in given.values()):
-        return Certificate(math.inf, math.inf, math.inf, tol)
-    if np.isnan(reading.stack(given)[reading.kept]).any():
-        given = _completed(problem, given) | given
-    verdict = job.of_values(given, job.task)
+    began, job = time.perf_counter(), Job(problem, tol, names=names)
+    given, failed = _given(problem, values, names), Certificate(math.inf, math.inf, math.inf, tol)
+    if not all(np.isfinite(value).all() for value in given.values()):
+        return failed
     try:
-        if verdict.certificate.ok:
-            job.require_attained(verdict)
-    except SolveError:
-        return replace(verdict.certificate, gap=math.inf)
-    return verdict.certificate
+        if job.judge and np.isnan(job.judge.reading.stack(given)[job.judge.reading.kept]).any():
+            given = _completed(problem, given) | given
+        with np.errstate(all="ignore"):
+            return job.verify(Answer(values=given), job.task, False, began).certificate
+    except (InfeasibleError, UnboundedError):
+        return failed
 
 
 def _given(

@@ -61,9 +61,9 @@ def test_the_fenchel_gap_is_the_height_above_a_tangent(name, pair):
     (f, definition), (r, s) = FUNCTIONS[name], pair
     a = f.gradient(s)
     assert f.clip(a) == pytest.approx(a)
-    assert f.gap(s, a, ZERO) == pytest.approx(0, abs=1e-10)
+    assert f.gap(s, a, ZERO).sum() == pytest.approx(0, abs=1e-10)
     height = definition(r) - definition(s) - f.force(a) @ (r - s)
-    assert f.gap(r, a, ZERO) == pytest.approx(height, abs=1e-10)
+    assert f.gap(r, a, ZERO).sum() == pytest.approx(height, abs=1e-10)
 
 
 @pytest.mark.parametrize(("kind", "order", "dual"), [(fn.Ball1, 1, np.inf), (fn.Ball2, 2, 2)])
@@ -73,7 +73,7 @@ def test_balls(kind, order, dual, pair):
     r = r / np.linalg.norm(r, order)
     assert ball.violation(r, W, ZERO) == 0
     assert ball.violation(3 * r, W, ZERO) == pytest.approx(0.5)
-    assert ball.gap(r, a, ZERO) == pytest.approx(2 * np.linalg.norm(a, dual) - a @ r)
+    assert ball.gap(r, a, ZERO).sum() == pytest.approx(2 * np.linalg.norm(a, dual) - a @ r)
 
 
 @given(points)
@@ -82,5 +82,5 @@ def test_linear_constraints(pair):
     below, equal = piecewise(0, np.inf, 0), piecewise(-np.inf, np.inf, 0)
     assert below.violation(-r, ones, ZERO) == below.value(-r) == 0
     assert below.violation(r, ones, ZERO) == equal.violation(-r, ones, ZERO) == r.max()
-    assert below.gap(-r, a, ZERO) == pytest.approx(a @ r)
+    assert below.gap(-r, a, ZERO).sum() == pytest.approx(a @ r)
     assert not below.clip(-a).any()

@@ -1,131 +1,205 @@
-"""Certify a point of a Structure by a lower bound from its dual."""
+"""The two tests of a point of a Structure, each of which sees what the other cannot.
+
+The bracket: a point that is feasible to rounding, and multipliers that are dual feasible to
+rounding, hold the optimum between their values. No offset can hide an error from this.
+
+The local test: the bracket's width is a sum over rows, and each variable's share of it is held to
+the terms that the variable enters. No other part of the problem can hide an error from this.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexml.certificate.repair import Repair
-from convexml.certificate.report import Certificate
+from convexml.certificate.repair import Multipliers, Repair
+from convexml.certificate.report import Certificate, Kind
+from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Rows, Scales
 from convexml.structure import Hints, Structure, Term
-from convexml.structure.core import EPSILON
-from convexml.structure.functions import Piecewise
-
-_FLOOR = 1e-8
-"""A residual below this fraction of its offset counts as zero, so that a zero optimum can pass."""
+from convexml.structure.core import ROUNDING
+from convexml.structure.functions.base import worst_ratio
 
 
 @dataclass
 class Proof:
-    """A certificate, with the multipliers behind it and the objective's value and size.
+    """A certificate of a point, with the multipliers behind it and the objective's value.
 
-    `reach` is the size of the largest row, and `noise()` how far rounding can move the objective.
+    Attributes:
+        size: what the gap is relative to: the objective, less any constant that inflates it.
+        rounding: how far the rounding of the data can move the optimal value.
+        excused: the part of the gap that was put down to rounding, if it would have failed.
+        error: the worst of the errors, which unlike the certificate's is finite with no bracket.
     """
 
     certificate: Certificate
-    multipliers: list[np.ndarray]
+    multipliers: Multipliers
     value: float
     size: float
-    reach: float = np.inf
-    noise: Callable[[], float] = float
+    rounding: float = 0.0
+    excused: float = 0.0
+    error: float = math.inf
 
 
 def prove(structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: float) -> Proof:
-    """Judge z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint."""
-    proof = _relative_proof(structure, z, multipliers, tol)
-    if proof.certificate.ok or not structure.is_near_origin(z):
-        return proof
-    origin = _relative_proof(structure, 0 * z, multipliers and proof.multipliers, tol)
-    if not origin.certificate.ok:
-        return proof
-    # An optimum at the origin has no size of its own, so errors are taken against a unit point.
-    unit, primal, size = structure.unit_point, 0.0, np.abs(structure.linear) @ structure.unit_point
-    for term in structure.terms:
-        reach = term.reach(unit)
-        primal = max(primal, term.function.violation(term.residual(z), reach, 0 * reach))
-        size += abs(term.function.value(reach))
-    gap = abs(proof.value - origin.value) / (size or 1.0)
-    certificate = Certificate(primal, origin.certificate.dual, gap, tol)
-    return Proof(certificate, origin.multipliers, proof.value, size)
-
-
-def _relative_proof(
-    structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: float
-) -> Proof:
-    terms = structure.terms
+    """Test z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint."""
     with np.errstate(all="ignore"):
-        repair = Repair(structure, z, tol)
-        residuals, size = repair.residuals, repair.size
+        residuals = structure.residuals(z)
         hint = structure.completed(multipliers, residuals)
-        if not (np.isfinite(size) and np.isfinite(z).all() and np.isfinite(sum(map(np.sum, hint)))):
-            return Proof(Certificate(np.inf, np.inf, np.inf, tol), hint, repair.value, size)
-        given = zip(terms, hint, multipliers or [None] * len(terms), strict=True)
+        given = zip(structure.terms, hint, multipliers or [None] * len(hint), strict=True)
         hint = [a if own is None else term.function.clip(a) for term, a, own in given]
-        primal, blurs = 0.0, []
-        for term, r, reach in zip(terms, residuals, repair.reaches, strict=True):
-            blur = _excused(structure, term, z, reach)
-            if term.function.constraint:
-                primal = max(primal, _violation(structure, term, r, reach, blur))
-            blurs.append(blur + _FLOOR * np.abs(term.offset))
-        best: Proof | None = None
-        for a, dual in repair.candidates(hint):
-            a = a if size else repair.without_traces(a)
-            gap = sum(
-                t.function.gap(*row) for t, *row in zip(terms, residuals, a, blurs, strict=True)
+        point = _Point(Scales(structure, z, residuals, hint), tol)
+        if not math.isfinite(point.value + z.sum() + sum(map(np.sum, hint))):
+            return Proof(Certificate(math.inf, math.inf, math.inf, tol), hint, point.value, 0.0)
+        proofs = []
+        for a, pull, exact in Repair(point.scales, point.size, tol).candidates():
+            proofs.append(point.proof(a, pull, exact))
+            if proofs[-1].certificate.ok:
+                return proofs[-1]
+        return min(proofs, key=lambda proof: proof.error)
+
+
+class _Point:
+    """A point, with what does not depend on the multipliers."""
+
+    def __init__(self, scales: Scales, tol: float) -> None:
+        self.scales, self.tol, structure = scales, tol, scales.structure
+        self.rows = list(zip(structure.terms, scales.residuals, strict=True))
+        parts = [term.function.value(r) for term, r in self.rows] + [structure.linear @ scales.z]
+        self.value, self.total = float(sum(parts)) + structure.constant, float(sum(map(abs, parts)))
+        self.size = min(abs(self.value), self.total)
+        self.violation = max([0.0, *(self._violation(term, r) for term, r in self.rows)])
+
+    def _violation(self, term: Term, r: np.ndarray) -> float:
+        """The worst violation beyond rounding. The scales are costly, so each is a last resort."""
+        violation, scales, ones = term.function.violation, self.scales, np.ones(len(r))
+        if not (violation(r, ones, 0 * ones) and violation(r, ones, scales.rounding(term))):
+            return 0.0
+        return violation(r, scales.rows(term), scales.rounding(term, vanishing=True))
+
+    def proof(self, a: Multipliers, pull: np.ndarray, exact: bool) -> Proof:
+        """Both tests, for multipliers with Σ Aᵀa + q = `pull`.
+
+        Unless `exact`, the pull could not be cancelled for want of a factorisation.
+        """
+        scales, tol, z = self.scales, self.tol, np.abs(self.scales.z)
+        residual, columns = _relative(scales, np.abs(pull), a, COLUMN_ROUNDING, ranges=False)
+        pairs = list(zip(self.rows, a, strict=True))
+        gaps = [term.function.gap(r, some, 0 * r) for (term, r), some in pairs]
+        rounding = ROUNDING * float(columns @ z + self.total + abs(self.value))
+        for (term, _), some in pairs:
+            rounding += float(np.abs(term.function.force(some)) @ term.blur(z, np.abs(term.offset)))
+        width = strict = float(sum(map(np.sum, gaps)))
+        if width > tol * self.size:
+            width = sum(
+                float(term.function.gap(r, some, scales.rounding(term, vanishing=True)).sum())
+                for (term, r), some in pairs
             )
-            gap = _number(gap / size if size else np.inf if gap else 0.0)
-            dual = max(dual, repair.unreadable(a))
-            found = Proof(Certificate(primal, _number(dual), gap, tol), a, repair.value, size)
-            if best is None or _doubt(found) < _doubt(best):
-                best = found
-            if _doubt(best) <= tol:
-                break
-        assert best is not None
-        best.reach = max((float(reach.max()) for reach in repair.reaches), default=0.0)
-        best.noise = lambda: sum(map(_noise, terms, residuals, hint, blurs))
-    return best
+        drift = float(np.abs(pull) @ z)
+        width += max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
+        # Where the terms of the objective cancel, it is known only to their rounding.
+        gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
+        dual = max(residual, _local_error(scales, scales.residuals, a, gaps, tol, 0.0))
+        error = max(self.violation, dual, gap)
+        lower, upper = self.value - strict - drift - rounding, self.value + rounding
+        kind: Kind = "bound"
+        if not residual <= COLUMN_ROUNDING:
+            # A residual of tol² leaves an error below tol for condition numbers up to 1 / tol.
+            weak = not exact and residual <= tol**2
+            lower, kind, gap = (
+                -math.inf,
+                "backward error" if weak else kind,
+                gap if weak else math.inf,
+            )
+        if self.violation:
+            upper = gap = math.inf
+        certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
+        excused = strict - width if strict > tol * self.size else 0.0
+        return Proof(certificate, a, self.value, self.size, rounding, excused, error)
 
 
-def _excused(structure: Structure, term: Term, z: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """The rounding in each row, but not all of it if z is far out.
+def compared(
+    structure: Structure, z: np.ndarray, value: float, optimum: np.ndarray, proof: Proof
+) -> Certificate:
+    """The certificate of somebody else's point and its value, beside a proved `optimum`.
 
-    Along a direction that the data hardly see, rounding would grow until it excused any error.
+    Such a point need not be feasible to rounding, and stops just short of its active bounds.
     """
-    blur, size = term.blur(z, reach), structure.largest_size
-    if size is None or not structure.is_far_out(z, 30):
-        return blur
-    usual = size / structure.scales
-    natural = term.reach(usual)
-    return np.minimum(blur, 1e-6 * natural + 30 * term.blur(usual, natural))
+    bracket, a, tol = proof.certificate, proof.multipliers, proof.certificate.tol
+    with np.errstate(all="ignore"):
+        scales = Scales(structure, optimum, structure.residuals(optimum), a)
+        # One optimum among many may lie far out, which says nothing of the scale at z.
+        unit = max(float((np.abs(z) * structure.scales).max()), 1.0) / structure.scales
+        scales.lengths = np.minimum(scales.lengths, np.maximum(unit, np.abs(z)))
+        residuals, primal, gaps, rounding = structure.residuals(z), 0.0, [], proof.rounding
+        for term, r, some in zip(structure.terms, residuals, a, strict=True):
+            function, blur = term.function, scales.rounding(term, vanishing=True)
+            gaps.append(function.gap(r, some, 0 * r))
+            rounding += float(np.sum(gaps[-1] - function.gap(r, some, blur)))
+            if function.constraint:
+                own = term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset)
+                scale = np.minimum(scales.rows(term), np.where(term.offset, own, np.inf))
+                primal = max(primal, function.violation(r, scale, blur))
+        dual = _local_error(scales, residuals, a, gaps, tol, tol)
+    ends = [end for end in (bracket.lower, bracket.upper) if math.isfinite(end)]
+    apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - proof.rounding
+    # An optimum that is zero to rounding has no relative gap, and the local test decides.
+    vanishes = proof.size <= proof.rounding + proof.excused
+    gap = dual if vanishes and math.isfinite(apart) else _ratio(max(apart, 0.0), proof.size)
+    return replace(bracket, primal=primal, dual=dual, gap=gap)
 
 
-def _violation(
-    structure: Structure, term: Term, r: np.ndarray, reach: np.ndarray, blur: np.ndarray
+def _local_error(
+    scales: Scales,
+    residuals: list[np.ndarray],
+    a: Multipliers,
+    gaps: list[np.ndarray],
+    tol: float,
+    play: float,
 ) -> float:
-    """A point far out is not excused for its size, or it would meet x ≥ y + 1 and y ≥ x + 1."""
-    size = structure.largest_size
-    if size is None or not term.function.violation(r, reach, 0 * blur):
-        return term.function.violation(r, reach, blur)
-    natural, rounding = term.reach(size / structure.scales), 8 * EPSILON * reach
-    capped = np.minimum(reach, 1e3 * natural), blur - np.maximum(rounding - 1e-3 * natural, 0)
-    return term.function.violation(r, *capped)
+    """The largest share of the gap that falls on one variable, against that variable's terms.
+
+    A row's gap over its length is an error in its multiplier, and these add up in each column as
+    the multipliers do. A row within `play` of its length from a breakpoint counts as on it.
+    """
+    load = np.zeros(scales.structure.width)
+    for whole, r, some, gap in zip(scales.structure.terms, residuals, a, gaps, strict=True):
+        function = whole.function
+        work = np.abs(function.force(some) * (1 if function.asymptotic else r))
+        # A row that is within tol of its own part of the objective needs no other scale.
+        if not (suspect := gap > tol * function.pooled(work)).any():
+            continue
+        term, rows = _only(whole, suspect)
+        r, some, suspect = r[rows], some[rows], suspect[rows]
+        if not play and not (suspect * term.function.gap(r, some, scales.rounding(term))).any():
+            continue
+        length = scales.rows(term)
+        gap = term.function.gap(r, some, scales.rounding(term, vanishing=True) + play * length)
+        load += term.matrix.column_sizes(suspect * gap / np.where(length, length, np.inf))
+    return _relative(scales, load, a, tol, ranges=True)[0] if load.any() else 0.0
 
 
-def _noise(term: Term, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
-    function = term.function
-    # Near a zero optimum the multipliers vanish, and the function's own rise takes over.
-    rise = 0.0
-    if isinstance(function, Piecewise):
-        rise = function.value(blur) + function.value(-blur) - 2 * function.value(0 * blur)
-    return float(function.force_size(a) @ (blur + 1e-14 * np.abs(r))) + rise
+def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:
+    """The term on fewer rows, among which are those wanted, if that saves a long pass."""
+    block = term.function.block
+    if not term.function.separable or term.matrix.entries < 2e5 or wanted.mean() > 0.3:
+        return term, EVERY
+    rows = np.flatnonzero(wanted.reshape(-1, block).any(axis=1).repeat(block))
+    return term.take(rows), rows
 
 
-def _doubt(proof: Proof) -> float:
-    return max(proof.certificate.dual, proof.certificate.gap)
+def _relative(
+    scales: Scales, errors: np.ndarray, a: Multipliers, enough: float, *, ranges: bool
+) -> tuple[float, np.ndarray]:
+    """The largest error against its column's terms, and those, taken no further than `enough`."""
+    for wide, sampled in [(False, True), (True, True), (True, False)][ranges:]:
+        columns = scales.columns(a, ranges=wide, sampled=sampled)
+        if (error := worst_ratio(errors, columns)) <= enough:
+            break
+    return error if np.isfinite(errors).all() else math.inf, columns
 
 
-def _number(figure: float) -> float:
-    """A figure that overflowed into NaN must fail every comparison with a tolerance."""
-    return float(figure) if figure >= 0 else np.inf
+def _ratio(error: float, size: float) -> float:
+    """error / size, where 0 / 0 is 0 and NaN is infinite, so that it fails every tolerance."""
+    return 0.0 if error == 0 else error / size if error > 0 and size > 0 else math.inf

@@ -8,72 +8,61 @@ from functools import cached_property
 
 import numpy as np
 
+from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Rows, Scales
 from convexml.errors import TooLargeError
-from convexml.structure import Design, Selection, Structure, Term
+from convexml.structure import Design, Selection, Term
+from convexml.structure.core import ROUNDING
 from convexml.structure.curvature import Curvature, Diagonal
 from convexml.structure.functions import Piecewise, Quadratic
+from convexml.structure.functions.base import worst_ratio
 from convexml.systems import Factor, clock, system
-from convexml.systems.base import REGULARISED
-
-ROUNDING = 2e-14
-"""A residual this small is exactly zero for data within rounding of the user's."""
 
 _ROUNDS = 12
 _BUDGET = 1e11
 _MANY_COLUMNS = 150
-_EVERY = slice(None)
 
 Multipliers = list[np.ndarray]
 
+Candidate = tuple[Multipliers, np.ndarray, bool]
+"""Multipliers, their Σ Aᵀa + q, and whether an exact factorisation has done its best on that."""
+
 
 class Repair:
-    """The multipliers of a structure near the point z, where the gap allowed is `tol` · `size`."""
+    """The multipliers near a point's hint, where the gap allowed is `tol` · `size`.
 
-    def __init__(self, structure: Structure, z: np.ndarray, tol: float) -> None:
-        self.structure, self.z, self.tol = structure, z, tol
-        self.residuals = structure.residuals(z)
-        self.value, self.size = structure.measure(z, self.residuals)
-        self.reaches = structure.reaches(z)
-        # The size against which multipliers are weighed, even where the objective is zero.
-        self.weight = self.size or float(np.abs(structure.linear) @ structure.shares(z))
+    This only proposes. Whatever it gives is tested afterwards.
+    """
 
-    def candidates(self, a: Multipliers) -> Iterator[tuple[Multipliers, float]]:
-        """Multipliers near `a`, each with how far it is from feasible, the cheapest first."""
-        structure = self.structure
+    def __init__(self, scales: Scales, size: float, tol: float) -> None:
+        self.scales, self.size, self.tol = scales, size, tol
+        self.structure, self.z, self.residuals = scales.structure, scales.z, scales.residuals
+
+    def candidates(self) -> Iterator[Candidate]:
+        """At least one set of multipliers, the cheapest first."""
+        structure, a = self.structure, self.scales.hint
         pull = structure.pull(a)
-        self._pull_size = structure.pull_size(a) + self._least_pull
-        if (residual := self._residual(pull)) <= ROUNDING:
-            yield a, residual
+        for ranges in (False, True):
+            self._columns = self.scales.columns(a, ranges=ranges, sampled=True)
+            if self._residual(pull) <= COLUMN_ROUNDING:
+                yield a, pull, True
+                break
         if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:
-            yield [np.zeros(len(some)) for some in a], 0.0
+            yield [np.zeros(len(some)) for some in a], 0 * pull, True
         if structure.width > _MANY_COLUMNS:
             yield from self._by_own_rows(a, pull)
-        yield from self._by_least_change(a, pull, None)
-        yield a, min(1.0, REGULARISED * residual)
-
-    def without_traces(self, a: Multipliers) -> Multipliers:
-        """`a`, with zeros for what is only rounding. A zero objective allows no gap at all."""
-        pairs = zip(a, self.reaches, strict=True)
-        return [some * (np.abs(some) * reach > ROUNDING * self.weight) for some, reach in pairs]
-
-    def unreadable(self, a: Multipliers) -> float:
-        """1 if so much of the objective is lost to rounding that `a` proves nothing, else 0.
-
-        Far down a ray, a pull that is only rounding is multiplied by a z that is enormous.
-        """
-        lost = 1e-16 * float((self._pull_size - self._least_pull) @ np.abs(self.z))
-        # A sum of losses cannot run away downwards, so it is given more room.
-        allowed = 1e-2 if self.value >= self.structure.constant else 1e-5
-        if lost <= allowed * self.size:
-            return 0.0
-        # Zero multipliers need no pull, but far out a quadratic form is itself only rounding.
-        forms = any(isinstance(term.function, Quadratic) for term in self.structure.terms)
-        return float(any(map(np.any, a)) or (forms and self.structure.is_far_out(self.z, 1e4)))
+        exact = False
+        for moved, exact in self._by_least_change(a, pull, None):
+            yield moved, structure.pull(moved), exact
+        yield a, pull, exact
 
     @cached_property
-    def _least_pull(self) -> np.ndarray:
-        """Against this, a pull is negligible even in a column where no multiplier is at work."""
-        return 1e-3 * self.weight / self.structure.shares(self.z) + 1e-300
+    def reaches(self) -> list[np.ndarray]:
+        return self.structure.reaches(self.z)
+
+    @cached_property
+    def weight(self) -> float:
+        """The size against which multipliers are weighed, even where the objective is zero."""
+        return self.size or float(np.abs(self.structure.linear) @ self.structure.shares(self.z))
 
     @property
     def _zero_is_feasible(self) -> bool:
@@ -86,51 +75,47 @@ class Repair:
         return sum(abs(t.function.value(side * reach)) for t, reach in pairs for side in (1, -1))
 
     def _residual(self, pull: np.ndarray) -> float:
-        return float((np.abs(pull) / self._pull_size).max())
+        return worst_ratio(np.abs(pull), self._columns)
 
-    def _by_own_rows(self, a: Multipliers, pull: np.ndarray) -> Iterator[tuple[Multipliers, float]]:
+    def _by_own_rows(self, a: Multipliers, pull: np.ndarray) -> Iterator[Candidate]:
         """Let penalties and bounds take up their own columns' pull, which needs no large solve."""
-        terms = self.structure.terms
+        structure, terms = self.structure, self.structure.terms
         own = [k for k, term in enumerate(terms) if is_own(term)]
-        bare = np.ones(self.structure.width, bool)
+        bare = np.ones(structure.width, bool)
         for k in own:
             bare[terms[k].matrix.columns] = False
         if not own or np.count_nonzero(bare) > max(_MANY_COLUMNS, 0.5 * len(bare)):
             return
-        error = self._residual(bare * pull)
-        # One column alone is never ill conditioned, so a small pull on it is a small error.
-        small = error <= (1e-10 if np.count_nonzero(bare) == 1 else ROUNDING)
-        settled = [(a, error)] if small else self._by_least_change(a, pull, np.flatnonzero(bare))
-        for moved, error in settled:
-            moved, left = list(moved), pull.copy() if moved is a else self.structure.pull(moved)
+        small = self._residual(bare * pull) <= COLUMN_ROUNDING
+        settled = [(a, True)] if small else self._by_least_change(a, pull, np.flatnonzero(bare))
+        for moved, exact in settled:
+            moved, others = list(moved), [k for k in range(len(terms)) if k not in own]
+            rest = structure.pull(moved, others)
             # A row on its kink moves for free, a smooth one to second order, the rest to first.
             kinked = [k for k in own if not terms[k].function.smooth]
             on_kinks = [(k, np.flatnonzero(self.residuals[k] == 0)) for k in kinked]
-            rest = sorted(((k, _EVERY) for k in own), key=lambda e: not terms[e[0]].function.smooth)
-            absorb(terms, moved, left, [*on_kinks, *rest])
-            room = (
-                1.0
-                if self.structure.linear.any()
-                else min(term.function.room(some) for term, some in zip(terms, moved, strict=True))
-            )
-            scaled = [room * some for some in moved]
-            clipped = [t.function.clip(some) for t, some in zip(terms, scaled, strict=True)]
-            yield clipped, max(error, self._spill(scaled, clipped, self.reaches))
+            turns = sorted(((k, EVERY) for k in own), key=lambda e: not terms[e[0]].function.smooth)
+            absorb(terms, moved, rest + self._own_pull(moved, own), [*on_kinks, *turns])
+            pairs = zip(terms, moved, strict=True)
+            room = 1.0 if structure.linear.any() else min(t.function.room(x) for t, x in pairs)
+            moved = [room * some for some in moved]
+            clipped = [t.function.clip(some) for t, some in zip(terms, moved, strict=True)]
+            if all(np.array_equal(moved[k], clipped[k]) for k in others):
+                yield clipped, room * rest + self._own_pull(clipped, own), exact
+            else:
+                yield clipped, structure.pull(clipped), exact
 
-    def _spill(self, wanted: Multipliers, clipped: Multipliers, reaches: Multipliers) -> float:
-        """By how much clipping can have moved the bound."""
-        triples = zip(wanted, clipped, reaches, strict=True)
-        total = sum(np.abs(a - b) @ reach for a, b, reach in triples if a is not b)
-        return float(total / self.weight) if total and self.weight else float(total > 0)
+    def _own_pull(self, a: Multipliers, own: list[int]) -> np.ndarray:
+        return sum(self.structure.terms[k].matrix.transposed(a[k]) for k in own)  # type: ignore[return-value]
 
     def _by_least_change(
         self, a: Multipliers, pull: np.ndarray, free: np.ndarray | None
-    ) -> Iterator[tuple[Multipliers, float]]:
+    ) -> Iterator[tuple[Multipliers, bool]]:
         """Cancel the pull on the `free` columns: with a few rows of tall terms, then with all."""
         count = self.structure.width if free is None else len(free)
         few = [self._most_willing(k, a[k], count) for k in range(len(a))]
-        every: list[np.ndarray | slice] = [_EVERY] * len(a)
-        for rows in [few, every] if any(r is not _EVERY for r in few) else [every]:
+        every: list[Rows] = [EVERY] * len(a)
+        for rows in [few, every] if any(r is not EVERY for r in few) else [every]:
             try:
                 yield self._least_change(a, pull, rows, free)
             except (TooLargeError, np.linalg.LinAlgError):
@@ -138,18 +123,18 @@ class Repair:
             if clock.is_late():
                 return
 
-    def _give(self, term: Term, k: int, rows: np.ndarray | slice, a: np.ndarray) -> Curvature:
+    def _give(self, term: Term, k: int, rows: Rows, a: np.ndarray) -> Curvature:
         slop, allowed = 1e-2 * self.tol * self.reaches[k][rows], max(self.tol * self.weight, 1e-100)
         return term.function.give(self.residuals[k][rows], a, slop, allowed)
 
-    def _most_willing(self, k: int, a: np.ndarray, columns: int) -> np.ndarray | slice:
+    def _most_willing(self, k: int, a: np.ndarray, columns: int) -> Rows:
         term = self.structure.terms[k]
         if not (isinstance(term.matrix, Design) and term.matrix.is_large):
-            return _EVERY
+            return EVERY
         rows = term.sample(max(2000, 20 * columns // term.function.block))
         if rows is None or term.function.smooth:
-            return _EVERY if rows is None else rows
-        give = self._give(term, k, _EVERY, a)
+            return EVERY if rows is None else rows
+        give = self._give(term, k, EVERY, a)
         assert isinstance(give, Diagonal)
         return np.sort(np.argpartition(give.weights, -len(rows))[-len(rows) :])
 
@@ -157,14 +142,13 @@ class Repair:
         self,
         start: Multipliers,
         pull: np.ndarray,
-        rows: list[np.ndarray | slice],
+        rows: list[Rows],
         free: np.ndarray | None,
-    ) -> tuple[Multipliers, float]:
+    ) -> tuple[Multipliers, bool]:
         """The least ‖Δa / σ‖ with Σ Aᵀ(a + Δa) + q = 0. A row that meets its end stays there."""
         whole = self.structure.terms
         terms = [t if isinstance(r, slice) else t.take(r) for t, r in zip(whole, rows, strict=True)]
         a = [some[r] for some, r in zip(start, rows, strict=True)]
-        reaches = [some[r] for some, r in zip(self.reaches, rows, strict=True)]
         gives = [self._give(term, k, rows[k], a[k]) for k, term in enumerate(terms)]
         matrices = [term.matrix for term in terms]
         equations = system(matrices, gives, [], self.structure.width, free, _BUDGET)
@@ -176,9 +160,9 @@ class Repair:
             move = _Move.of(terms, gives, a, factor, pull)
             for term, old, new in zip(terms, a, move.clipped, strict=True):
                 pull += term.matrix.transposed(term.function.force(new - old))
-            a, before, hidden = move.clipped, residual, factor.hidden
-            spill, residual = self._spill(move.wanted, a, reaches), self._residual(counted * pull)
-            if (residual <= ROUNDING and spill <= 1e-3 * self.tol) or clock.is_late():
+            a, before, exact = move.clipped, residual, factor.hidden == 1
+            # The test adds up afresh, so most of the allowance is left for the rounding of that.
+            if (residual := self._residual(counted * pull)) <= ROUNDING or clock.is_late():
                 break
             if move.freeze(gives):
                 factor = None
@@ -193,7 +177,7 @@ class Repair:
                 result[k] = a[k]
             else:
                 result[k][r] = a[k]
-        return result, max(spill, min(1.0, hidden * residual))
+        return result, exact
 
 
 @dataclass
@@ -240,7 +224,7 @@ def absorb(
     terms: list[Term],
     a: Multipliers,
     pull: np.ndarray,
-    turns: Sequence[tuple[int, np.ndarray | slice]],
+    turns: Sequence[tuple[int, Rows]],
 ) -> None:
     """Move `pull` into the multipliers of rows that each read one variable, in place.
 

@@ -15,7 +15,7 @@ from convexml.notation.tables import Block, Report
 from convexml.problem import find
 from convexml.result import Result
 from convexml.solvers.protocol import Solver
-from convexml.solving import solve_job
+from convexml.solving import fresh_job, solve_job
 
 
 class Path(Report, list[Result]):
@@ -75,7 +75,7 @@ def path(
         for value in values:
             began, deadline = time.perf_counter(), deadline_after(time_limit)
             leaf.value = value.copy()
-            job = Job(problem, tol, names=names)
+            job = fresh_job(problem, tol, False, names)
             task = replace(job.task, deadline=deadline, start=_start(job, last), memory=memory)
             results.append(solve_job(job, solver, task, False, began))
             last = {variable.id: variable.value for variable in problem.variables()}

@@ -1,6 +1,7 @@
 """What is done to a solver's point before it is judged."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
         if z is not None:
             yield z, None
     for z, a in _versions(prepared, answer):
-        yield prepared.outward(z), a
+        yield prepared.outward(within_bounds(prepared.structure, z) if answer.polish else z), a
 
 
 def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
@@ -47,9 +48,30 @@ def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
             yield again.z, again.multipliers
         if settled is not None:
             yield exact, prices
-    if answer.polish:
-        yield within_bounds(structure, z), a
+    if answer.polish and a is not None:
+        yield z, _complementary(structure, z, a)
     yield z, a
+
+
+def _complementary(structure: Structure, z: np.ndarray, a: Hints) -> Hints:
+    """The multipliers, less the traces that an interior-point method leaves on inactive rows."""
+    residuals = structure.residuals(z)
+    size = structure.measure(z, residuals)[1] + 1e-300
+    rows = structure.terms, residuals, structure.completed(a, residuals), structure.reaches(z)
+    return [t.function.face(*row, size).multiplier for t, *row in zip(*rows, strict=True)]
+
+
+def off_breakpoints(prepared: Prepared, z: np.ndarray, a: Hints) -> Point | None:
+    """The optimum with each active row just on the cheaper side of its breakpoint."""
+    structure, terms = prepared.structure, []
+    for term, some in zip(structure.terms, a, strict=True):
+        if isinstance(f := term.function, Piecewise) and not (f.smooth or f.quadratic):
+            blur = term.blur(z, term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset))
+            side = np.sign((f.hi - some) - (some - f.lo))
+            term = replace(term, offset=term.offset + side * blur / 2)
+        terms.append(term)
+    settled = None if terms == structure.terms else polished(structure.with_terms(terms), z, a)
+    return None if settled is None else (prepared.outward(settled.z), settled.multipliers)
 
 
 def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Settled | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,6 +12,10 @@ from convexml.structure.functions import Function
 from convexml.structure.matrices import Design, Matrix, spaced
 
 EPSILON = float(np.finfo(float).eps)
+
+ROUNDING = 8 * EPSILON
+"""The error of a row against its own terms: ½ε from each of A, c, z and the product, and about as
+much again from the sum, both in solving for z and in checking it."""
 
 _PIECE = 2**19
 
@@ -23,13 +27,16 @@ Hints = Sequence[np.ndarray | None]
 class Term:
     """f(Az + c), with `function` f, `matrix` A and `offset` c.
 
-    `removed` is how much centring took from c, to which its rounding is still relative.
+    Attributes:
+        removed: how much centring took from c, to which its rounding is still relative.
+        unexplained: of squares that were reduced, the least ‖r‖, which then lies in one row.
     """
 
     function: Function
     matrix: Matrix
     offset: np.ndarray
     removed: float = 0.0
+    unexplained: float = 0.0
 
     @property
     def height(self) -> int:
@@ -45,7 +52,7 @@ class Term:
     def take(self, rows: np.ndarray | slice) -> Term:
         """The term of some rows of a separable function."""
         parts = self.function.take(rows), self.matrix.take(rows), self.offset[rows]
-        return Term(*parts, self.removed)
+        return Term(*parts, self.removed, self.unexplained)
 
     def sample(self, count: int) -> np.ndarray | None:
         """About `count` blocks of rows to stand for all, or None if that would save little."""
@@ -81,7 +88,7 @@ class Term:
         matrix, size = self.matrix, reach + self.removed
         if isinstance(matrix, Design) and matrix.removed is not None:
             size += np.abs(matrix.scale) * np.max(matrix.removed @ np.abs(z[matrix.columns]))
-        return 8 * EPSILON * size
+        return ROUNDING * size
 
 
 @dataclass(eq=False)
@@ -137,12 +144,14 @@ class Structure:
         rows = zip(self.terms, multipliers or [None] * len(residuals), residuals, strict=True)
         return [term.function.gradient(r) if a is None else a for term, a, r in rows]
 
-    def pull(self, multipliers: list[np.ndarray]) -> np.ndarray:
-        """Σ Aᵀa + q, which is zero at the optimum."""
-        total = self.linear.copy()
-        for term, a in zip(self.terms, multipliers, strict=True):
-            total += term.matrix.transposed(term.function.force(a))
-        return total
+    def pull(self, multipliers: list[np.ndarray], only: Iterable[int] | None = None) -> np.ndarray:
+        """Σ Aᵀa + q, which is zero at the optimum. `only` picks terms by position."""
+        # Added up apart, or large multipliers that cancel would round the objective away.
+        totals = [self.linear.copy(), np.zeros(self.width)]
+        for k in range(len(self.terms)) if only is None else only:
+            function, matrix = self.terms[k].function, self.terms[k].matrix
+            totals[function.constraint] += matrix.transposed(function.force(multipliers[k]))
+        return totals[0] + totals[1]
 
     def pull_size(self, multipliers: list[np.ndarray]) -> np.ndarray:
         """The size of what `pull` adds up, in each column."""
@@ -194,27 +203,17 @@ class Structure:
         return next((size for _, size in self._suggested_sizes), 1.0)
 
     @property
-    def largest_size(self) -> float | None:
-        """The largest that any term suggests, or None if no term has an offset."""
-        return max((size for _, size in self._suggested_sizes), default=None)
+    def largest_size(self) -> float:
+        """The largest that any term suggests, or 0 if no term has an offset."""
+        return max((size for _, size in self._suggested_sizes), default=0.0)
 
     @property
     def _least_size(self) -> float:
         return min([1.0, *(size for _, size in self._suggested_sizes)])
 
-    @property
-    def unit_point(self) -> np.ndarray:
-        """A point of the least size that any term suggests, and at most 1 on the data's scale."""
-        return self._least_size / self.scales
-
     def is_near_origin(self, z: np.ndarray) -> bool:
-        """Whether z is tiny beside `unit_point`, and not zero."""
-        return bool(z.any() and (np.abs(z) <= 1e-3 * self.unit_point).all())
-
-    def is_far_out(self, z: np.ndarray, times: float) -> bool:
-        """Whether z is more than this many times the largest size that any term suggests."""
-        size = self.largest_size
-        return size is not None and bool((np.abs(z) * self.scales).max() > times * size)
+        """Whether z is tiny beside the least size that any term suggests, and not zero."""
+        return bool(z.any() and (np.abs(z) * self.scales <= 1e-3 * self._least_size).all())
 
     def shares(self, z: np.ndarray) -> np.ndarray:
         """The size at which each variable would add as much to the fit as any now does."""

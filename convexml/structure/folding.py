@@ -9,7 +9,6 @@ import numpy as np
 
 from convexml.structure.affine import Affine, Entries, Product, added
 from convexml.structure.functions import Piecewise
-from convexml.structure.functions.base import worst_ratio
 from convexml.structure.written import Draft, Written
 
 
@@ -33,11 +32,6 @@ class _Rows:
         """How large u is apt to be, given the value of `rest`."""
         offset = self.rest.offset
         return (np.abs(rest - offset).mean() + np.abs(offset)) / np.abs(self.k)
-
-    def violation(self, z: np.ndarray, u: np.ndarray, unit: np.ndarray) -> float:
-        r, f = self.rest.value(z) + self.k * u, self.function
-        excess = np.maximum(r * (f.hi == np.inf), -r * (f.lo == -np.inf)) * (f.m == 0)
-        return worst_ratio(excess, np.abs(self.k) * unit)
 
 
 @dataclass(eq=False)
@@ -85,10 +79,10 @@ class Slack:
         a, f = self.alpha + self.beta * every[self.main.ids], self.own.function
         every[self.own.ids] = np.clip(a, f.lo, f.hi)
 
-    def violation(self, z: np.ndarray) -> float:
-        """How far somebody else's u breaks the two rows."""
-        unit = self.main.unit(self.main.rest.value(z))
-        return max(rows.violation(z, z[self.columns], unit) for rows in (self.main, self.own))
+    @property
+    def ids(self) -> np.ndarray:
+        """The numbers of the rows that were folded."""
+        return np.concatenate([self.main.ids, self.own.ids])
 
 
 @dataclass(eq=False)
@@ -111,9 +105,10 @@ class Definition:
             total += np.bincount(rows, scale * term.function.force(every[term.ids]), len(total))
         every[self.main.ids] = -total / self.main.k
 
-    def violation(self, z: np.ndarray) -> float:
-        """How far somebody else's u breaks the equation."""
-        return self.main.violation(z, z[self.columns], self.main.unit(self.main.rest.value(z)))
+    @property
+    def ids(self) -> np.ndarray:
+        """The numbers of the rows that were folded."""
+        return self.main.ids
 
 
 Fold = Slack | Definition

@@ -48,6 +48,12 @@ class Selection:
         """The norm of each row of A diag(unit)."""
         return np.abs(self.scale) * unit[self.columns]
 
+    row_sizes = row_norms
+
+    def column_sizes(self, weights: np.ndarray) -> np.ndarray:
+        """|A|ᵀ weights."""
+        return np.bincount(self.columns, np.abs(self.scale) * weights, self.width)
+
     def gram(self, weights: np.ndarray, free: np.ndarray) -> np.ndarray:
         """Aᵀ diag(weights) A on the `free` columns, dense."""
         return np.diag(self.column_squares(weights)[free])
@@ -149,6 +155,17 @@ class Design:
         """The diagonal of Aᵀ diag(weights) A."""
         scaled = self._by_row(self.scale**2 * weights)
         return self._spread([storage.squares_times(block.T, scaled) for block in self.blocks])
+
+    def column_sizes(self, weights: np.ndarray) -> np.ndarray:
+        """|A|ᵀ weights."""
+        scaled = self._by_row(np.abs(self.scale) * weights)
+        return self._spread([storage.magnitudes_times(block.T, scaled) for block in self.blocks])
+
+    def row_sizes(self, unit: np.ndarray) -> np.ndarray:
+        """|A| unit."""
+        local, pairs = unit[self.columns], zip(self.blocks, self._spans, strict=True)
+        total = sum(storage.magnitudes_times(block, local[span]) for block, span in pairs)
+        return np.abs(self.scale) * np.ravel(total)
 
     def removed_squares(self, weights: np.ndarray) -> np.ndarray:
         """What `column_squares` lost to centring."""

@@ -161,6 +161,11 @@ def store_solution(
     problem._solver_stats = stats and SolverStats(stats[0], stats[1], None, stats[2])
 
 
+def forget_status(problem: cp.Problem) -> None:
+    """Make a problem unsolved. Its variables keep their values, as they do if cvxpy fails."""
+    problem._status = problem._value = problem._solution = problem._solver_stats = None
+
+
 SIDES: dict[type, tuple[float, ...]] = {
     Inequality: (1.0, -1.0),
     Equality: (1.0, -1.0),

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexml.structure import nodes
 from convexml.structure.constraints import add_attributes, add_constraint
-from convexml.structure.core import Structure, Term
+from convexml.structure.core import Hints, Structure, Term
 from convexml.structure.epigraphs import Epigraph, fold_epigraphs
 from convexml.structure.folding import Fold, fold
 from convexml.structure.linear import AffineReader
@@ -34,6 +34,7 @@ class Reading:
         written: each of the Structure's terms in its factors, over the full vector.
         sources: where each constraint went.
         fixed: the multipliers, by row number, of the rows that were dropped.
+        attribute_rows: for each variable, the numbers of the rows that state its attributes.
     """
 
     structure: Structure
@@ -45,6 +46,12 @@ class Reading:
     written: list[Written]
     sources: list[Source]
     fixed: np.ndarray
+    attribute_rows: list[slice]
+
+    @property
+    def epigraphs(self) -> list[Epigraph]:
+        """The folds without which there would be no Structure."""
+        return [step for step in self.folds if isinstance(step, Epigraph)]
 
     def full(self, z: np.ndarray) -> np.ndarray:
         """All the variables, with the best slacks for z."""
@@ -77,9 +84,22 @@ class Reading:
         every = self.row_multipliers(multipliers)
         return {source.constraint.id: source.multiplier(every) for source in self.sources}
 
+    def hints(self, duals: Mapping[int, Any]) -> Hints:
+        """Each term's multipliers, where those of the constraints, by id, give them all."""
+        every = np.full(len(self.fixed), np.nan)
+        for source in self.sources:
+            dual = duals.get(source.constraint.id)
+            if dual is not None and source.combine is None and len(source.ids) == 1:
+                every[source.ids[0]] = np.ravel(dual)
+        found = (every[term.ids] for term in self.written)
+        return [None if np.isnan(a).any() else a for a in found]
 
-def read(problem: cp.Problem) -> Reading:
-    """The Structure of a DCP problem. Raises `UnknownExpressionError` if it has none."""
+
+def read(problem: cp.Problem, eliminate: bool = True) -> Reading:
+    """The Structure of a DCP problem. Raises `UnknownExpressionError` if it has none.
+
+    Its rows have the same numbers whether or not slack and defined variables are to `eliminate`.
+    """
     variables = problem.variables()
     if not variables:
         raise UnknownExpressionError(problem.objective.expr)
@@ -91,11 +111,14 @@ def read(problem: cp.Problem) -> Reading:
     sign = -1.0 if isinstance(problem.objective, cp.Maximize) else 1.0
     # Infinite bounds make NaNs where they meet zeros; any that matter are refused at the end.
     with np.errstate(invalid="ignore", over="ignore"):
+        attribute_rows = []
         for variable in variables:
+            first = draft.rows
             add_attributes(reader, draft, variable)
+            attribute_rows.append(slice(first, draft.rows))
         SumReader(reader, draft).collect(problem.objective.expr, np.array([sign]))
         sources, epigraphs = _add_constraints(reader, draft, problem.constraints)
-        folds = [*epigraphs, *fold(draft)]
+        folds = [*epigraphs, *(fold(draft) if eliminate else ())]
         fixed = np.zeros(draft.rows)
         drop_idle_rows(draft, fixed)
     remains = np.ones(draft.width, bool)
@@ -103,9 +126,8 @@ def read(problem: cp.Problem) -> Reading:
         remains[step.columns] = False
     kept = np.flatnonzero(remains)
     structure = _compiled(draft, kept)
-    return Reading(
-        structure, sign, variables, reader.spans, kept, folds, draft.terms, sources, fixed
-    )
+    back = kept, folds, draft.terms, sources, fixed, attribute_rows
+    return Reading(structure, sign, variables, reader.spans, *back)
 
 
 def _add_constraints(

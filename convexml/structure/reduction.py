@@ -31,7 +31,7 @@ def reduced(term: Term) -> Term:
     removed = None if matrix.removed is None else matrix.removed * growth
     small = replace(matrix, blocks=[R[:, :-1]], scale=ones, removed=removed)
     squares = Piecewise.of(-np.inf, np.inf, 1.0, ones)
-    return Term(squares, small, R[:, -1], term.removed * growth)
+    return Term(squares, small, R[:, -1], term.removed * growth, abs(R[-1, -1]))
 
 
 def triangular_factor(blocks: list[Storage], weights: np.ndarray) -> np.ndarray:

@@ -95,11 +95,20 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def squares_times(block: Storage, v: np.ndarray) -> np.ndarray:
-    """(B ∘ B) v, without a large temporary."""
+    """(B ∘ B) v."""
+    return _entrywise_times(np.square, block, v)
+
+
+def magnitudes_times(block: Storage, v: np.ndarray) -> np.ndarray:
+    """|B| v."""
+    return _entrywise_times(np.abs, block, v)
+
+
+def _entrywise_times(each: np.ufunc, block: Storage, v: np.ndarray) -> np.ndarray:
+    """each(B) v, without a large temporary."""
     if is_sparse(block):
-        squared = type(block)((block.data**2, block.indices, block.indptr), shape=block.shape)
-        return squared @ v
-    return (block * block) @ v if block.size <= BLOCK else _in_pieces(block, v, np.square, 1)
+        return type(block)((each(block.data), block.indices, block.indptr), shape=block.shape) @ v
+    return each(block) @ v if block.size <= BLOCK else _in_pieces(block, v, each, 1)
 
 
 def _in_pieces(block: np.ndarray, v: np.ndarray, each: Any, run: int) -> np.ndarray:

@@ -60,7 +60,7 @@ def ascend_rows(
             residuals = structure.residuals(z)
             value, size = structure.measure(z, residuals)
             r, a = residuals[structure.terms.index(term)], rows[:, 6]
-            whole = f.gap(r, a, 1e-15 * np.abs(r)) + drift @ drift
+            whole = f.gap(r, a, 1e-15 * np.abs(r)).sum() + drift @ drift
             progress.record(value, whole / (size + 1e-300))
             if solved := whole <= aim * size:
                 break

@@ -81,12 +81,20 @@ class Function(ABC):
         """The nearest multiplier at which f* is finite."""
 
     @abstractmethod
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
-        """f(r) + f*(a) − aᵀr, less what `blur` explains."""
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+        """Each row's share of f(r) + f*(a) − aᵀr, less what `blur` explains."""
+
+    @abstractmethod
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        """How far each row's slope can move from `a`, either way, while r moves by `length`."""
 
     @abstractmethod
     def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
         """The piece that (r, a) is nearest to, in a problem whose objective has this size."""
+
+    def pooled(self, v: np.ndarray) -> np.ndarray:
+        """A number for each row, averaged over the rows that have one gap between them."""
+        return v
 
     def value_and_gradient(self, r: np.ndarray) -> tuple[float, np.ndarray]:
         """Both, for a function that can share work between them."""

@@ -11,11 +11,19 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.structure.curvature import Diagonal, Stretched
-from convexml.structure.functions.base import Smooth, room_within
+from convexml.structure.functions.base import Smooth, room_within, shrunk
+
+_STEEPEST = 300
+"""The cap on an exponent, which keeps the square of its exponential finite."""
 
 
-def _x_log_x(x: np.ndarray) -> np.ndarray:
-    return x * np.log(np.maximum(x, 1e-300))
+def _divergence(log_p: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """q log(q / p) − q + p for q = p + change, without the cancellation of that formula."""
+    p = np.exp(log_p)
+    q, near = np.maximum(p + change, 0), np.abs(change) < 0.5 * p
+    ratio = np.divide(change, p, out=np.zeros(len(p)), where=near)
+    log_ratio = np.where(near, np.log1p(ratio), np.log(np.where(q > 0, q, 1)) - log_p)
+    return np.maximum(q * log_ratio - change, 0)
 
 
 Named = Callable[[Callable[[Any], np.ndarray]], Any]
@@ -49,10 +57,6 @@ class Loss(Smooth):
         """weight ∘ f, for nonnegative weights."""
         raise NotImplementedError
 
-    def conjugate(self, a: np.ndarray) -> float:
-        """f*(a)."""
-        raise NotImplementedError
-
     def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
         """f*(a) as a cvxpy expression, and its constraints beyond lo ≤ a ≤ hi."""
         raise NotImplementedError
@@ -63,11 +67,23 @@ class Loss(Smooth):
     def room(self, a: np.ndarray) -> float:
         return room_within(a, self.lo, self.hi)
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
-        # A row whose multiplier is its gradient adds nothing but rounding.
-        rows = np.flatnonzero(a != self.gradient(r))
-        some, r, a = self.take(rows), r[rows], a[rows]
-        return max(some.value(r) + some.conjugate(a) - float(a @ r), 0.0)
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+        gaps, change = np.zeros(len(r)), a - self.gradient(r)
+        rows = np.flatnonzero(change)
+        some, r = self.take(rows), r[rows]
+        change = shrunk(change[rows], some.slope_range(r, a[rows], blur[rows]))
+        gaps[rows] = some.divergence(r, change)
+        return gaps
+
+    def divergence(self, r: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Each row's f(r) + f*(a) − a·r, where a is the gradient plus `change`."""
+        raise NotImplementedError
+
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        curvature = self.curvature(r)
+        assert isinstance(curvature, Diagonal)
+        # The curvature itself changes by a factor of e over a length of 1.
+        return curvature.weights * np.minimum(length, 1)
 
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return self.lo == self.hi, self.lo
@@ -115,9 +131,10 @@ class Logistic(Loss):
             np.maximum(curvature.weights, 1e-6 * secant, out=curvature.weights)
         return curvature
 
-    def conjugate(self, a: np.ndarray) -> float:
+    def divergence(self, r: np.ndarray, change: np.ndarray) -> np.ndarray:
         span = self.hi - self.lo
-        return float(span @ (_x_log_x((a - self.lo) / span) + _x_log_x((self.hi - a) / span)))
+        sides = (_divergence(-np.logaddexp(0, -side * r), side * change / span) for side in (1, -1))
+        return span * np.add(*sides)
 
     def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
         lo, hi, span = named(lambda f: f.lo), named(lambda f: f.hi), named(lambda f: f.hi - f.lo)
@@ -137,8 +154,7 @@ class Exponential(Loss):
         return cls(np.zeros(len(weight)), np.where(weight > 0, np.inf, 0), weight)
 
     def _rate(self, r: np.ndarray) -> np.ndarray:
-        # The cap keeps squares of the result finite, far past any point worth visiting.
-        return self.weight * np.exp(np.minimum(r, 300))
+        return self.weight * np.exp(np.minimum(r, _STEEPEST))
 
     def value(self, r: np.ndarray) -> float:
         return float(self.lo @ r + self._rate(r).sum())
@@ -149,9 +165,8 @@ class Exponential(Loss):
     def curvature(self, r: np.ndarray) -> Diagonal:
         return Diagonal(self._rate(r))
 
-    def conjugate(self, a: np.ndarray) -> float:
-        rate = (a - self.lo) / self.weight
-        return float(self.weight @ (_x_log_x(rate) - rate))
+    def divergence(self, r: np.ndarray, change: np.ndarray) -> np.ndarray:
+        return self.weight * _divergence(np.minimum(r, _STEEPEST), change / self.weight)
 
     def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
         rate = a - named(lambda f: f.lo)
@@ -237,19 +252,20 @@ class LogSumExp(Smooth):
     def clip(self, a: np.ndarray) -> np.ndarray:
         return self._multiplier(np.maximum(a - self.tilt, 1e-300))
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
-        # A block whose multiplier is its gradient adds nothing but rounding.
-        moved = np.flatnonzero(np.repeat(self._totals(a != self.gradient(r)) > 0, self.classes))
-        return self.take(moved)._gap(r[moved], a[moved]) if len(moved) else 0.0
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+        gaps, change = np.zeros(len(r)), a - self.gradient(r)
+        rows = np.flatnonzero(np.repeat(self._totals(change != 0) > 0, self.classes))
+        if len(rows):
+            some, r = self.take(rows), r[rows]
+            below = some._shifted(r)[1]
+            log_p = (below - np.log(some._totals(np.exp(below)))[:, None]).ravel()
+            change = shrunk(change[rows], some.slope_range(r, a[rows], blur[rows]))
+            gaps[rows] = some.weight * _divergence(log_p, change / some.weight)
+        return gaps
 
-    def _gap(self, r: np.ndarray, a: np.ndarray) -> float:
-        p, rows = (a - self.tilt) / self.weight, self._labels[0]
-        entropy, p[rows] = _x_log_x(p), 0
-        rest = self._totals(p)
-        entropy[rows] = np.where(
-            rest < 0.5, (1 - rest) * np.log1p(-rest.clip(0, 0.5)), entropy[rows]
-        )
-        return max(self.value(r) + float(self.weight @ entropy - a @ r), 0.0)
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        p = self.probabilities(r)
+        return self.weight * p * (1 - p) * np.minimum(length, 1)
 
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return self.weight == 0, self.tilt

@@ -37,9 +37,15 @@ class Norms(Function):
     def room(self, a: np.ndarray) -> float:
         return float((self.weight / np.maximum(self.lengths(a), self.weight)).min())
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
         r = r * (self.lengths(shrunk(r, blur)) > 0)[self.groups]
-        return max(self.value(r) - float(a @ r), 0.0)
+        return np.maximum(self.pooled((self.gradient(r) - a) * r), 0.0)
+
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        return self.weight[self.groups]
+
+    def pooled(self, v: np.ndarray) -> np.ndarray:
+        return (np.bincount(self.groups, v) / np.maximum(np.bincount(self.groups), 1))[self.groups]
 
     def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
         # Turning a costs to second order, and shortening it to first.
@@ -103,9 +109,15 @@ class Ball(Function):
     def violation(self, r: np.ndarray, reach: np.ndarray, blur: np.ndarray) -> float:
         return max(self.norm(shrunk(r, blur)) / self.radius - 1, 0.0)
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
         apart = abs(self.radius * self.dual_norm(a) - float(a @ r))
-        return max(apart - float(np.abs(a) @ blur), 0.0)
+        return np.full(len(r), max(apart - float(np.abs(a) @ blur), 0.0) / len(r))
+
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        return np.full(len(r), self.dual_norm(a))
+
+    def pooled(self, v: np.ndarray) -> np.ndarray:
+        return np.full(len(v), v.mean())
 
     def _binds(self, r: np.ndarray, a: np.ndarray, size: float) -> bool:
         price = self.dual_norm(a) * np.sign(a @ r) * self.radius

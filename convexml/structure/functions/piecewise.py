@@ -105,13 +105,18 @@ class Piecewise(Function):
     def room(self, a: np.ndarray) -> float:
         return room_within(a, self.lo, self.hi)
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
         if not self.smooth:
             r = shrunk(r, blur)
-            return float(np.abs(self.gradient(r) - a) @ np.abs(r))
+            return np.abs((self.gradient(r) - a) * r)
         excess = shrunk(r - self.m * a, blur)
         change = self.clip(a + excess / self.m) - a
-        return float(change @ (excess - 0.5 * self.m * change))
+        return change * (excess - 0.5 * self.m * change)
+
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        if self.smooth:
+            return np.minimum(self.curvature(r).weights * length, self.hi - self.lo)
+        return np.zeros(len(a)) if self.constraint else np.minimum(self.hi - a, a - self.lo)
 
     def violation(self, r: np.ndarray, reach: np.ndarray, blur: np.ndarray) -> float:
         if not self.constraint:

@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from convexml.kernels import KernelMatrix
+from convexml.structure import storage
 from convexml.structure.curvature import Curvature, Form
-from convexml.structure.functions.base import Smooth
+from convexml.structure.functions.base import Smooth, shrunk
 
 
 @dataclass(eq=False)
@@ -48,17 +49,19 @@ class Quadratic(Smooth):
     def clip(self, a: np.ndarray) -> np.ndarray:
         return a
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> float:
-        apart = r - a
-        if not apart.any():
-            return 0.0
-        rounding = 1e-15 * float(np.square(self._roots @ np.abs(apart)))
-        return max(abs(self.value(apart)) - rounding, 0.0)
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+        apart = shrunk(r - a, blur)
+        return 0.5 * np.abs(apart * self.force(apart))
+
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        return self.force_size(np.abs(a) + length)
 
     def force(self, a: np.ndarray) -> np.ndarray:
         return self.weight * self.P.times(a) if a.any() else a
 
     def force_size(self, a: np.ndarray) -> np.ndarray:
+        if self.P.kernel == "precomputed":
+            return self.weight * storage.magnitudes_times(self.P.dense(), np.abs(a))
         return self._roots * (self._roots @ np.abs(a))
 
     def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:

@@ -1,0 +1,156 @@
+"""Hold a Structure to cvxpy's own values, since a misread problem would be certified too."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.errors import SolveError
+from convexml.structure import Prepared, Reading, Selection, Term, nodes
+from convexml.structure.core import ROUNDING
+from convexml.structure.functions import Piecewise
+
+_AGREEMENT = 1e-6
+"""cvxpy evaluates as written, and (x + t) − t loses digits that the Structure keeps. Ten may go."""
+
+_MOST_MOVED = 256
+"""A probe moves about this many entries of z, so that a kernel need not be computed whole."""
+
+
+class MisreadError(SolveError):
+    """The Structure is not the problem that cvxpy holds, so nothing proved of it counts."""
+
+
+def _misread(part: str) -> MisreadError:
+    return MisreadError(
+        f"convexml's reading of {part} disagrees with cvxpy's own values, so no answer can be "
+        "certified. Either large constants cancel in it, or this is a fault in convexml."
+    )
+
+
+@dataclass
+class ReadingCheck:
+    """Compares one problem with its Structure. Each check raises `MisreadError`."""
+
+    problem: cp.Problem
+    reading: Reading
+    prepared: Prepared
+
+    @cached_property
+    def _domains(self) -> list[tuple[list[cp.Constraint], slice]]:
+        """cvxpy's own statement of each variable's attributes, and the rows that they became."""
+        pairs = zip(self.reading.variables, self.reading.attribute_rows, strict=True)
+        return [(variable.domain, rows) for variable, rows in pairs]
+
+    def at_optimum(
+        self,
+        z: np.ndarray,
+        values: Mapping[int, Any],
+        duals: Mapping[int, Any],
+        done: dict[int, Any],
+    ) -> None:
+        """The conditions that show folded rows too: feasibility, signs and complementarity."""
+        stated = [source.constraint for source in self.reading.sources]
+        for constraint in stated + [c for domain, _ in self._domains for c in domain]:
+            excess, size = nodes.excess(constraint, values, done)
+            if type(constraint) is cp.SOC:
+                excess, multiplier = _heights(constraint, excess, duals[constraint.id])
+            else:
+                multiplier = np.asarray(duals.get(constraint.id, 0.0))
+            if isinstance(constraint, nodes.EQUATIONS):
+                multiplier = np.abs(multiplier)
+            # Only what is large beside the constraint's own sides is worth a pass over the data.
+            error = np.where(multiplier > 0, np.abs(excess), excess).max(initial=0.0)
+            broken = not error <= _AGREEMENT * size and not self._is_slight(z, excess, multiplier)
+            if broken or (multiplier < 0).any():
+                raise _misread("a constraint")
+
+    def _is_slight(self, z: np.ndarray, excess: np.ndarray, multiplier: np.ndarray) -> bool:
+        """Whether a violation is small beside the rows, and priced slack beside the objective."""
+        structure = self.prepared.structure
+        largest = max((self._sizes(term, z).max() for term in structure.terms), default=0.0)
+        slack = np.where(multiplier > 0, np.maximum(-excess - ROUNDING * largest, 0), 0)
+        priced = np.sum(np.where(slack > 0, multiplier, 0) * slack)
+        size = structure.measure(z, structure.residuals(z))[1]
+        return bool(excess.max() <= _AGREEMENT * largest and priced <= 1e3 * _AGREEMENT * size)
+
+    def objective(self, z: np.ndarray, ours: float, size: float, theirs: float) -> None:
+        """The two values at one point."""
+        apart = abs(self.reading.sign * theirs - ours) - _AGREEMENT * size
+        if apart > 0 and apart > self._noise(z, ours) and np.isfinite(ours + theirs):
+            raise _misread("the objective")
+
+    def _noise(self, z: np.ndarray, value: float) -> float:
+        """How far the objective moves if each row loses two digits more than our own rounding."""
+        structure = self.prepared.structure
+        sizes = np.abs(self.reading.structure.linear) @ np.abs(self.prepared.outward(z))
+        total = 100 * ROUNDING * float(sizes + abs(value) + abs(structure.constant))
+        for term, r in zip(structure.terms, structure.residuals(z), strict=True):
+            function, blur = term.function, 100 * ROUNDING * self._sizes(term, z)
+            a = function.gradient(r)
+            total += function.force_size(a) @ (blur + 100 * ROUNDING * np.abs(r))
+            total += sum(function.gap(r + side * blur, a, 0 * r).sum() for side in (1, -1))
+        return total
+
+    def _sizes(self, term: Term, z: np.ndarray) -> np.ndarray:
+        """The size of each row's terms, as the user wrote them."""
+        reach = term.reach(self.prepared.structure.shares(z))
+        return term.blur(z, reach) / ROUNDING
+
+    def away_from(self, z: np.ndarray, multipliers: list[np.ndarray] | None = None) -> None:
+        """The objective and each row's violation, at a point where no term is likely to vanish."""
+        structure, reading = self.prepared.structure, self.reading
+        outer = self.prepared.outward(z + self._step(z, multipliers))
+        z, done = self.prepared.inward(outer), {}  # type: ignore[var-annotated]
+        residuals, values = structure.residuals(z), reading.split(reading.full(outer))
+        theirs = float(np.sum(nodes.evaluate(self.problem.objective.expr, values, done)))
+        self.objective(z, *structure.measure(z, residuals), theirs)
+        # A row that was folded into others, or that is part of a ball, has no violation of its own.
+        ours = np.zeros(len(reading.fixed))
+        for term, written, r in zip(structure.terms, reading.written, residuals, strict=True):
+            if isinstance(f := term.function, Piecewise) and f.constraint:
+                ours[written.ids] = np.maximum(r * (f.hi == np.inf), -r * (f.lo == -np.inf))
+            else:
+                ours[written.ids] = np.nan
+        for step in reading.folds:
+            ours[step.ids] = np.nan
+        for source in reading.sources:
+            if source.combine is None and not np.isnan(mine := ours[source.ids].max(axis=0)).all():
+                excess, size = nodes.excess(source.constraint, values, done)
+                self._violations(z, mine, np.maximum(excess, 0).ravel(), size)
+        for domain, rows in self._domains:
+            if (domain or rows.stop > rows.start) and not np.isnan(mine := ours[rows].sum()):
+                found = [nodes.excess(constraint, values, done) for constraint in domain]
+                self._violations(z, mine, sum(np.maximum(e, 0).sum() for e, _ in found), mine)
+
+    def _violations(self, z: np.ndarray, ours: Any, theirs: Any, size: float) -> None:
+        apart = np.abs(ours - theirs) - _AGREEMENT * size
+        if (apart > 0).any():
+            largest = max(
+                (self._sizes(t, z).max() for t in self.prepared.structure.terms), default=0
+            )
+            if (apart > 100 * ROUNDING * largest).any():
+                raise _misread("a constraint")
+
+    def _step(self, z: np.ndarray, multipliers: list[np.ndarray] | None) -> np.ndarray:
+        """A move of no pattern, and of a tenth of z's size, out through the bounds that bind."""
+        structure = self.prepared.structure
+        step = np.sin(np.arange(1, len(z) + 1) ** 2.0)
+        for term, a in zip(structure.terms, multipliers or (), strict=False):
+            if term.function.constraint and isinstance(term.matrix, Selection):
+                step = np.where(
+                    outward := term.matrix.transposed(a), np.copysign(step, outward), step
+                )
+        if len(z) > _MOST_MOVED:
+            step *= np.sin(np.arange(len(z)) ** 2.0 / 2) > np.cos(np.pi * _MOST_MOVED / len(z))
+        return 0.1 * step * structure.shares(z)
+
+
+def _heights(cone: cp.Constraint, *laid_out: Any) -> list[np.ndarray]:
+    """The entries for t, of arrays that are laid out as the multiplier of SOC(t, X) is."""
+    return [np.reshape(array, (cone.args[0].size, -1))[:, 0] for array in laid_out]
