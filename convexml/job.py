@@ -32,6 +32,9 @@ from convexml.systems import clock
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
 
+_AROUND = "interior_point"
+"""What solves again around a candidate that failed. It takes any Structure, in any units."""
+
 _RECENTRINGS = 3
 """Each gains about nine digits, and offsets, costs and far bounds may each take that many."""
 
@@ -110,9 +113,10 @@ class Job:
             except (SolveError, TooLargeError) as error:
                 failures.append(str(error))
             else:
-                if (certificate := outcomes[-1].verdict.certificate).ok:
-                    return outcomes[-1]
-                failures.append(f"{solver.name}: {certificate}")
+                if (verdict := outcomes[-1].verdict).certificate.ok:
+                    step = verdict.step
+                    return outcomes[-1] if step is None else Outcome(_AROUND, step, verdict)
+                failures.append(f"{solver.name}: {verdict.certificate}")
             if task.seconds_left <= 0:
                 message = _listed("The time limit passed with no certified answer.", failures)
                 raise UncertifiedError(message, outcomes)
@@ -199,7 +203,7 @@ class Job:
     def _improved(self, verdict: Verdict, task: Task, began: float) -> Verdict:
         """The verdict if it is certified, or else the best that solving again around it gives."""
         assert self.judge is not None
-        structure, solver, last = self.judge.prepared.structure, OURS["interior_point"], verdict
+        structure, solver, last = self.judge.prepared.structure, OURS[_AROUND], verdict
         if not verdict.certificate.ok:
             self._glance(task, began)
         for _ in range(_RECENTRINGS):
@@ -216,6 +220,7 @@ class Job:
             if (settled := polished(moved, step.z, step.multipliers)) is not None:
                 step.z, step.multipliers = settled.z, settled.multipliers
             last = self.judge.of_point(replace(step, z=last.z + step.z, polish=True))
+            last.step = step
             verdict = last if last.certificate.ok or last.error < verdict.error else verdict
         if verdict.certificate.ok:
             self.require_attained(verdict, task)

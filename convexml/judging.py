@@ -23,6 +23,7 @@ class Verdict:
     """A judged point: variables and multipliers by id, the objective, and the certificate.
 
     Where there is a Structure, `z` is the point in its prepared form and `proof` certifies that.
+    `step` is the answer of the solve around an earlier point, if that is what found this one.
     """
 
     values: dict[int, np.ndarray]
@@ -31,6 +32,7 @@ class Verdict:
     certificate: Certificate
     z: np.ndarray | None = None
     proof: Proof | None = None
+    step: Answer | None = None
 
     @property
     def error(self) -> float:

@@ -98,6 +98,11 @@ class _Point:
             )
         drift = float(np.abs(pull) @ z)
         width += max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
+        for (term, r), some in pairs:
+            # Far along a null direction, a quadratic form is itself only rounding.
+            if term.function.quadratic and (share := 1 - scales.legible(power=2)):
+                hidden = term.function.force_size(some) - np.abs(term.function.force(some))
+                width += share * ROUNDING * float(hidden @ np.abs(r))
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
         dual = max(residual, _local_error(scales, scales.residuals, a, gaps, tol, 0.0))

@@ -84,16 +84,20 @@ class Scales:
         """How far each row moves when each variable moves by its length."""
         return term.function.pooled(term.matrix.row_norms(self.lengths))
 
-    @cached_property
-    def _legible(self) -> float:
-        """The share of z's rounding that is excused, which is all of it unless z has run away."""
+    def legible(self, power: int = 1) -> float:
+        """The share that is excused of a rounding error which grows as this power of z.
+
+        That is all of it, unless z has run away from the size that the problem's data call for.
+        """
         structure = self.structure
         size = float((np.abs(self.z) * structure.scales).max())
-        wanted = structure.largest_size
-        if size <= LEGIBLE * wanted or not (wanted := max(wanted, self._size_of_costs())):
+        limit = LEGIBLE ** (1 / power)
+        if size <= limit * structure.largest_size:
             return 1.0
-        return min(1.0, LEGIBLE * wanted / size)
+        wanted = max(structure.largest_size, self._size_of_costs)
+        return min(1.0, limit * wanted / size) ** power if wanted else 1.0
 
+    @cached_property
     def _size_of_costs(self) -> float:
         """The largest of scales ∘ z to which a linear cost alone would drive a curved variable."""
         structure, curvature = self.structure, np.zeros(self.structure.width)
@@ -112,7 +116,7 @@ class Scales:
         it. `vanishing` allows for that, by taking no variable as smaller than its length.
         """
         size = np.maximum(np.abs(self.z), self.lengths) if vanishing else np.abs(self.z)
-        size = self._legible * size
+        size = self.legible() * size
         return term.blur(size, term.matrix.row_sizes(size) + np.abs(term.offset))
 
     def columns(self, a: list[np.ndarray], *, ranges: bool, sampled: bool) -> np.ndarray:
@@ -129,7 +133,7 @@ class Scales:
             force = np.abs(function.force(some))
             if ranges:
                 length = self.rows(term) if function.smooth else force
-                force += self._legible * function.slope_range(r[rows], some, length)
+                force += self.legible() * function.slope_range(r[rows], some, length)
             total = constraints if function.constraint else objective
             total += term.matrix.column_sizes(force)
             if not sampled and isinstance(term.matrix, Design):

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 
 from convexml.algorithms.perceptron import Training, magnifier
 from convexml.data import Table
-from convexml.errors import warn
+from convexml.errors import SolveError, warn
 from convexml.estimators.conventions import TakesSparse
 from convexml.estimators.validation import labels, new_rows, training_rows
 from convexml.formulations import slack_lp
@@ -126,12 +126,22 @@ class Perceptron(ClassifierMixin, TakesSparse):
 def _separating_plane(training: Training) -> np.ndarray | None:
     """A (w, b) that is checked to separate, from the program whose value is 0 if there is one."""
     X, t, intercept = training.X, training.t, bool(training.bias)
-    model = solve(slack_lp(Table(X), t, intercept=intercept)).model
+    model = _least_slack(X, t, intercept)
     if training.separates(plane := np.append(model.coef, model.intercept)):
         return plane
     # A gap below the solver's tolerance looks like none, so it is magnified and tried again.
     if (lens := magnifier(X, model.support, intercept)) is None:
         return None
     rows, back = lens
-    plane = back @ solve(slack_lp(Table(rows), t, intercept=False)).model.coef
+    plane = back @ _least_slack(rows, t, False).coef
     return plane if training.separates(plane) else None
+
+
+def _least_slack(X: Any, t: np.ndarray, intercept: bool) -> Any:
+    """The program's model. Its optimum can be out of reach, and its plane is checked anyway."""
+    try:
+        return solve(slack_lp(Table(X), t, intercept=intercept)).model
+    except SolveError as error:
+        if error.result is None:
+            raise
+        return error.result.model

@@ -51,7 +51,8 @@ class Quadratic(Smooth):
 
     def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
         apart = shrunk(r - a, blur)
-        return 0.5 * np.abs(apart * self.force(apart))
+        shares = 0.5 * apart * self.force(apart)
+        return np.abs(shares) * (abs(shares.sum()) / (np.abs(shares).sum() or 1.0))
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
         return self.force_size(np.abs(a) + length)
