@@ -1,6 +1,9 @@
-"""Solve random problems on awkward data, and check each outcome independently.
+"""Solve random problems, on awkward data or in disguise, and check each outcome independently.
 
-python -m benchmarks.sweep [--count 5000] [--first-seed 0] [--no-docs]
+python -m benchmarks.sweep [--count 5000] [--first-seed 0] [--family disguises] [--no-docs]
+
+A failure prints its family and seed. Its problem is `draw(seed).problem()`, with the `draw` of
+`benchmarks.sweep_cases` for formulations, or of `benchmarks.sweep_disguises` for disguises.
 """
 
 import argparse
@@ -9,11 +12,11 @@ import threading
 import warnings
 from _thread import interrupt_main
 from collections import Counter
+from functools import partial
 
 import convexml as cm
+from benchmarks import sweep_answers, sweep_cases, sweep_checks, sweep_disguises
 from benchmarks.report import replace_block, table
-from benchmarks.sweep_cases import draw
-from benchmarks.sweep_checks import WrongError, confirms
 
 SECONDS = 30
 
@@ -25,68 +28,140 @@ MEANINGS = {
     "gave up": "`SolveError`",
     "wrong optimal": 'Wrong "optimal"',
     "false verdict": "False infeasible or unbounded",
+    "false bracket": "A certificate's bracket misses the optimum",
+    "worse point certified": "`certify` accepts a worse point",
+    "infeasible point certified": "`certify` accepts an infeasible point",
+    "minimiser rejected": "`certify` rejects the minimiser",
     "hang": f"No answer in {SECONDS} seconds",
     "crash": "Any other exception or warning",
 }
-FAULTS = ["wrong optimal", "false verdict", "hang", "crash"]
+FAULTS = list(MEANINGS)[list(MEANINGS).index("wrong optimal") :]
 
 
-def trial(case):
-    """One of the keys of `MEANINGS`, and what there is to say about it."""
+class NoAnswerError(Exception):
+    """A call gave neither an answer nor a verdict. Its arguments are the outcome and a detail."""
+
+
+def _called(verb, problem, **values):
+    """What the verb returns, or "infeasible" or "unbounded"."""
     timer = threading.Timer(SECONDS, interrupt_main)
     timer.start()
     try:
         with warnings.catch_warnings(action="error"):
-            outcome = cm.solve(case.problem())
+            return verb(problem(), **values)
     except cm.InfeasibleError:
-        outcome = "infeasible"
+        return "infeasible"
     except cm.UnboundedError:
-        outcome = "unbounded"
+        return "unbounded"
     except cm.SolveError as error:
-        return "gave up", " ".join(str(error).split())
+        raise NoAnswerError("gave up", " ".join(str(error).split())) from error
     except Exception as error:
-        return "crash", repr(error)
+        raise NoAnswerError("crash", repr(error)) from error
     except KeyboardInterrupt:
         if not timer.finished.wait(0.1):
             raise
-        return "hang", ""
+        raise NoAnswerError("hang", "") from None
     finally:
         timer.cancel()
+
+
+def _judged(outcome, confirms):
     verdict = isinstance(outcome, str)
     try:
-        agreed = confirms(case, outcome)
-    except WrongError as error:
+        agreed = confirms(outcome)
+    except sweep_checks.WrongError as error:
         return "false verdict" if verdict else "wrong optimal", str(error)
     kind = ("no optimum" if verdict else "optimal") + ("" if agreed else ", unmatched")
     return kind, outcome if verdict else outcome.solver
 
 
-def sweep(seeds):
-    """The count of each kind of outcome. Failures are printed as they come."""
-    counts = Counter()
+def trial(case):
+    """The outcome of a formulation, as a key of `MEANINGS` with what there is to say about it."""
+    try:
+        return dict(
+            [_judged(_called(cm.solve, case.problem), partial(sweep_checks.confirms, case))]
+        )
+    except NoAnswerError as error:
+        return dict([error.args])
+
+
+def disguised_trial(case):
+    """The outcome of solving a disguised problem, and the faults of its certificates."""
+    statement, found, certificates = case.statement(), {}, {}
+    try:
+        outcome = _called(cm.solve, statement.problem)
+        found.update([_judged(outcome, partial(sweep_answers.confirms, case, statement))])
+        certificates["solve"] = getattr(outcome, "certificate", None)
+    except NoAnswerError as error:
+        found.update([error.args])
+    points = {
+        "minimiser rejected": case.truth.minimiser,
+        "worse point certified": case.truth.worse,
+        "infeasible point certified": case.truth.infeasible,
+    }
+    for fault, point in points.items():
+        if point is None:
+            continue
+        try:
+            outcome = _called(cm.certify, case.problem, z=case.disguised(point))
+        except NoAnswerError as error:
+            found.setdefault(error.args[0], f"certify: {error.args[1]}")
+            continue
+        if not isinstance(outcome, str):
+            certificates[f"certify, {fault.split()[0]}"] = outcome
+            if outcome.ok != (point is case.truth.minimiser):
+                found[fault] = repr(outcome).partition(": ")[2]
+        elif outcome != case.truth.status:
+            found.setdefault("false verdict", f"certify calls it {outcome}")
+    for source, certificate in certificates.items():
+        if missed := sweep_answers.missed_bracket(case, statement, certificate):
+            found.setdefault("false bracket", f"{source}: {missed}")
+    return found
+
+
+FAMILIES = {
+    "formulations": (sweep_cases.draw, trial),
+    "disguises": (sweep_disguises.draw, disguised_trial),
+}
+
+
+def sweep(family, seeds):
+    """The number of problems with each outcome. Failures are printed as they come."""
+    counts, (draw, run) = Counter(), FAMILIES[family]
     for seed in seeds:
         case = draw(seed)
-        kind, detail = trial(case)
-        counts[kind] += 1
-        if kind in [*FAULTS, "gave up"]:
-            print(f"{seed} {case}: {kind}: {detail[:200]}", flush=True)
+        found = run(case)
+        counts.update(found.keys())
+        failures = [
+            f"{kind}: {found[kind][:200]}" for kind in ["gave up", *FAULTS] if kind in found
+        ]
+        if failures:
+            print(f"{family} {seed} {case}: {'; '.join(failures)}", flush=True)
     return counts
+
+
+def passes(counts, problems):
+    """Whether nothing was wrong, and fewer than one problem in 200 was given up."""
+    return not any(counts[kind] for kind in FAULTS) and counts["gave up"] < 0.005 * problems
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--count", type=int, default=5000)
+    parser.add_argument("--count", type=int, default=5000, help="problems of each family")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--family", choices=FAMILIES, help="only this one; implies --no-docs")
     parser.add_argument("--no-docs", action="store_true", help="leave docs/guarantees.md alone")
     given = parser.parse_args()
-    counts = sweep(range(given.first_seed, given.first_seed + given.count))
-    rows = [[meaning, f"{counts[kind]:,}"] for kind, meaning in MEANINGS.items()]
+    seeds = range(given.first_seed, given.first_seed + given.count)
+    counts = {name: sweep(name, seeds) for name in FAMILIES if given.family in (None, name)}
+    rows = [[words, *(f"{c[kind]:,}" for c in counts.values())] for kind, words in MEANINGS.items()]
     command = f"python -m benchmarks.sweep --count {given.count} --first-seed {given.first_seed}"
-    text = f"{table(['Outcome', 'Problems'], rows)}\n\nCounted by `{command}`."
+    command += f" --family {given.family}" if given.family else ""
+    text = f"{table(['Outcome', *map(str.capitalize, counts)], rows)}\n\nCounted by `{command}`."
     print(text)
-    if not given.no_docs:
+    if not (given.no_docs or given.family):
         replace_block("guarantees.md", "sweep", text)
-    return any(counts[kind] for kind in FAULTS) or counts["gave up"] >= 0.005 * given.count
+    return not all(passes(found, given.count) for found in counts.values())
 
 
 if __name__ == "__main__":

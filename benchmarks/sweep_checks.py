@@ -2,7 +2,8 @@
 
 Each problem is written again in standard units and solved by Clarabel, HiGHS or NumPy. That rival
 point is made feasible, and both points are scored on the original data. An answer is wrong if it
-breaks a constraint, or loses to the rival by more than the tolerance and the data's rounding.
+breaks a constraint, or loses to the rival by more than the tolerance and the data's rounding, or if
+its fitted values are unique and stand apart from those of a better rival.
 """
 
 import warnings
@@ -15,6 +16,16 @@ from scipy.spatial.distance import cdist
 from benchmarks.sweep_cases import CLASSIFIERS, KERNEL_METHODS
 
 TOL, BLUR = 2e-6, 16 * np.finfo(float).eps
+
+ACCURACY = 1e-4
+"""The relative error allowed in variables: the root of 1e-8, the gap that solvers aim at."""
+
+TIGHT = {
+    prefix + name: tolerance
+    for prefix, tolerance in (("tol_", 1e-12), ("reduced_tol_", 1e-9))
+    for name in ("gap_abs", "gap_rel", "feas")
+}
+"""Clarabel's settings for a reference. An answer that it calls inaccurate is still good to 1e-9."""
 
 
 class WrongError(Exception):
@@ -31,25 +42,31 @@ def confirms(case, outcome):
     with warnings.catch_warnings(action="ignore"):
         if case.method not in checks:
             return _Linear(case).confirms(outcome)
-        _require(case.method == "least_norm" or not isinstance(outcome, str), "an optimum exists")
+        require(case.method == "least_norm" or not isinstance(outcome, str), "an optimum exists")
         return checks[case.method](case, outcome)
 
 
-def _require(holds, otherwise):
+def require(holds, otherwise):
     if not holds:
         raise WrongError(otherwise)
 
 
 def _compared(ours, theirs, noise):
     allowed = TOL * abs(theirs) + noise
-    _require(ours <= theirs + allowed, f"{ours:.9g} loses to {theirs:.9g} ± {noise:.1g}")
+    require(ours <= theirs + allowed, f"{ours:.9g} loses to {theirs:.9g} ± {noise:.1g}")
     return bool(theirs <= ours + 10 * allowed)
 
 
-def _solved(objective, constraints, solver=cp.CLARABEL):
+def _same_fit(ours, theirs, size, blur=0.0):
+    """Requires fitted values to match those of a better point, where the best ones are unique."""
+    distance = np.abs(ours - theirs).max()
+    require(distance <= ACCURACY * size + blur, f"the fit is off by {distance / size:.1g}")
+
+
+def _solved(objective, constraints, solver=cp.CLARABEL, **settings):
     problem = cp.Problem(cp.Minimize(objective), constraints)
     try:
-        problem.solve(solver, canon_backend=cp.CPP_CANON_BACKEND)
+        problem.solve(solver, canon_backend=cp.CPP_CANON_BACKEND, **settings)
     except cp.SolverError:
         return False
     return problem.status in cp.settings.SOLUTION_PRESENT
@@ -134,10 +151,7 @@ class _Linear:
     def score(self, w, c):
         """The objective, and how far rounding can move it."""
         r, (l1, l2, norm) = self.residuals(w, c), self.penalties
-        # As in the certificate, a residual below 1e-8 of the targets' spread counts as zero.
-        exact = np.abs(r).max() <= 1e-8 * self.unit
-        blur = self.blur(w) + 1e-8 * self.unit * exact
-        move = blur * (np.eye(3)[self.labels] if self.columns else 1)
+        move = self.blur(w) * (np.eye(3)[self.labels] if self.columns else 1)
         losses = [self.loss(cp.Constant(r + side * move)) for side in (0, 1, -1)]
         here, up, down = (factor * loss.value for loss, factor in losses)
         penalty = l1 * np.abs(w).sum() + l2 * (w * w).sum() + norm * np.linalg.norm(w)
@@ -193,8 +207,11 @@ class _Linear:
             constraints.append(self.delta * units @ v == 1)
         return v, c, r, constraints
 
-    def rival(self, units, size):
-        """A feasible point from Clarabel, or None. `size` is about that of the objective."""
+    def rival(self, units, size, tilt=None):
+        """A feasible point from Clarabel, or None. `size` is about that of the objective.
+
+        `tilt` holds slopes in the residuals, which are taken off the objective.
+        """
         v, c, r, constraints = self.written(units)
         (loss, factor), (l1, l2, norm) = self.loss(r, self.unit), self.penalties
         u = cp.multiply(units[:, None] if self.columns else units, v)
@@ -202,7 +219,9 @@ class _Linear:
         objective = sum(weight / size * part for weight, part in parts if weight)
         objective += l2 and cp.sum_squares((l2 / size) ** 0.5 * u)
         objective += norm and cp.norm(u / size)
-        if not _solved(objective, constraints):
+        if tilt is not None:
+            objective -= cp.sum(cp.multiply(tilt * self.unit / size, r))
+        if not _solved(objective, constraints, **({} if tilt is None else TIGHT)):
             return None
         w = self.mended(u.value, units)
         first = c.value[0] * self.unit if self.free else self.first_residual(w, 0 * w[0])
@@ -242,22 +261,22 @@ class _Linear:
     def confirms(self, outcome):
         natural, apart = self.unit / self.spread, self.separates()
         if outcome == "unbounded":
-            _require(apart is not False, "no direction separates the classes")
+            require(apart is not False, "no direction separates the classes")
             return bool(apart)
         if outcome == "infeasible":
-            _require(self.limits or self.method in ("hard_margin_svm", "fisher"), "unconstrained")
+            require(self.limits or self.method in ("hard_margin_svm", "fisher"), "unconstrained")
             v, c, _, constraints = self.written(natural)
             if not _solved(0, constraints):
                 return True
             w = self.mended(v.value * natural, natural)
             first = self.first_residual(w, 0) if c.value is None or not self.free else c.value[0]
-            _require(self.violation(w, first) > 1e-12 or self.blur(w) > 1e-3, "a point exists")
+            require(self.violation(w, first) > 1e-12 or self.blur(w) > 1e-3, "a point exists")
             return False
-        _require(not apart, "the classes are separable")
+        require(not apart, "the classes are separable")
         w = outcome["c" if self.method == "projection" else "w"]
         b = outcome["b"] if self.free else 0 * w[0]
         c = self.first_residual(w, b)
-        _require(self.violation(w, c) <= TOL, f"breaks a constraint by {self.violation(w, c):.1g}")
+        require(self.violation(w, c) <= TOL, f"breaks a constraint by {self.violation(w, c):.1g}")
         ours, noise = self.score(w, c)
         _compared(abs(outcome.value - ours), 0, TOL * ours + noise)
         if ours <= noise and self.blur(w) < 1e-6 * self.unit:
@@ -265,8 +284,28 @@ class _Linear:
         # Our answer suggests units for a second try. They cannot make a wrong answer pass.
         for units in (natural, np.minimum(natural, np.abs(w).max() or np.inf)):
             if (point := self.rival(units, ours or 1.0)) and _compared(ours, *self.score(*point)):
+                self.compare_fits((w, c), point, units)
                 return True
         return False
+
+    def fit(self, w, c):
+        """The residuals, less the shift of all classes' scores to which softmax is blind."""
+        r = self.residuals(w, c)
+        return r - r.mean(axis=1, keepdims=True) if self.columns else r
+
+    def compare_fits(self, answer, rival, units):
+        """Requires the fit of a better rival, unless the best fit is not unique."""
+        (ours, noise), (theirs, more) = self.score(*answer), self.score(*rival)
+        fit, best = self.fit(*answer), self.fit(*rival)
+        size, step, lead = max(self.unit, np.abs(best).max()), fit - best, ours - theirs
+        # The tilt below must be as large as the gap that Clarabel may leave.
+        if lead <= noise + more + 1e-8 * ours or np.abs(step).max() <= ACCURACY * size:
+            return
+        # A tenth of the lead, as a reward for moving to our fit, carries the rival across a flat
+        # optimum. It moves the minimiser of a quadratic by a twentieth of the way.
+        tilted = self.rival(units, ours, lead / 10 * step / (step * step).sum())
+        if tilted and np.abs(self.fit(*tilted) - best).max() < np.abs(step).max() / 4:
+            _same_fit(fit, best, size, self.blur(answer[0]) + self.blur(rival[0]))
 
 
 def _least_norm(case, outcome):
@@ -280,10 +319,10 @@ def _least_norm(case, outcome):
     exact = [x for x in points if misfit(x) <= BLUR]
     if isinstance(outcome, str):
         sound = [x for x in exact if np.abs(A @ x - y).max() <= 1e-10 * np.ptp(y)]
-        _require(outcome == "infeasible" and not sound, "a solution exists")
+        require(outcome == "infeasible" and not sound, "a solution exists")
         return not exact
     x = outcome["x"]
-    _require(misfit(x) <= TOL, f"breaks an equation by {misfit(x):.1g}")
+    require(misfit(x) <= TOL, f"breaks an equation by {misfit(x):.1g}")
     # Equations that are met to rounding fix x only to that times their condition number.
     values = np.linalg.svd(A / norms, compute_uv=False)
     condition = values[0] / values[values >= 1e-13 * values[0]].min() if values[0] else 1.0
@@ -306,10 +345,13 @@ def _kernel_method(case, result):
         lam = case.options["lam"]
         rival = np.linalg.solve(s[:, None] * K + lam * np.eye(len(s)), s * y)
         ours, theirs = (s @ (K @ a - y) ** 2 + lam * a @ K @ a for a in (alpha, rival))
+        if theirs < ours:
+            blur = BLUR * (np.abs(K) @ np.abs(rival)).max()
+            _same_fit(K @ alpha, K @ rival, np.abs(y).max(), blur)
         return _compared(ours, theirs, 0.0)
     t, C = 2.0 * y - 1, case.options["C"]
     breach = max(-alpha.min(), (alpha - C * s).max(), abs(t @ alpha) / len(t))
-    _require(breach <= TOL * alpha.max(), "breaks a constraint")
+    require(breach <= TOL * alpha.max(), "breaks a constraint")
     values, vectors = np.linalg.eigh(C * K)
     root, a = (vectors * np.sqrt(values.clip(0)))[:, values > 1e-13].T, cp.Variable(len(t))
     curve = cp.sum_squares(root * t @ a) / 2 if len(root) else 0
@@ -319,6 +361,9 @@ def _kernel_method(case, result):
     totals = np.bincount(y, rival)
     rival *= (totals.min() / totals)[y]
     ours, theirs = ((t * a) @ K @ (t * a) / 2 - a.sum() for a in (alpha, rival))
+    if theirs < ours:
+        scores = K @ (t * rival)
+        _same_fit(K @ (t * alpha), scores, max(np.abs(scores).max(), 1))
     return _compared(ours, theirs, 0.0)
 
 
@@ -327,15 +372,19 @@ def _pca(case, result):
     X = X - np.average(X, 0, s)
     scatter, values = X.T * s @ X, np.linalg.eigvalsh(P)
     breach = max(-values[0], values[-1] - 1, abs(values.sum() / k - 1))
-    _require(breach <= 10 * TOL, f"breaks a constraint by {breach:.1g}")
-    return _compared(-np.sum(scatter * P), -np.linalg.eigvalsh(scatter)[-k:].sum(), 0.0)
+    require(breach <= 10 * TOL, f"breaks a constraint by {breach:.1g}")
+    variances, axes = np.linalg.eigh(scatter)
+    # The projector is unique, and well conditioned, if a gap follows the k-th variance.
+    if k < len(P) and variances[-k] - variances[-k - 1] > 0.1 * variances[-1]:
+        _same_fit(P, axes[:, -k:] @ axes[:, -k:].T, 1.0)
+    return _compared(-np.sum(scatter * P), -variances[-k:].sum(), 0.0)
 
 
 def _kmeans(case, result):
     Z, k, D = result["Z"], case.options["k"], cdist(case.X, case.X, "sqeuclidean")
     D /= D.max() or 1.0
     breaches = [-np.linalg.eigvalsh(Z)[0], -Z.min(), *np.abs(Z.sum(1) - 1), abs(Z.trace() / k - 1)]
-    _require(max(breaches) <= 10 * TOL, f"breaks a constraint by {max(breaches):.1g}")
+    require(max(breaches) <= 10 * TOL, f"breaks a constraint by {max(breaches):.1g}")
     V = cp.Variable(Z.shape, PSD=True)
     if not _solved(cp.sum(cp.multiply(D, V)), [V >= 0, cp.sum(V, axis=1) == 1, cp.trace(V) == k]):
         return False
