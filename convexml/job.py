@@ -15,6 +15,7 @@ import numpy as np
 from convexml import diagnosis
 from convexml.blocks import ONE_BLAS_THREAD
 from convexml.certificate.attainment import surely_attained
+from convexml.certificate.bound import sharpest
 from convexml.certificate.misreading import MisreadError
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
 from convexml.judging import Judge, Verdict, objective_at
@@ -185,8 +186,11 @@ class Job:
         if answer.z is not None:
             z = np.asarray(answer.z, dtype=float).reshape(judge.prepared.structure.width)
             own = judge.of_point(replace(answer, z=z))
-            if own.certificate.ok or polish or answer.polish:
+            if polish or answer.polish:
                 return self._improved(own, task, began)
+            if own.certificate.ok:
+                self.require_attained(own, task)
+                return own
             if answer.claim != "solved":
                 self._glance(task, began)
                 return own
@@ -201,17 +205,22 @@ class Job:
         return replace(verdict, duals=answer.duals or verdict.duals)
 
     def _improved(self, verdict: Verdict, task: Task, began: float) -> Verdict:
-        """The verdict if it is certified, or else the best that solving again around it gives."""
+        """The best verdict that solving again around this one gives, if it leaves any doubt."""
         assert self.judge is not None
         structure, solver, last = self.judge.prepared.structure, OURS[_AROUND], verdict
-        if not verdict.certificate.ok:
+        aim = sharpest(structure, self.task.tol)
+        if verdict.certificate.ok:
+            self.require_attained(verdict, task)
+        else:
             self._glance(task, began)
         for _ in range(_RECENTRINGS):
             assert last.z is not None and last.proof is not None
-            if verdict.certificate.ok or task.seconds_left <= 0 or not np.isfinite(last.value):
+            done = verdict.certificate.ok and (verdict.certificate.dual <= aim or last.step)
+            if done or task.seconds_left <= 0 or not np.isfinite(last.value):
                 break
             moved = recentred(structure, last.z, last.proof.multipliers)
             again = replace(task, structure=moved, start=None, options={}, verbose=False)
+            again = replace(again, tol=1e-3 * self.task.tol)
             try:
                 step = solver.solve(again)
             except (TooLargeError, np.linalg.LinAlgError):
@@ -221,8 +230,8 @@ class Job:
                 step.z, step.multipliers = settled.z, settled.multipliers
             last = self.judge.of_point(replace(step, z=last.z + step.z, polish=True))
             last.step = step
-            verdict = last if last.certificate.ok or last.error < verdict.error else verdict
-        if verdict.certificate.ok:
+            verdict = min(verdict, last, key=lambda found: (not found.certificate.ok, found.error))
+        if verdict.step and verdict.certificate.ok:
             self.require_attained(verdict, task)
         return verdict
 

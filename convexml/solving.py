@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -127,13 +128,14 @@ def certify(
     given, failed = _given(problem, values, names), Certificate(math.inf, math.inf, math.inf, tol)
     if not all(np.isfinite(value).all() for value in given.values()):
         return failed
-    try:
-        if job.judge and np.isnan(job.judge.reading.stack(given)[job.judge.reading.kept]).any():
-            given = _completed(problem, given) | given
-        with np.errstate(all="ignore"):
-            return job.verify(Answer(values=given), job.task, False, began).certificate
-    except (InfeasibleError, UnboundedError):
-        return failed
+    found = []
+    with suppress(InfeasibleError, UnboundedError), np.errstate(all="ignore"):
+        for point in _completions(job, given):
+            found.append(job.verify(Answer(values=point), job.task, False, began).certificate)
+            if found[-1].ok:
+                break
+    # A point that meets the constraints says more than one that does not.
+    return min(found, key=lambda c: (max(c.primal, tol), c.worst), default=failed)
 
 
 def _given(
@@ -151,15 +153,15 @@ def _given(
     return {leaf.id: shaped(leaf, value) for leaf, value in pairs}  # type: ignore[arg-type]
 
 
-def _completed(problem: cp.Problem, given: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
-    """The best values of all variables if the given ones are held, or else the nearest feasible."""
-    pairs = [(v, given[v.id]) for v in problem.variables() if v.id in given]
-    held = cp.Problem(problem.objective, [*problem.constraints, *(v == x for v, x in pairs)])
-    try:
-        job = Job(held)
-        return job.auto(job.task).verdict.values
-    except SolveError:
-        distance = sum(cp.sum_squares(v - x) for v, x in pairs)
-        job = Job(cp.Problem(cp.Minimize(distance), problem.constraints))
-        zeros = {v.id: np.zeros(v.shape) for v in problem.variables()}
-        return zeros | job.auto(job.task).verdict.values
+def _completions(job: Job, given: dict[int, np.ndarray]) -> Iterator[dict[int, np.ndarray]]:
+    """The given values, with good ones for the variables that the judge cannot fill in itself."""
+    reading, problem = job.judge and job.judge.reading, job.problem
+    if not reading or not np.isnan(reading.stack(given)[reading.kept]).any():
+        yield given
+        return
+    # Values that are infeasible by a hair allow no others, so the optimum's come first.
+    yield job.auto(job.task).verdict.values | given
+    held = [v == given[v.id] for v in problem.variables() if v.id in given]
+    with suppress(SolveError):
+        rest = Job(cp.Problem(problem.objective, [*problem.constraints, *held]))
+        yield rest.auto(rest.task).verdict.values | given

@@ -16,8 +16,8 @@ import numpy as np
 
 from convexml.certificate.repair import Multipliers, Repair
 from convexml.certificate.report import Certificate, Kind
-from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Rows, Scales
-from convexml.structure import Hints, Structure, Term
+from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, LEGIBLE, Rows, Scales
+from convexml.structure import Hints, Structure, Term, storage
 from convexml.structure.core import ROUNDING
 from convexml.structure.functions.base import worst_ratio
 
@@ -60,6 +60,15 @@ def prove(structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: f
         return min(proofs, key=lambda proof: proof.error)
 
 
+def sharpest(structure: Structure, tol: float) -> float:
+    """The local error that is worth solving again for: tol², if that is cheap, and else tol.
+
+    The gap of a smooth term is the square of the error in its variables.
+    """
+    cheap = sum(term.matrix.entries for term in structure.terms) <= storage.SMALL
+    return min(tol, max(tol**2, COLUMN_ROUNDING)) if cheap else tol
+
+
 class _Point:
     """A point, with what does not depend on the multipliers."""
 
@@ -98,14 +107,11 @@ class _Point:
             )
         drift = float(np.abs(pull) @ z)
         width += max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
-        for (term, r), some in pairs:
-            # Far along a null direction, a quadratic form is itself only rounding.
-            if term.function.quadratic and (share := 1 - scales.legible(power=2)):
-                hidden = term.function.force_size(some) - np.abs(term.function.force(some))
-                width += share * ROUNDING * float(hidden @ np.abs(r))
+        width += self._lost_in_forms(a)
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
-        dual = max(residual, _local_error(scales, scales.residuals, a, gaps, tol, 0.0))
+        aim = sharpest(scales.structure, tol)
+        dual = max(residual, _local_error(scales, scales.residuals, a, gaps, aim, 0.0))
         error = max(self.violation, dual, gap)
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
         kind: Kind = "bound"
@@ -122,6 +128,19 @@ class _Point:
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
         excused = strict - width if strict > tol * self.size else 0.0
         return Proof(certificate, a, self.value, self.size, rounding, excused, error)
+
+    def _lost_in_forms(self, a: Multipliers) -> float:
+        """The rounding of the quadratic forms, if z has run down a null direction of theirs.
+
+        It grows as z², and so is legible only half as many digits out. Data that is very nearly
+        collinear goes further, and is told apart by having half of tol's digits left.
+        """
+        lost, z = 0.0, np.abs(self.scales.z)
+        if (self.scales.legible(z, LEGIBLE**0.5) < z).any():
+            for (term, r), some in zip(self.rows, a, strict=True):
+                cancelled = term.function.force_size(some) - np.abs(term.function.force(some))
+                lost += ROUNDING * float(cancelled @ np.abs(r))
+        return lost if lost > self.tol**0.5 * self.size else 0.0
 
 
 def compared(
@@ -146,11 +165,17 @@ def compared(
                 own = term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset)
                 scale = np.minimum(scales.rows(term), np.where(term.offset, own, np.inf))
                 primal = max(primal, function.violation(r, scale, blur))
+        # An optimum that is zero to rounding has no relative gap, and the local test decides.
+        vanishes = proof.size <= proof.rounding + proof.excused
+        for term, r in zip(structure.terms, scales.residuals, strict=True):
+            exact = (
+                not term.function.constraint
+                and (np.abs(r) <= scales.rounding(term, vanishing=True)).all()
+            )
+            scales.unscaled += [term] * bool(vanishes or exact)
         dual = _local_error(scales, residuals, a, gaps, tol, tol)
     ends = [end for end in (bracket.lower, bracket.upper) if math.isfinite(end)]
     apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - proof.rounding
-    # An optimum that is zero to rounding has no relative gap, and the local test decides.
-    vanishes = proof.size <= proof.rounding + proof.excused
     gap = dual if vanishes and math.isfinite(apart) else _ratio(max(apart, 0.0), proof.size)
     return replace(bracket, primal=primal, dual=dual, gap=gap)
 

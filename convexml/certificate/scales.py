@@ -15,6 +15,9 @@ COLUMN_ROUNDING = 64 * EPSILON
 LEGIBLE = 1e-6 / ROUNDING
 """Past this multiple of a constant, rounding alone would excuse an error of 1e-6 in it."""
 
+_TRACE = 2**12 * EPSILON
+"""What is left of 1 − 1 after thousands of operations, in data that meant zero."""
+
 _NEARBY = 10
 """A variable's length is within one digit of the distance to the breakpoints around it."""
 
@@ -36,6 +39,8 @@ class Scales:
         hint: list[np.ndarray],
     ) -> None:
         self.structure, self.z, self.residuals, self.hint = structure, z, residuals, hint
+        self.unscaled: list[Term] = []
+        """Terms that vanish at z, which leaves only their own units to tell what is small."""
 
     @cached_property
     def _sample(self) -> list[tuple[Term, Rows]]:
@@ -49,53 +54,91 @@ class Scales:
         """For each variable, the size of a move that matters.
 
         That is the size of z, unless breakpoints lie much closer, as they do around a timestamp.
-        Their distances are averaged with weights 1/distance², so that far rows do not count.
+        Where no inactive row is near, the constants of the active rows stand in for them.
         """
-        first, second = np.zeros((2, self.structure.width))
-        for (term, rows), r, a in zip(self._sample, self.residuals, self.hint, strict=True):
-            if term.offset.any() or term.function.asymptotic:
-                distance = self._distances(term, r[rows], a[rows])
-                first += term.matrix.column_sizes(1 / distance)
-                second += term.matrix.column_squares(distance**-2)
-        nearby = np.divide(first, second, out=np.full(len(first), np.inf), where=second > 0)
-        return np.minimum(self.structure.shares(self.z), _NEARBY * nearby)
+        rows = zip(self._sample, self.residuals, self.hint, strict=True)
+        pairs = [self._distances(term, r[some], a[some]) for (term, some), r, a in rows]
+        nearby = self._nearest([inactive for inactive, _ in pairs])
+        if (far := nearby > _NEARBY * np.abs(self.z)).any():
+            nearby = np.where(far, np.minimum(nearby, self._nearest([c for _, c in pairs])), nearby)
+        return np.minimum(self._sizes, _NEARBY * nearby)
 
-    def _distances(self, term: Term, r: np.ndarray, a: np.ndarray) -> np.ndarray:
-        """How far each row is from its breakpoint, or else how far the rows like it are."""
-        function, offset = term.function, np.abs(term.offset)
+    def _nearest(self, distances: list[np.ndarray]) -> np.ndarray:
+        """The rows' distances along each variable, averaged with the weights 1 / distance²."""
+        first, second = np.zeros((2, self.structure.width))
+        for (term, _), distance in zip(self._sample, distances, strict=True):
+            first += term.matrix.column_sizes(1 / distance)
+            second += term.matrix.column_squares(distance**-2)
+        return np.divide(first, second, out=np.full(len(first), np.inf), where=second > 0)
+
+    def _distances(self, term: Term, r: np.ndarray, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far each inactive row is from its breakpoint, and each active row's constant.
+
+        Both are infinite on the other rows, and on rows that say nothing of scale.
+        """
+        function, nothing = term.function, np.full(len(r), np.inf)
         if function.asymptotic:
-            return np.ones(len(r))
+            return np.ones(len(r)), nothing
+        offset, unit = np.abs(term.offset), self._unit(term)
         own = term.matrix.row_sizes(np.abs(self.z)) + offset
         distance = function.pooled(np.abs(r))
         if term.unexplained > ROUNDING * own.max():
-            return np.maximum(distance, term.unexplained)
-        # An inactive row's multiplier is its gradient, which leaves a gap of second order.
-        inactive = distance > term.blur(self.z, own)
+            return np.maximum(distance, term.unexplained), nothing
+        inactive = distance > term.blur(self.z, own) + _TRACE * unit
         if not function.smooth:
-            inactive &= function.gap(r, a, 0 * r) <= 1e-3 * function.pooled(np.abs(a * r))
+            # An inactive row's multiplier is its gradient, which leaves a gap of second order.
+            # Multipliers that call no row inactive may just be rough, and are not believed.
+            agree = function.gap(r, a, 0 * r) <= 1e-3 * function.pooled(np.abs(a * r))
+            inactive &= agree | ~(inactive & agree).any()
+        # A small constant, as in x ≥ 1e-8, stands for zero more often than for a small unit.
+        constants = np.where(offset > _TRACE * unit, np.maximum(offset, unit), np.inf)
+        if not inactive.any():
+            return nothing, constants
         # The lower quartile is near neither a chance coincidence nor the far bounds.
         shares = np.sort(distance[inactive] / own[inactive])
-        usual = own * shares[len(shares) // 4] if len(shares) else own
-        distance = np.where(inactive, np.maximum(distance, usual), np.minimum(offset, usual))
-        # A row with no constant says nothing of scale: it is the same for z and for 1000z.
-        return np.where((offset > 0) & (distance > 0), distance, np.inf)
+        usual, widest = own * shares[len(shares) // 4], distance[inactive].max()
+        distance = np.where(inactive, np.maximum(distance, usual), np.inf)
+        # A row with no constant may be small by symmetry or decay, so it takes its term's scale.
+        distance = np.where(constants < np.inf, distance, widest)
+        return distance, np.minimum(constants, np.maximum(usual, unit))
+
+    def _unit(self, term: Term) -> np.ndarray:
+        """A size for each row that is large neither beside z nor in the user's own units."""
+        return np.minimum(term.row_norms(np.minimum(self._sizes, 1.0)), 1.0) + 1e-150
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return self.structure.shares(self.z)
 
     def rows(self, term: Term) -> np.ndarray:
         """How far each row moves when each variable moves by its length."""
-        return term.function.pooled(term.matrix.row_norms(self.lengths))
+        length = term.function.pooled(term.matrix.row_norms(self.lengths))
+        return (
+            np.minimum(length, 1.0)
+            if any(term.matrix is t.matrix for t in self.unscaled)
+            else length
+        )
 
-    def legible(self, power: int = 1) -> float:
-        """The share that is excused of a rounding error which grows as this power of z.
+    def legible(self, size: np.ndarray, multiple: np.ndarray | float) -> np.ndarray:
+        """Sizes of the variables, cut to a multiple of what the problem's data call for.
 
-        That is all of it, unless z has run away from the size that the problem's data call for.
+        Without this, a point that has run away would have any error excused as its rounding.
         """
-        structure = self.structure
-        size = float((np.abs(self.z) * structure.scales).max())
-        limit = LEGIBLE ** (1 / power)
-        if size <= limit * structure.largest_size:
-            return 1.0
-        wanted = max(structure.largest_size, self._size_of_costs)
-        return min(1.0, limit * wanted / size) ** power if wanted else 1.0
+        unit = multiple / self.structure.scales
+        if (size <= unit * self._size_of_constants).all():
+            return size
+        wanted = max(self._size_of_constants, self._size_of_costs)
+        return np.minimum(size, unit * wanted) if wanted else size
+
+    @cached_property
+    def _size_of_constants(self) -> float:
+        """The largest of scales ∘ z at which z would balance the constant of some row."""
+        largest, unit = 0.0, 1 / self.structure.scales
+        for term, _ in self._sample:
+            if (offset := np.abs(term.offset) + term.function.asymptotic).any():
+                norms = term.matrix.row_norms(unit)
+                largest = max(largest, (offset / np.where(norms, norms, np.inf)).max())
+        return largest
 
     @cached_property
     def _size_of_costs(self) -> float:
@@ -104,9 +147,8 @@ class Scales:
         for term in structure.terms:
             if term.function.quadratic and term.function.smooth:
                 length, zeros = term.matrix.row_sizes(1 / structure.scales), np.zeros(term.height)
-                curvature += term.matrix.column_sizes(
-                    term.function.slope_range(zeros, zeros, length)
-                )
+                slopes = term.function.slope_range(zeros, zeros, length)
+                curvature += term.matrix.column_sizes(slopes)
         return float((np.abs(structure.linear) / np.where(curvature, curvature, np.inf)).max())
 
     def rounding(self, term: Term, vanishing: bool = False) -> np.ndarray:
@@ -116,8 +158,19 @@ class Scales:
         it. `vanishing` allows for that, by taking no variable as smaller than its length.
         """
         size = np.maximum(np.abs(self.z), self.lengths) if vanishing else np.abs(self.z)
-        size = self.legible() * size
-        return term.blur(size, term.matrix.row_sizes(size) + np.abs(term.offset))
+        size = self.legible(size, LEGIBLE / self._cancellation)
+        blur = term.blur(size, term.matrix.row_sizes(size) + np.abs(term.offset))
+        offset = np.abs(term.offset)
+        return blur + offset * (offset <= _TRACE * self._unit(term)) if vanishing else blur
+
+    @cached_property
+    def _cancellation(self) -> np.ndarray:
+        """By how much centring shrank each column, up to what leaves z one digit of room."""
+        structure, removed = self.structure, np.zeros(self.structure.width)
+        for term in structure.terms:
+            if isinstance(term.matrix, Design) and term.matrix.removed is not None:
+                removed += term.matrix.removed_squares(np.full(term.height, 1 / term.height))
+        return np.minimum(1 + np.sqrt(removed) / structure.scales, LEGIBLE / _NEARBY)
 
     def columns(self, a: list[np.ndarray], *, ranges: bool, sampled: bool) -> np.ndarray:
         """|A|ᵀ|a| + |q|: what is added up in each column of the optimality conditions.
@@ -133,7 +186,7 @@ class Scales:
             force = np.abs(function.force(some))
             if ranges:
                 length = self.rows(term) if function.smooth else force
-                force += self.legible() * function.slope_range(r[rows], some, length)
+                force += function.slope_range(r[rows], some, length)
             total = constraints if function.constraint else objective
             total += term.matrix.column_sizes(force)
             if not sampled and isinstance(term.matrix, Design):

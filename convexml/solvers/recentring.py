@@ -12,9 +12,9 @@ from convexml.certificate.scales import Scales
 from convexml.structure import Hints, Structure, Term
 from convexml.structure.functions import Piecewise
 
-_TRUSTED = 1e3
+_TRUSTED = 1e6
 """A breakpoint that is more lengths away than this is brought in to that distance, which changes
-nothing unless the step reaches it. A solver that aims at 1e-9 then still resolves 1e-6 lengths."""
+nothing unless the step reaches it. A solver that aims at 1e-12 then still resolves 1e-6 lengths."""
 
 
 def recentred(structure: Structure, z: np.ndarray, multipliers: Hints | None) -> Structure:

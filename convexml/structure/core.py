@@ -203,11 +203,6 @@ class Structure:
         return next((size for _, size in self._suggested_sizes), 1.0)
 
     @property
-    def largest_size(self) -> float:
-        """The largest that any term suggests, or 0 if no term has an offset."""
-        return max((size for _, size in self._suggested_sizes), default=0.0)
-
-    @property
     def _least_size(self) -> float:
         return min([1.0, *(size for _, size in self._suggested_sizes)])
 

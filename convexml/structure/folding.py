@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexml.structure.affine import Affine, Entries, Product, added
+from convexml.structure.core import ROUNDING
 from convexml.structure.functions import Piecewise
 from convexml.structure.written import Draft, Written
 
@@ -27,11 +28,6 @@ class _Rows:
         parts = term.affine.parts
         rest = Affine(parts[:index] + parts[index + 1 :], term.affine.offset)
         return cls(term.function, rest, parts[index].scale, term.ids)
-
-    def unit(self, rest: np.ndarray) -> np.ndarray:
-        """How large u is apt to be, given the value of `rest`."""
-        offset = self.rest.offset
-        return (np.abs(rest - offset).mean() + np.abs(offset)) / np.abs(self.k)
 
 
 @dataclass(eq=False)
@@ -69,7 +65,8 @@ class Slack:
         excess = r - both.m * a
         # The row whose interval stops a takes up the excess, and the other holds exactly.
         stopped = np.where(excess > 0, both.hi < first.hi, both.lo > first.lo)
-        stopped &= np.abs(excess) > 1e-14 * np.abs(self.main.k) * self.main.unit(r1)
+        offset = self.main.rest.offset
+        stopped &= np.abs(excess) > ROUNDING * (np.abs(r1 - offset) + np.abs(offset))
         from_main = (first.m * a - r1) / self.main.k
         from_own = (second.m * (self.alpha + self.beta * a) - r2) / self.own.k
         z[self.columns] = np.where(stopped, from_main, from_own) + 0.0
