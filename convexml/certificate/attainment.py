@@ -4,35 +4,119 @@ import numpy as np
 
 from convexml.errors import TooLargeError
 from convexml.structure import Selection, Structure, Term
-from convexml.structure.functions import Ball, Norms, Piecewise
+from convexml.structure.curvature import Curvature, Diagonal, stretched
+from convexml.structure.functions import Ball, LogSumExp, Loss, Norms, Piecewise, Quadratic
 from convexml.systems import system
 
 _BUDGET = 1e11
 
+_SHORTER = 1e-4
+"""The fraction by which the multipliers of norms are shortened. Its square is still resolved."""
 
-def unconfined(structure: Structure) -> np.ndarray:
-    """The columns that no penalty and no pair of bounds keeps from running away."""
+
+def is_tilted(structure: Structure) -> bool:
+    """Whether some part of the objective has no floor of its own."""
+    return bool(structure.linear.any()) or not all(map(_has_floor, structure.terms))
+
+
+def _has_floor(term: Term) -> bool:
+    f = term.function
+    if isinstance(f, LogSumExp):
+        totals = f.tilt.reshape(-1, f.classes).sum(axis=1)
+        return f.tilt.max() <= 0 and np.allclose(-totals, f.weight[:: f.classes], 1e-12, 0)
+    return not isinstance(f, Piecewise | Loss) or bool(f.lo.max() <= 0 <= f.hi.min())
+
+
+def unconfined(structure: Structure, tilted: bool = False) -> np.ndarray:
+    """The columns that no penalty and no pair of bounds keeps from running away.
+
+    If `tilted`, another term may pay for a penalty, unless that has no greatest slope.
+    """
+    steep = np.inf if tilted else np.finfo(float).tiny
     above, below = np.zeros((2, structure.width), bool)
     for term in structure.terms:
         matrix, function = term.matrix, term.function
         if not isinstance(matrix, Selection):
             continue
         if isinstance(function, Piecewise):
-            ends = function.lo * matrix.scale, function.hi * matrix.scale
-            above[matrix.columns[np.maximum(*ends) > 0]] = True
-            below[matrix.columns[np.minimum(*ends) < 0]] = True
-        elif isinstance(function, Norms | Ball):
+            with np.errstate(invalid="ignore"):
+                ends = function.lo * matrix.scale, function.hi * matrix.scale
+            above[matrix.columns[np.maximum(*ends) >= steep]] = True
+            below[matrix.columns[np.minimum(*ends) <= -steep]] = True
+        elif isinstance(function, Ball if tilted else Norms | Ball):
             held = matrix.columns[matrix.scale != 0]
             above[held] = below[held] = True
     return np.flatnonzero(~(above & below))
 
 
 def surely_attained(structure: Structure, z: np.ndarray, multipliers: list[np.ndarray]) -> bool:
-    """Whether a cheap test shows that a certified point is near a finite optimum.
+    """Whether cheap tests show that a certified point is near a finite optimum.
 
-    If a Newton step moves no row of a loss by ½, it leads to multipliers that are feasible and
-    strictly inside their intervals, and then no direction lowers the loss for ever. False means
-    only that the test did not settle the matter.
+    False means only that they did not settle the matter.
+    """
+    try:
+        return _losses_settle(structure, z, multipliers) and _norms_settle(structure, multipliers)
+    except (TooLargeError, np.linalg.LinAlgError):
+        return False
+
+
+def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
+    """Whether the multipliers can move strictly inside the norms' balls, and stay dual feasible.
+
+    No direction of slope zero then moves a norm. Those of the norms are shortened, and the pull
+    that this leaves is shared out by least squares, in proportion to the room that each row has.
+    """
+    terms = structure.terms
+    if not any(isinstance(t.function, Norms) for t in terms) or not is_tilted(structure):
+        return True
+    unit, lost, sizes = np.zeros(structure.width), np.zeros(structure.width), structure.linear**2
+    free, shorter = unconfined(structure, tilted=True), []
+    for term, a in zip(terms, multipliers, strict=True):
+        f, size = term.function, term.function.force_size(a)
+        if isinstance(f, Norms):
+            a, size = (1 - _SHORTER) * a, f.weight[f.groups]
+            lost += term.matrix.column_squares((_SHORTER * size) ** 2)
+        sizes += term.matrix.column_squares(size**2)
+        shorter.append(a)
+    if not lost[free].any():
+        return True
+    sizes = np.sqrt(sizes)
+    unit[free] = 1 / np.where(sizes > 0, sizes, 1e-8 * sizes.max())[free]
+    rooms = [_room(term, a, unit) for term, a in zip(terms, shorter, strict=True)]
+    factor = system([t.matrix for t in terms], rooms, [], len(unit), free, _BUDGET).factor(rooms)
+    step = factor.solve(structure.pull(shorter), np.zeros(0))[0]
+    for k, (term, room) in enumerate(zip(terms, rooms, strict=True)):
+        f = term.function
+        shorter[k] = a = f.clip(shorter[k] + f.response(room, term.matrix.times(step)))
+        if isinstance(f, Norms) and (f.lengths(a) > (1 - _SHORTER / 2) * f.weight).any():
+            return False
+    # The pull that is left must be a small part of the room that was won, or else rounding.
+    return bool(
+        (np.abs(structure.pull(shorter)) <= _SHORTER * np.sqrt(lost) + 1e-13 * sizes)[free].all()
+    )
+
+
+def _room(term: Term, a: np.ndarray, unit: np.ndarray) -> Curvature:
+    """The square of how far a multiplier can move, up to a pull of 1 / `unit` on the columns."""
+    f = term.function
+    if isinstance(f, Norms):
+        # Turning a multiplier lengthens it only to second order.
+        slack = np.maximum(1 - f.lengths(a) / f.weight, _SHORTER)
+        return stretched((f.weight**2 * slack)[f.groups], f.groups, a, slack)
+    if isinstance(f, Quadratic):
+        return f.curvature(a).scaled(abs(f.value(a)))
+    norms = term.matrix.row_norms(unit)
+    room = 1 / np.where(norms > 0, norms, np.inf)
+    if isinstance(f, Piecewise | Loss):
+        room = np.minimum(room, np.minimum(a - f.lo, f.hi - a))
+    return Diagonal(room**2 * isinstance(f, Piecewise | Loss | Ball))
+
+
+def _losses_settle(structure: Structure, z: np.ndarray, multipliers: list[np.ndarray]) -> bool:
+    """Whether a Newton step moves no row of a loss by ½.
+
+    It then leads to multipliers that are feasible and strictly inside their intervals, so that no
+    direction lowers the loss for ever.
     """
     losses = [term for term in structure.terms if term.function.asymptotic]
     if not losses or not len(free := unconfined(structure)):
@@ -47,10 +131,7 @@ def surely_attained(structure: Structure, z: np.ndarray, multipliers: list[np.nd
     tries = (
         [losses] if all(a is b for a, b in zip(samples, losses, strict=True)) else [samples, losses]
     )
-    try:
-        return any(_step_is_short(structure, some, z, pull, free) for some in tries)
-    except (TooLargeError, np.linalg.LinAlgError):
-        return False
+    return any(_step_is_short(structure, some, z, pull, free) for some in tries)
 
 
 def _sampled(term: Term, columns: int) -> Term:
@@ -73,14 +154,14 @@ def _step_is_short(
     if factor.hidden > 1 or (factor.singular and factor.weak is None):
         return False
     # A direction with no curvature is harmless only if no row of a loss sees it at all.
-    return all(_spread(term, step) < 0.5 for term in sample) and all(
-        _spread(term, direction) <= 1e-9 * term.matrix.row_norms(np.abs(direction)).max()
+    return all(spread(term, step) < 0.5 for term in sample) and all(
+        spread(term, direction) <= 1e-9 * term.matrix.row_norms(np.abs(direction)).max()
         for direction in (() if factor.weak is None else factor.weak.T)
         for term in losses
     )
 
 
-def _spread(term: Term, direction: np.ndarray) -> float:
+def spread(term: Term, direction: np.ndarray) -> float:
     """How far a direction moves the rows, not counting a shift that a whole block shares."""
     moves = term.matrix.times(direction).reshape(-1, term.function.block)
     return float(np.abs(moves if moves.shape[1] == 1 else moves - moves[:, :1]).max())

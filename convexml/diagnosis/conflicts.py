@@ -1,16 +1,18 @@
 """Find a minimal set of requirements that no point meets."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
 
-from convexml.diagnosis.farkas import linear_part
+from convexml.diagnosis.farkas import read_rows
 from convexml.diagnosis.programs import UndecidedError
 from convexml.diagnosis.requirements import (
     Conflict,
     Requirement,
+    Row,
     domain,
     has_plain_attributes,
     requirements,
@@ -18,8 +20,6 @@ from convexml.diagnosis.requirements import (
 from convexml.errors import SolveError
 from convexml.solvers.auxiliary import briefly, second_opinion
 from convexml.solvers.protocol import Task
-
-_Row = tuple[Requirement, int]
 
 
 @dataclass
@@ -38,30 +38,41 @@ def find_conflict(task: Task) -> Found | None:
     if variables and all(v.is_real() for v in variables):
         # A formulation's own constraints come first: no change to the others could mend those.
         for some in [own, every] if 0 < len(own) < len(every) else [every]:
-            part = linear_part(some, variables)
-            if (conflict := part.conflict(task)) is not None:
-                return Found(conflict)
-        if part.whole and task.structure is not None:
-            return None
-    return _by_deletion(domain(problem) + every, task)
-
-
-def _by_deletion(every: list[Requirement], task: Task) -> Found | None:
-    """Start from the rows that a cone solver's ray uses, and drop them while a conflict stays."""
+            read = read_rows(some, variables)
+            if (conflict := read.linear_conflict(task)) is not None:
+                return Found(_grouped(conflict))
+        # What a Structure has beyond these are epigraphs, which some level always meets.
+        whole = task.structure is not None or (read.whole and not domain(problem))
+        try:
+            found = _by_deletion(read.rows, read.weights, task) if len(read.system.radii) else None
+        except UndecidedError:
+            if whole:
+                raise
+        else:
+            if found is not None or whole:
+                return found
+    every = domain(problem) + every
     rows = [(r, i) for r in every for i in range(r.constraint.size if r.has_rows else 1)]
-    if (prices := _ray(rows, task)) is None:
+    return _by_deletion(rows, _ray, task)
+
+
+def _by_deletion(
+    rows: list[Row], ray: Callable[[list[Row], Task], np.ndarray | None], task: Task
+) -> Found | None:
+    """Start from the rows that a ray uses, and drop them while a conflict stays."""
+    if (prices := ray(rows, task)) is None:
         return None
     task, minimal = briefly(task, 3.0), True
     used = [row for row, price in zip(rows, prices, strict=True) if price > 1e-6 * prices.max()]
     with suppress(UndecidedError):
-        rows = used if len(used) < len(rows) and _ray(used, task) is not None else rows
+        rows = used if len(used) < len(rows) and ray(used, task) is not None else rows
     spans = [rows]
     while spans and task.seconds_left > 0:
         span = spans.pop()
         dropped = set(span)
         rest = [row for row in rows if row not in dropped]
         try:
-            needless = _ray(rest, task) is not None
+            needless = ray(rest, task) is not None
         except UndecidedError:
             needless, minimal = False, minimal and len(span) > 1
         if needless:
@@ -71,14 +82,14 @@ def _by_deletion(every: list[Requirement], task: Task) -> Found | None:
     return Found(_grouped(rows), minimal and not spans)
 
 
-def _grouped(rows: list[_Row]) -> Conflict:
+def _grouped(rows: list[Row]) -> Conflict:
     grouped: Conflict = {}
     for requirement, row in rows:
         grouped.setdefault(requirement, []).append(row)
     return grouped
 
 
-def _ray(rows: list[_Row], task: Task) -> np.ndarray | None:
+def _ray(rows: list[Row], task: Task) -> np.ndarray | None:
     """The size of each row's multiplier in a checked ray, or None if a point meets the rows."""
     if not rows:
         return None

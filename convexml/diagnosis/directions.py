@@ -1,4 +1,4 @@
-"""Find a direction along which the objective improves for ever, or show that there is none."""
+"""Find a direction along which a loss falls for ever, or show that there is none."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,50 +10,40 @@ import scipy.sparse as sp
 from convexml.diagnosis import programs
 from convexml.diagnosis.programs import CLEAR, ROUNDING, UndecidedError
 from convexml.diagnosis.recession import Cone, cone_of
-from convexml.solvers.auxiliary import briefly, certified
+from convexml.solvers.auxiliary import briefly
 from convexml.solvers.protocol import Task
-from convexml.structure import Selection, Structure, Term
-from convexml.structure.functions import Loss, Norms, Piecewise
+from convexml.structure import Structure
 
 
 @dataclass
 class Escape:
     """A checked direction of the Structure.
 
-    Along a "descent" the objective has no floor. Along the others a loss falls towards a limit:
-    on every row if "complete", and on `rows` of them if "partial". "some" leaves that open.
+    Along a "descent" the objective has no floor, and along a "norm" it nears its limit through a
+    Euclidean norm. Along the others a loss falls towards a limit: on every row if "complete", and
+    on `rows` of them if "partial". "some" leaves that open.
     """
 
     direction: np.ndarray
-    kind: Literal["descent", "complete", "partial", "some"] = "descent"
+    kind: Literal["descent", "norm", "complete", "partial", "some"] = "descent"
     rows: int = 0
 
 
 def find_escape(structure: Structure, task: Task) -> Escape | None:
-    """A checked direction, or None if there is none. Raises `UndecidedError` otherwise."""
-    cone = cone_of(structure)
-    if not (cone.tilted or cone.gains.any()):
+    """For a bounded problem, a checked direction or None. Raises `UndecidedError` otherwise."""
+    if not any(term.function.asymptotic for term in structure.terms):
         return None
-    G, scale = programs.balanced(cone.G)
-
-    def direction(d: np.ndarray) -> np.ndarray:
-        z = np.zeros(structure.width)
-        z[cone.columns] = (d * scale)[: len(cone.columns)]
-        return z
-
-    if cone.tilted:
-        slope = np.arange(len(cone.gains)) == len(cone.gains) - 1
-        if (d := _Search(G, slope, task).any_direction()) is not None:
-            search = _Search(G, slope, briefly(task, 2.0))
-            return Escape(direction(search.plainer(d, _prices(structure, cone))))
-        if (z := _past_norms(structure, task)) is not None:
-            return Escape(z)
-    if not cone.gains.any() or (d := _Search(G, cone.gains, task).any_direction()) is None:
+    if not (cone := cone_of(structure)).gains.any():
+        return None
+    G, _, scale = programs.balanced(cone.G)
+    if (d := _Search(G, cone.gains, task).any_direction()) is None:
         return None
     # What follows only sharpens the message.
     search = _Search(G, cone.gains, briefly(task, 2.0))
     d, kind = search.clearest(d, _prices(structure, cone))
-    return Escape(direction(d), kind, len(np.unique(cone.examples[search.gained(d)])))
+    direction = np.zeros(structure.width)
+    direction[cone.columns] = (d * scale)[: len(cone.columns)]
+    return Escape(direction, kind, len(np.unique(cone.examples[search.gained(d)])))
 
 
 def _prices(structure: Structure, cone: Cone) -> np.ndarray:
@@ -168,29 +158,3 @@ class _Search:
         if (exact := self.checked(d)) is None:
             raise UndecidedError
         return exact
-
-
-def _past_norms(structure: Structure, task: Task) -> np.ndarray | None:
-    """A descent that pays for a Euclidean norm, which no linear program can find."""
-    if not any(isinstance(term.function, Norms) for term in structure.terms):
-        return None
-    width, ones = structure.width, np.ones(structure.width)
-    box = [
-        Term(Piecewise.of(0, np.inf, 0, ones), Selection(np.arange(width), scale, width), -ones)
-        for scale in (structure.scales, -structure.scales)
-    ]
-    found = certified(Structure([*map(_far_away, structure.terms), *box], structure.linear), task)
-    if found is None:
-        raise UndecidedError
-    size = np.abs(structure.linear) @ (1 / structure.scales) + found[1].size
-    return found[0] if found[1].value < -1e-7 * size else None
-
-
-def _far_away(term: Term) -> Term:
-    """The term's slope far from the origin, or a constraint that holds it still."""
-    function, zeros = term.function, np.zeros(term.height)
-    if isinstance(function, Piecewise | Loss):
-        function = Piecewise(function.lo, function.hi, zeros)
-    elif not isinstance(function, Norms):
-        function = Piecewise.of(-np.inf, np.inf, 0, zeros + 1)
-    return Term(function, term.matrix, zeros)

@@ -1,22 +1,25 @@
-"""Linear constraints Gz + c ≤ 0 conflict exactly if some y ≥ 0 has Gᵀy = 0 and cᵀy > 0.
+"""Read linear constraints and balls as rows, and find the ones that conflict.
 
-The rows on which a basic such y is positive are a minimal conflict.
+Rows Gz + c ≤ 0 conflict exactly if some y ≥ 0 has Gᵀy = 0 and cᵀy > 0. Those on which a basic such
+y is positive are a minimal conflict.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.affine_atom import AffAtom
 
-from convexml.diagnosis import programs
-from convexml.diagnosis.programs import CLEAR, ROUNDING, UndecidedError
-from convexml.diagnosis.requirements import Conflict, Requirement
+from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, contradiction
+from convexml.diagnosis.programs import UndecidedError, rows_of
+from convexml.diagnosis.requirements import Requirement, Row
 from convexml.solvers.protocol import Task
-from convexml.structure import Structure, Term, UnknownExpressionError, prepare
+from convexml.structure import UnknownExpressionError, nodes
 from convexml.structure.constraints import add_constraint
-from convexml.structure.functions import Piecewise
+from convexml.structure.functions import Ball, Ball1, Piecewise
 from convexml.structure.linear import AffineReader
 from convexml.structure.rewrites import join_loops
 from convexml.structure.written import Draft
@@ -25,35 +28,44 @@ _SMALL = 5000
 
 
 @dataclass
-class LinearPart:
-    """The requirements that are linear, as the rows [G c].
+class Rows:
+    """The requirements that are linear or balls, as one system.
 
-    `places` has, for each row, its requirement's position and its row in that. `whole` says that
-    no requirement was left out.
+    `owners` has, for each row of the system, the position in `rows` of the user's row that it
+    states. `whole` says that no requirement was left out.
     """
 
-    requirements: list[Requirement]
-    rows: sp.csr_array
-    places: np.ndarray
+    rows: list[Row]
+    system: System
+    owners: np.ndarray
     whole: bool
 
-    def conflict(self, task: Task) -> Conflict | None:
-        """A minimal conflict, or None if a point meets every row."""
-        support = _contradiction(self.rows, task) if len(self.places) else None
+    def linear_conflict(self, task: Task) -> list[Row] | None:
+        """A minimal conflict that needs no Euclidean ball, or None if there is none."""
+        support = self._support(np.flatnonzero(self.system.kinds < 0), task)
         if support is None:
             return None
-        found: Conflict = {}
-        for position, row in self._reduced(self._earliest(support, task), task).tolist():
-            found.setdefault(self.requirements[position], []).append(row)
-        return found
+        support = self._reduced(self._earliest(support, task), task)
+        return [self.rows[owner] for owner in np.unique(self.owners[support])]
+
+    def weights(self, some: list[Row], task: Task) -> np.ndarray | None:
+        """Which of these rows a checked ray uses, or None if a point meets them."""
+        place = {row: position for position, row in enumerate(self.rows)}
+        owners = [place[row] for row in some]
+        support = self._support(np.flatnonzero(np.isin(self.owners, owners)), task)
+        return None if support is None else 1.0 * np.isin(owners, self.owners[support])
+
+    def _support(self, rows: np.ndarray, task: Task) -> np.ndarray | None:
+        y = contradiction(self.system.take(rows), task) if len(rows) else None
+        return None if y is None else rows[y != 0]
 
     def _earliest(self, support: np.ndarray, task: Task) -> np.ndarray:
         """Of several conflicts in a small problem, the first that one meets reading down it."""
-        clean = 0
+        clean, linear = 0, np.flatnonzero(self.system.kinds < 0)
         with suppress(UndecidedError):
-            while self.rows.nnz <= _SMALL and clean < support[-1]:
+            while self.system.G.nnz <= _SMALL and clean < support[-1]:
                 middle = (clean + support[-1] + 1) // 2
-                if (earlier := _contradiction(self.rows[:middle], task)) is None:
+                if (earlier := self._support(linear[linear < middle], task)) is None:
                     clean = middle
                 else:
                     support = earlier
@@ -61,106 +73,84 @@ class LinearPart:
 
     def _reduced(self, support: np.ndarray, task: Task) -> np.ndarray:
         """A row such as |x| ≤ 1 is several of ours, and its others may make more rows needless."""
-        keys = self.places[:, 0] * (self.places[:, 1].max() + 1) + self.places[:, 1]
         with suppress(UndecidedError):
-            for key in np.unique(keys[support]):
-                rows = np.flatnonzero(np.isin(keys, keys[support]))
-                if len(rows) <= 2 * len(support) and _only_mirrors(self.rows, rows, support):
+            for owner in np.unique(self.owners[support]):
+                rows = np.flatnonzero(np.isin(self.owners, self.owners[support]))
+                if len(rows) == len(support):
                     break
-                rows = rows[keys[rows] != key]
-                if len(rows) and (fewer := _contradiction(self.rows[rows], task)) is not None:
-                    support = rows[fewer]
-        return np.unique(self.places[support], axis=0)
+                if (fewer := self._support(rows[self.owners[rows] != owner], task)) is not None:
+                    support = fewer
+        return support
 
 
-def _only_mirrors(A: sp.csr_array, rows: np.ndarray, support: np.ndarray) -> bool:
-    """Whether the rows beyond the support are just the other halves of its equations."""
-    probe = A[rows] @ np.sqrt(np.arange(2.0, A.shape[1] + 2))
-    inside = np.isin(rows, support)
-    return bool(np.isin(-probe[~inside], probe[inside]).all())
-
-
-def linear_part(requirements: list[Requirement], variables: list[cp.Variable]) -> LinearPart:
-    """Read the linear requirements, with no variable eliminated, so that rows stay the user's."""
-    reader = AffineReader(variables)
-    draft, places, whole = Draft(reader.width), [np.zeros((0, 3), int)], True
-    for position, requirement in enumerate(requirements):
+def read_rows(requirements: list[Requirement], variables: list[cp.Variable]) -> Rows:
+    """Read the requirements with no variable eliminated, so that rows stay the user's."""
+    reader, rows, found = AffineReader(variables), list[Row](), []
+    draft, whole = Draft(reader.width), True
+    for requirement in requirements:
         constraint, before = requirement.constraint, len(draft.terms)
         try:
             with np.errstate(invalid="ignore", over="ignore"):
                 ids = add_constraint(reader, draft, constraint).ids
         except UnknownExpressionError:
-            ids = None
-        if ids is None or not all(isinstance(t.function, Piecewise) for t in draft.terms[before:]):
             del draft.terms[before:]
             whole = False
-        else:
-            rows = np.arange(ids.size) % constraint.size
-            places.append(np.column_stack([ids.ravel(), np.full(ids.size, position), rows]))
-    table, known = np.zeros((draft.rows, 2), int), np.concatenate(places)
-    table[known[:, 0]] = known[:, 1:]
-    rows, ids = _inequalities(draft)
-    return LinearPart(requirements, rows, table[ids], whole)
+            continue
+        count = constraint.size if requirement.has_rows else 1
+        which = np.arange(ids.size) % max(count, 1)
+        found.append((ids.ravel(), len(rows) + which, _written_sizes(requirement)[which]))
+        rows += [(requirement, row) for row in range(count)]
+    owners, sizes = np.zeros(draft.rows, int), np.zeros(draft.rows)
+    for ids, *values in found:
+        owners[ids], sizes[ids] = values
+    system, ids = _system(draft, sizes)
+    return Rows(rows, system, owners[ids], whole)
 
 
-def _inequalities(draft: Draft) -> tuple[sp.csr_array, np.ndarray]:
-    """[G c] in centred variables, with an equation as two rows, and each row's number."""
+def _written_sizes(requirement: Requirement) -> np.ndarray:
+    """The size of the constants in each row, which may cancel, as T does in (a − T) − (b − T)."""
+
+    def parts(node: Any) -> list[Any]:
+        adds = isinstance(node, AffAtom | cp.abs) and not node.is_constant()
+        return node.args if adds else []
+
+    def size(node: Any, args: list[Any]) -> Any:
+        if args:
+            return abs(node.numeric(args))
+        return abs(nodes.evaluate(node)) if node.is_constant() else np.zeros(node.shape)
+
+    if not requirement.has_rows:
+        return np.zeros(1)
+    with np.errstate(all="ignore"):
+        sizes = nodes.bottom_up(requirement.constraint.expr, parts, size, {})
+    return np.nan_to_num(np.ravel(sizes.toarray() if sp.issparse(sizes) else sizes), posinf=0)
+
+
+def _system(draft: Draft, written: np.ndarray) -> tuple[System, np.ndarray]:
+    """The system and each row's number. An L1 ball is |r| ≤ v and Σ v ≤ radius, for new v."""
     join_loops(draft)
-    terms = [Term(t.function, t.affine.matrix(draft.width), t.affine.offset) for t in draft.terms]
-    blocks, ids = [sp.csr_array((0, draft.width + 1))], [np.zeros(0, int)]
-    with np.errstate(invalid="ignore"):
-        centred = prepare(Structure(terms, draft.linear)).centred
-    for term, written in zip(centred.terms, draft.terms, strict=True):
-        assert isinstance(term.function, Piecewise)
-        for sign, end in ((1, term.function.hi), (-1, term.function.lo)):
-            kept = np.flatnonzero((sign * end == np.inf) & (sign * term.offset > -np.inf))
-            if len(kept):
-                # No point meets an infinite offset, just as none meets 0z + 1 ≤ 0.
-                block, never = programs.rows_of(term.matrix), np.isinf(term.offset)
-                block.data *= ~never.repeat(np.diff(block.indptr))
-                offset = sp.csr_array(np.where(never, sign, term.offset)[:, None])
-                blocks.append(sign * sp.hstack([block, offset], format="csr")[kept])
-                ids.append(written.ids[kept])
-    return sp.vstack(blocks, format="csr"), np.concatenate(ids)
-
-
-def _contradiction(rows: sp.csr_array, task: Task) -> np.ndarray | None:
-    """The support of a checked y, or None if a point meets the rows."""
-    rows, _ = programs.balanced(rows)
-    G, c = rows[:, :-1], rows[:, [-1]].toarray()[:, 0]
-    try:
-        return _checked(G, c, _least_excess(G, c, task))
-    except UndecidedError:
-        if (basis := programs.orthonormal(G, task)) is None:
-            raise
-    # Nearly equal columns, or a c that they nearly explain, hide the answer from the solver.
-    Q = G @ basis
-    start = -(c @ Q) / len(c)
-    left = c + Q @ start
-    size = np.abs(left).max() or 1.0
-    found = _least_excess(sp.csr_array(Q), left / size, task)
-    return _checked(G, c, programs.Vertex(basis @ (start + size * found.x), found.prices))
-
-
-def _least_excess(G: sp.csr_array, c: np.ndarray, task: Task) -> programs.Vertex:
-    """z and y for: minimize t ≥ 0 subject to Gz + c ≤ t."""
-    width = G.shape[1] + 1
-    bounds = np.tile([-np.inf, np.inf], (width, 1))
-    bounds[-1, 0] = 0
-    A = sp.hstack([G, sp.csr_array(-np.ones((len(c), 1)))], format="csr")
-    found = programs.lowest(np.eye(1, width, width - 1)[0], A, -c, bounds, task)
-    if found is None:
-        raise UndecidedError
-    return programs.Vertex(found.x[:-1], found.prices)
-
-
-def _checked(G: sp.csr_array, c: np.ndarray, found: programs.Vertex) -> np.ndarray | None:
-    z = found.x
-    # Far enough out, terms that cancel would excuse any violation.
-    if (G @ z + c <= ROUNDING * (abs(G) @ np.abs(z) + 1) + CLEAR * np.abs(c)).all():
-        return None
-    y = programs.onto_null_space(sp.csr_array(G.T), programs.without_dust(found.prices))
-    cancels = (np.abs(G.T @ y) <= ROUNDING * (abs(G).T @ y)).all()
-    if not (cancels and y.min() >= 0 and c @ y > CLEAR * (np.abs(c) @ y)):
-        raise UndecidedError
-    return np.flatnonzero(y)
+    width = draft.width + sum(len(t.ids) for t in draft.terms if isinstance(t.function, Ball1))
+    blocks = [(sp.csr_array((0, width)), np.zeros(0), INEQUALITY, np.zeros(0, int))]
+    radii, start = list[float](), draft.width
+    for term in draft.terms:
+        f, c, ids = term.function, term.affine.offset, term.ids
+        A = rows_of(term.affine.matrix(draft.width))
+        A.resize(len(c), width)
+        if isinstance(f, Ball1):
+            v, start = sp.eye_array(len(c), width, k=start, format="csr"), start + len(c)
+            total = sp.csr_array(v.sum(axis=0)[None]), np.array([-f.radius]), INEQUALITY, ids[:1]
+            blocks += [(A - v, c, INEQUALITY, ids), (-A - v, -c, INEQUALITY, ids), total]
+        elif isinstance(f, Ball):
+            blocks.append((A, c, len(radii), ids))
+            radii.append(f.radius)
+        else:
+            assert isinstance(f, Piecewise)
+            kind = EQUATION if f.lo[0] == -np.inf else INEQUALITY
+            # No point meets an infinite offset, just as none meets 0z + 1 ≤ 0.
+            A.data[np.isinf(c).repeat(np.diff(A.indptr))] = 0
+            kept = np.flatnonzero((c > -np.inf) | (kind == EQUATION))
+            blocks.append((A[kept], np.where(np.isinf(c), 1, c)[kept], kind, ids[kept]))
+    matrices, offsets, kinds, numbers = zip(*blocks, strict=True)
+    c, ids = np.concatenate(offsets), np.concatenate(numbers)
+    parts = np.maximum(np.abs(c), written[ids]), np.repeat(kinds, list(map(len, offsets)))
+    return System(sp.vstack(matrices, format="csr"), c, *parts, np.array(radii)), ids

@@ -1,17 +1,20 @@
 """Ask whether a problem has a point, and then whether it has an optimum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from convexml.certificate.attainment import is_tilted
 from convexml.diagnosis import wording
+from convexml.diagnosis.asymptotes import find_asymptote
 from convexml.diagnosis.conflicts import find_conflict
-from convexml.diagnosis.directions import find_escape
+from convexml.diagnosis.descent import find_descent
+from convexml.diagnosis.directions import Escape, find_escape
 from convexml.diagnosis.programs import UndecidedError, without_dust
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.solvers.auxiliary import second_opinion
 from convexml.solvers.protocol import Answer, Task
-from convexml.structure import Prepared, Reading
+from convexml.structure import Prepared, Reading, Structure
 
 
 @dataclass
@@ -56,9 +59,9 @@ class Inquiry:
     def _escape(self, task: Task, ray: Answer | None) -> UnboundedError | None:
         reading, prepared = self.reading, self.prepared
         if reading is not None and prepared is not None:
-            if (escape := find_escape(prepared.centred, task)) is None:
+            if (escape := _find_direction(reading.structure, prepared, task)) is None:
                 return None
-            moves = _in_full(reading, prepared.direction(escape.direction))
+            moves = _in_full(reading, escape.direction)
             return wording.unbounded(task.problem, moves, self.names, escape)
         if ray is None and task.problem.is_mixed_integer():
             raise UndecidedError
@@ -69,6 +72,16 @@ class Inquiry:
         if ray.claim != "unbounded":
             return None
         return wording.unbounded(task.problem, ray.values or {}, self.names)
+
+
+def _find_direction(structure: Structure, prepared: Prepared, task: Task) -> Escape | None:
+    """Slopes are judged on the costs as written, since centring adds rounding of its own."""
+    tilted = is_tilted(structure)
+    if tilted and (direction := find_descent(structure, task)) is not None:
+        return Escape(direction)
+    if (escape := find_escape(prepared.centred, task)) is not None:
+        return replace(escape, direction=prepared.direction(escape.direction))
+    return find_asymptote(structure, task) if tilted else None
 
 
 def _in_full(reading: Reading, direction: np.ndarray) -> dict[int, np.ndarray]:

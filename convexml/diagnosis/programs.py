@@ -1,7 +1,8 @@
-"""Linear programs with far more rows than matter. What they return is checked by the caller."""
+"""The programs that look for evidence. What they return is checked by the caller."""
 
 from dataclasses import dataclass
 
+import clarabel
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
@@ -9,6 +10,7 @@ from scipy.sparse.linalg import lsqr
 
 from convexml.solvers.protocol import Task
 from convexml.structure import Matrix
+from convexml.structure.core import EPSILON
 from convexml.structure.matrices import spaced
 
 ROUNDING = 1e-13
@@ -16,6 +18,12 @@ ROUNDING = 1e-13
 
 CLEAR = 1e-10
 """A sum this large, against the same, is not."""
+
+TOLERANCE = 1e-9
+"""What the solvers are asked for, on data of size 1."""
+
+FAR = 1e6
+"""A row with this much slack is set aside, since its rounding would come near `TOLERANCE`."""
 
 
 class UndecidedError(Exception):
@@ -30,35 +38,50 @@ class Vertex:
     prices: np.ndarray
 
 
+def rounding(counts: np.ndarray) -> np.ndarray:
+    """The error of sums of this many terms, against their sizes. Errors add as a random walk."""
+    return EPSILON * np.sqrt(counts)
+
+
 def rows_of(matrix: Matrix, columns: np.ndarray | None = None) -> sp.csr_array:
     """A term's matrix, or some of its columns, written out."""
     return sp.csr_array(matrix.explicit(np.arange(matrix.width) if columns is None else columns))
 
 
-def balanced(A: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
-    """RAC and the diagonal of C, for positive diagonals that bring the entries near 1 in size."""
+def balanced(
+    A: sp.csr_array, groups: np.ndarray | None = None
+) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
+    """RAC and the positive diagonals R and C, which bring the entries near 1 in size.
+
+    Rows that have the same nonnegative number in `groups` are scaled alike.
+    """
     A = A.copy()
     A.eliminate_zeros()
     logs = sp.csr_array((np.log2(np.abs(A.data)), A.indices, A.indptr), A.shape)
     held = sp.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
     totals = logs.sum(axis=0), logs.sum(axis=1)
-    counts = np.maximum(held.sum(axis=0), 1), np.maximum(held.sum(axis=1), 1)
+    counts = np.maximum(held.sum(axis=0), 1)
+    own = np.arange(A.shape[0])
+    alike = own if groups is None else np.where(groups < 0, own, len(own) + groups)
+    shared = np.maximum(np.bincount(alike, held.sum(axis=1)), 1)
     rows = np.zeros(A.shape[0])
-    for _ in range(4):
-        columns = -(totals[0] + held.T @ rows) / counts[0]
-        rows = -(totals[1] + held @ columns) / counts[1]
+    for _ in range(8):
+        columns = -(totals[0] + held.T @ rows) / counts
+        rows = -(np.bincount(alike, totals[1] + held @ columns) / shared)[alike]
     # Powers of two scale without rounding, so that ties in the data stay ties.
     scale = np.exp2(columns.round())
     A.data *= scale[A.indices]
-    sizes = np.exp2(np.frexp(abs(A).max(axis=1).toarray().ravel())[1])
-    A.data /= sizes.repeat(np.diff(A.indptr))
-    return A, scale
+    largest = np.zeros(len(shared))
+    np.maximum.at(largest, alike, abs(A).max(axis=1).toarray().ravel())
+    rows = np.exp2(-np.frexp(largest)[1])[alike]
+    A.data *= rows.repeat(np.diff(A.indptr))
+    return A, rows, scale
 
 
 def orthonormal(G: sp.csr_array, task: Task) -> np.ndarray | None:
     """Coordinates that bring out what nearly equal columns hide, if there are such columns."""
     height, width = G.shape
-    if height * width > 2e7 or width > 1000 or task.seconds_left <= 0:
+    if height * width > max(2e7, 4 * G.nnz) or width > 1000 or task.seconds_left <= 0:
         return None
     _, values, vectors = np.linalg.svd(np.linalg.qr(G.toarray(), mode="r"), False)
     seen = values > ROUNDING * values[0]
@@ -78,10 +101,11 @@ def lowest(
     used = np.zeros(height, bool)
     used[spaced(height, 2 * batch)] = True
     used[-1] = True
+    used = (used & (b < FAR)) | (np.arange(height) == b.argmin())
     while (seconds := task.seconds_left) > 0:
         rows = np.flatnonzero(used)
-        options = {"time_limit": seconds, "primal_feasibility_tolerance": 1e-9}
-        options["dual_feasibility_tolerance"] = 1e-9
+        options = {"time_limit": seconds, "primal_feasibility_tolerance": TOLERANCE}
+        options["dual_feasibility_tolerance"] = TOLERANCE
         found = linprog(cost, A[rows], b[rows], bounds=bounds, method="highs-ds", options=options)
         if found.status == 2:
             return None
@@ -97,18 +121,69 @@ def lowest(
     raise UndecidedError
 
 
+def least_violation(A: sp.csr_array, r: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """A short x and basic multipliers for: minimize t ≥ 0 subject to Ax + r ≤ t · (r > 0)."""
+    width, broken = A.shape[1], 1.0 * (r > 0)
+    bounds = np.tile([-np.inf, np.inf], (width + 1, 1))
+    bounds[-1, 0] = 0
+    rows = sp.hstack([A, sp.csr_array(-broken[:, None])], format="csr")
+    if (found := lowest(np.eye(1, width + 1, width)[0], rows, -r, bounds, task)) is None:
+        raise UndecidedError
+    # A vertex may lie on far bounds, where rounding would excuse a real violation.
+    rows, bounds = sp.hstack([A, -A], format="csr"), np.tile([0, np.inf], (2 * width, 1))
+    short = lowest(np.ones(2 * width), rows, found.x[-1] * broken - r, bounds, task)
+    return found.x[:-1] if short is None else np.subtract(*np.split(short.x, 2)), found.prices
+
+
+def least_quadratic(
+    linear: tuple[sp.csr_array, np.ndarray, np.ndarray],
+    grouped: tuple[sp.csr_array, np.ndarray],
+    coefficients: tuple[np.ndarray, np.ndarray, np.ndarray],
+    task: Task,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """minimize t subject to Gx ≤ h, and to ½κ‖v‖² + uᵀv + e ≤ t for each group v of rows of Ax.
+
+    The arguments are (G, h, which rows are equations), (A, groups) and (κ, u, e). Returns x and
+    the multipliers of the rows of G and of A. t stops once it is as far below 0 as it was above.
+    """
+    (G, h, equal), (A, groups), (kappa, u, e) = linear, grouped, coefficients
+    count, each = len(e), np.arange(len(e))
+    # With p = t − uᵀv − e and any m > 0, the condition is ‖(p − m, √(2κm) v)‖ ≤ p + m.
+    m = np.maximum(kappa, np.abs(e))
+    root = np.sqrt(2 * kappa * m)[groups]
+    along = sp.csr_array((u, (groups, np.arange(len(u)))), (count, len(u))) @ A
+    down = sp.csr_array(-np.ones((count, 1)))
+    blocks = [[G, None], [None, down[[0]]], [along, down], [along, down], [A * root[:, None], None]]
+    M, b = sp.block_array(blocks, format="csr"), np.r_[h, e.max(), m - e, -m - e, 0 * u]
+    order = np.argsort(np.r_[-1 - equal, -1, each, each, groups], kind="stable")
+    cones = [clarabel.ZeroConeT(equal.sum()), clarabel.NonnegativeConeT((~equal).sum() + 1)]
+    cones += [clarabel.SecondOrderConeT(size + 2) for size in np.bincount(groups)]
+    settings, width = clarabel.DefaultSettings(), M.shape[1]
+    settings.verbose, settings.time_limit, settings.max_threads = False, task.seconds_left, 1
+    settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = TOLERANCE * e.max()
+    data = sp.csc_array((width, width)), np.eye(1, width, width - 1)[0], M[order].tocsc(), b[order]
+    found = clarabel.DefaultSolver(*data, cones, settings).solve()
+    x, y = np.array(found.x), np.array(found.z)[np.argsort(order)]
+    if task.seconds_left <= 0 or not np.isfinite(x.sum() + y.sum()):
+        raise UndecidedError
+    rows, _, first, second, rest = np.split(y, np.cumsum([len(h), 1, count, count]))
+    return x[:-1], rows, u * (first + second)[groups] + root * rest
+
+
 def without_dust(x: np.ndarray) -> np.ndarray:
     """x with zeros in place of the entries that are only a solver's rounding."""
     return np.where(np.abs(x) > 1e-12 * np.abs(x).max(initial=0), x, 0.0)
 
 
 def onto_null_space(A: sp.csr_array, x: np.ndarray) -> np.ndarray:
-    """The point nearest to x at which Ax = 0, and which is zero wherever x is."""
+    """x with the least relative change of its entries that makes Ax = 0."""
     x, support = x.copy(), np.flatnonzero(x)
-    block = A[:, support]
-    block = block[np.flatnonzero(np.diff(block.indptr))]
+    block = sp.csr_array(A[:, support] * x[support])
+    sizes = abs(block).sum(axis=1)
+    block = sp.csr_array(block[np.flatnonzero(sizes)] / sizes[sizes > 0, None])
     if block.shape[0] * block.shape[1] > 4e6:
-        x[support] -= lsqr(block, block @ x[support], atol=1e-10, btol=1e-10)[0]
-    elif block.nnz:
-        x[support] -= np.linalg.lstsq(block.toarray(), block @ x[support], 1e-12)[0]
-    return without_dust(x)
+        change = lsqr(block, block.sum(axis=1), atol=CLEAR, btol=CLEAR)[0]
+    else:
+        change = np.linalg.lstsq(block.toarray(), block.sum(axis=1), ROUNDING)[0]
+    x[support] *= np.where(np.abs(1 - change) > TOLERANCE, 1 - change, 0)
+    return x

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.certificate.attainment import unconfined
+from convexml.certificate.attainment import is_tilted, unconfined
 from convexml.diagnosis.programs import rows_of
-from convexml.structure import Structure, Term
+from convexml.structure import Structure
 from convexml.structure.functions import LogSumExp, Loss, Piecewise, Quadratic
 
 
@@ -18,33 +18,18 @@ class Cone:
     Attributes:
         gains: the rows which, if negative, make a loss fall for ever.
         examples: for each row, the row of the data that it comes from.
-        tilted: whether terms can pay for each other. The last row is then the objective's slope.
     """
 
     G: sp.csr_array
     gains: np.ndarray
     examples: np.ndarray
     columns: np.ndarray
-    tilted: bool
-
-
-def is_tilted(structure: Structure) -> bool:
-    """Whether some part of the objective has no floor of its own."""
-    return bool(structure.linear.any()) or not all(map(_has_floor, structure.terms))
-
-
-def _has_floor(term: Term) -> bool:
-    f = term.function
-    if isinstance(f, LogSumExp):
-        totals = f.tilt.reshape(-1, f.classes).sum(axis=1)
-        return f.tilt.max() <= 0 and np.allclose(-totals, f.weight[:: f.classes], 1e-12, 0)
-    return not isinstance(f, Piecewise | Loss) or bool(f.lo.max() <= 0 <= f.hi.min())
 
 
 def cone_of(structure: Structure) -> Cone:
     """The cone. It is exact, except that a Euclidean norm is held still even if tilted."""
     tilted = is_tilted(structure)
-    columns = np.arange(structure.width) if tilted else unconfined(structure)
+    columns = unconfined(structure, tilted)
     rows = _Rows(structure.linear[columns], tilted)
     for term in structure.terms if len(columns) else []:
         A, f = rows_of(term.matrix, columns), term.function
@@ -63,7 +48,10 @@ def cone_of(structure: Structure) -> Cone:
 
 @dataclass
 class _Rows:
-    """A cone in the making. `slope` is the objective's, and grows with each auxiliary variable."""
+    """A cone in the making. `slope` is the objective's, and grows with each auxiliary variable.
+
+    If `tilted`, terms can pay for each other, and the slope is the cone's last row.
+    """
 
     slope: np.ndarray
     tilted: bool
@@ -126,4 +114,4 @@ class _Rows:
         self.add(sp.csr_array(self.slope[None]))
         G = sp.vstack([self._widened(block) for block in self.blocks], format="csr")
         parts = np.concatenate(self.gains), np.concatenate(self.examples)
-        return Cone(G, *parts, columns, self.tilted)
+        return Cone(G, *parts, columns)

@@ -35,6 +35,8 @@ class Requirement:
         return rows if numbers is None else numbers[rows].tolist()
 
 
+Row = tuple[Requirement, int]
+
 Conflict = dict[Requirement, list[int]]
 """The rows, counted in C order, that cannot all hold."""
 

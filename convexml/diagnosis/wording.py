@@ -94,6 +94,12 @@ def unbounded(
         remedy = "Add a constraint or a squared penalty that stops this, or check the signs."
         # Notes keep their closed form only while the problem is the formulation's own.
         remedy = notes.unbounded if notes.unbounded and notes.closed_form else remedy
+    elif escape.kind == "norm":
+        cause = (
+            "The optimum is never reached. In this direction the other terms pay exactly for the "
+            "growth of a Euclidean norm, and the objective only nears its limit."
+        )
+        remedy = "Bound these variables, or give the norm a larger weight."
     else:
         cause = _never_reached(problem, escape, features)
         remedy = notes.unbounded or (

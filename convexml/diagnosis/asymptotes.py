@@ -1,0 +1,105 @@
+"""Find out whether the optimum is only approached through a Euclidean norm, as in ‖(x, 1)‖ − x.
+
+That takes a direction d of slope zero which moves a norm's argument r along some unit vector u.
+Far along d the norm tends to uᵀr from above, and it equals that only if r is parallel to u. So the
+optimum is reached exactly if the problem with uᵀr in place of ‖r‖ has such a minimiser.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexml.certificate.attainment import spread
+from convexml.diagnosis.descent import find_descent
+from convexml.diagnosis.directions import Escape
+from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
+from convexml.solvers.auxiliary import certified
+from convexml.solvers.protocol import Task
+from convexml.structure import Selection, Structure, Term
+from convexml.structure.functions import Norms, Piecewise
+from convexml.structure.matrices import design
+
+_SHRINK = 1e-12
+"""A slope within this fraction of a norm's own counts as zero: a few thousand roundings."""
+
+_ANGLE = 1e-4
+"""The error of u. An angle θ costs θ²/2 of slope, so it is below √(2 · _SHRINK / _SHARE)."""
+
+_SHARE = 1e-3
+"""A norm that d raises by less than this fraction of the most counts as standing still."""
+
+
+def find_asymptote(structure: Structure, task: Task) -> Escape | None:
+    """For a bounded problem, a direction in which it nears a limit that it never reaches."""
+    if not any(isinstance(term.function, Norms) for term in structure.terms):
+        return None
+    if (d := find_descent(structure, task, 4.0, _SHRINK)) is None:
+        return None
+    losses = [term for term in structure.terms if term.function.asymptotic]
+    if any(spread(t, d) > _ANGLE * t.matrix.row_norms(np.abs(d)).max() for t in losses):
+        return Escape(d, "norm")
+    rest, moved = _split(structure, d)
+    # Small lengths bring out small offsets, and large ones weak forces.
+    offsets = np.abs(moved.offset[moved.offset != 0])
+    lengths = (offsets.max() if len(offsets) else 1.0) * np.logspace(4, -12, 5)
+    verdicts = (_stays_aslant(rest, moved, d, length, task) for length in lengths)
+    solved = False
+    for aslant in verdicts:
+        if aslant:
+            return Escape(d, "norm")
+        solved |= aslant is not None
+    if not solved:
+        raise UndecidedError
+    return None
+
+
+def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
+    """The problem less the norms that d moves, and those as one term. Each has weight 1."""
+    pairs = [(t, f) for t in structure.terms if isinstance(f := t.function, Norms)]
+    norms = pairs[0][1].joined([f for _, f in pairs])
+    weight = norms.weight[norms.groups]
+    A = sp.csr_array(sp.vstack([rows_of(t.matrix) for t, _ in pairs]) * weight[:, None])
+    c, rises = weight * np.concatenate([t.offset for t, _ in pairs]), norms.lengths(A @ d)
+
+    def term(chosen: np.ndarray) -> Term:
+        rows = np.flatnonzero(chosen[norms.groups])
+        groups = np.unique(norms.groups[rows], return_inverse=True)[1]
+        return Term(Norms(np.ones(chosen.sum()), groups), design(A[rows], len(d)), c[rows])
+
+    moved = rises >= _SHARE * rises.max()
+    others = [t for t in structure.terms if not isinstance(t.function, Norms)]
+    return structure.with_terms(others + ([] if moved.all() else [term(~moved)])), term(moved)
+
+
+def _stays_aslant(
+    rest: Structure, moved: Term, d: np.ndarray, length: float, task: Task
+) -> bool | None:
+    """Whether r is still not parallel to u when ‖r‖ becomes min |t| + ‖r − tu‖² / (2 · length).
+
+    For any length, that holds exactly if the optimum is not reached. None if the solve fails.
+    """
+    norms, A, width = moved.function, rows_of(moved.matrix), rest.width
+    assert isinstance(norms, Norms)
+    count, rows = len(norms.weight), np.arange(moved.height)
+    U = sp.csr_array((norms.gradient(A @ d), (rows, norms.groups)), (len(rows), count))
+    squares = Piecewise.of(-np.inf, np.inf, length, np.ones(len(rows)))
+    # The steeper slope keeps the error of u from making this problem unbounded.
+    sizes = Piecewise.of(-1, 1, 0, np.full(count, 1 + _SHRINK / _SHARE))
+    terms = [replace(t, matrix=replace(t.matrix, width=width + count)) for t in rest.terms] + [
+        Term(squares, design(sp.hstack([A, -U], format="csr"), width + count), moved.offset),
+        Term(
+            sizes,
+            Selection(width + np.arange(count), np.ones(count), width + count),
+            np.zeros(count),
+        ),
+    ]
+    with np.errstate(all="ignore"):
+        found = certified(Structure(terms, np.r_[rest.linear, np.zeros(count)]), task)
+    if found is None:
+        return None
+    z = found[0][:width]
+    r, along = moved.residual(z), A @ d
+    across, centred = r - U @ (r @ U), r - along * (r @ along) / (along @ along)
+    noise = ROUNDING * norms.lengths(abs(A) @ np.abs(z) + np.abs(moved.offset))
+    return bool((norms.lengths(across) > _ANGLE * (length + np.linalg.norm(centred)) + noise).any())
