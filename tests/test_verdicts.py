@@ -155,3 +155,132 @@ def disguised(base, seed):
 def test_a_known_status_survives_disguises(base, seed):
     problem, status = disguised(base, seed)
     assert diagnosis(problem) == status
+
+
+def outcome(problem):
+    try:
+        return cm.solve(problem).status
+    except (cm.InfeasibleError, cm.UnboundedError):
+        return problem.status
+
+
+@pytest.mark.parametrize("verdict", [diagnosis, outcome])
+@pytest.mark.parametrize("T", [0, 1.7e9, 1.7e12])
+@pytest.mark.parametrize("late", [600, 1, 0.01])
+def test_a_missed_deadline_is_infeasible(verdict, T, late):
+    s = cp.Variable(2)
+    rules = s[0] >= T, s[1] >= s[0] + 3600, s[1] <= T + 3600 - late
+    # At the last of these the miss is within the rounding that a certificate allows.
+    allowed = {"optimal"} if verdict is outcome and late < 1e-14 * T else set()
+    assert verdict(minimize(s[1], *rules, s <= 1e15)) in {"infeasible", *allowed}
+
+
+@pytest.mark.parametrize("T", [0, 1.7e9, 1.7e12])
+@pytest.mark.parametrize("tasks", [2, 40])
+def test_a_tight_schedule_is_feasible(T, tasks):
+    s, waits = cp.Variable(tasks), np.arange(2, tasks + 1) / 10
+    rules = s[0] >= T + 0.1, cp.diff(s) >= waits, s[-1] <= T + round(0.1 + waits.sum(), 1)
+    assert diagnosis(minimize(s[-1], *rules)) == "optimal"
+
+
+def test_constants_that_cancel_keep_their_rounding():
+    s, T = cp.Variable(3), 1.7e9
+    rules = s[1] - T >= s[0] - T + 0.1, s[2] - T >= s[1] - T + 0.1, s[2] - T <= s[0] - T + 0.2
+    for turned in (rules, [rule.args[0] == rule.args[1] for rule in rules]):
+        assert diagnosis(minimize(cp.sum_squares(s - T), *turned)) == "optimal"
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_ball_in_unix_time_conflicts_minimally(order):
+    s, T = cp.Variable(3), 1.7e9
+    near, late = cp.norm(s - T, order) <= 60, s >= T + np.array([-99, 60.01, -99])
+    job = Job(minimize(cp.sum(s), s <= 1e12, near, late))
+    with pytest.raises(cm.InfeasibleError, match="any one") as caught:
+        job._inquiry.settle(job.task)
+    assert caught.value.constraints == [near, late] and caught.value.rows[late] == [1]
+
+
+@pytest.mark.parametrize("verdict", [diagnosis, outcome])
+@pytest.mark.parametrize(("large", "small"), [(1e9, 1), (1e15, 1), (1, 1e-9), (1e12, 1e-12)])
+@pytest.mark.parametrize("bend", [lambda u: u, cp.abs, cp.square, cp.norm])
+def test_a_small_slope_beside_a_large_cost(verdict, large, small, bend):
+    u, x = cp.Variable(2), cp.Variable()
+    cost, rules = large * cp.sum(bend(u)), (u >= 1, x >= u[0])
+    assert verdict(minimize(cost - small * x, *rules)) == "unbounded"
+    assert diagnosis(minimize(cost + small * x, *rules)) == "optimal"
+
+
+@pytest.mark.parametrize("size", [6, 80])
+@pytest.mark.parametrize("slope", [0, 1e-6])
+def test_the_null_direction_of_a_quadratic_form(size, slope):
+    rng, x = np.random.default_rng(size), cp.Variable(size)
+    B = rng.normal(size=(size // 2, size))
+    q = B.T @ B @ rng.normal(size=size) + slope * rng.normal(size=size)
+    found = diagnosis(minimize(cp.quad_form(x, cp.psd_wrap(B.T @ B)) + q @ x))
+    assert found == ("unbounded" if slope else "optimal")
+
+
+x, y, t, v = cp.Variable(name="x"), cp.Variable(), cp.Variable(), cp.Variable(3)
+
+
+def length(*entries):
+    return cp.norm(cp.hstack(entries))
+
+
+LIMITS = [
+    minimize(length(x, 1) - x),
+    minimize(length(x, 1) - x + 1e9),
+    minimize(1e-6 * (length(1e5 * x, 1e-3) - 1e5 * x)),
+    minimize(length(x - 1.7e9, 1) - (x - 1.7e9)),
+    minimize(t - x, length(x, 1) <= t),
+    minimize(t - x, cp.SOC(t, cp.hstack([x, 1]))),
+    minimize(length(x, 1) + 2 * length(x - 3, y) - 3 * x),
+    minimize(cp.sum(cp.norm(cp.vstack([v, np.ones(3)]), axis=0)) - cp.sum(v)),
+    minimize(length(x, y) - x, y >= 1, x >= 1e6),
+    minimize(length(x, y) - x + cp.square(y - 1)),
+    minimize(length(x, y) - x + cp.abs(y - 1) / 100),
+    minimize(length(x, y) - x + cp.exp(-x)),
+    minimize(length(x, y, 1) - 0.6 * x - 0.8 * y + cp.norm(v - 1)),
+    cp.Problem(cp.Maximize(x - length(x, 1))),
+]
+
+REACHED = [
+    (minimize(cp.norm(v) - v[0]), 0),
+    (minimize(cp.norm(v - [1, 2, 3]) - v[0]), -1),
+    (minimize(length(x, y) - x + cp.square(y), x >= 5), 0),
+    (minimize(length(x, y) - x + cp.pos(y - 1), y >= 0), 0),
+    (minimize(length(x - 1, y) + length(x + 1, y) - 2 * x), 0),
+    (minimize(length(x, 1) - x, x <= 100), np.hypot(100, 1) - 100),
+    (minimize(length(x, 1) - 0.999999 * x), np.sqrt(1 - 0.999999**2)),
+]
+
+
+@pytest.mark.parametrize("problem", LIMITS)
+def test_a_limit_approached_through_a_norm(problem):
+    with pytest.raises(cm.UnboundedError, match="never reached"):
+        cm.solve(problem)
+
+
+def test_the_remedies_for_a_limit_work():
+    with pytest.raises(cm.UnboundedError, match="Bound these.*larger weight") as caught:
+        cm.solve(minimize(length(x, 1) - x))
+    assert caught.value.direction == {"x": 1}
+    assert cm.solve(minimize(length(x, 1) - x, x <= 0.75)).value == pytest.approx(0.5)
+    assert cm.solve(minimize(1.25 * length(x, 1) - x)).value == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize(("problem", "value"), REACHED)
+def test_an_optimum_beside_a_flat_direction_is_reached(problem, value):
+    assert diagnosis(problem) == "optimal"
+    assert cm.solve(problem).value == pytest.approx(value, abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ordinary_norms_need_no_search(seed):
+    rng, w = np.random.default_rng(seed), cp.Variable(8)
+    returns = 0.01 * rng.normal(size=(40, 8)) + 0.002
+    cost = cp.norm(returns @ w) - returns.mean(axis=0) @ w
+    for rules in ([cp.sum(w) == 1, w >= 0], [cp.sum(w) == 1], [cp.norm1(w) <= 1], [w >= 0], []):
+        job = Job(minimize(cost, *rules))
+        verdict = job.auto(job.task).verdict
+        assert surely_attained(job.task.structure, verdict.z, verdict.proof.multipliers)

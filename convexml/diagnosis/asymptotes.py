@@ -5,10 +5,12 @@ Far along d the norm tends to uᵀr from above, and it equals that only if r is 
 optimum is reached exactly if the problem with uᵀr in place of ‖r‖ has such a minimiser.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import lsqr
 
 from convexml.certificate.attainment import spread
 from convexml.diagnosis.descent import find_descent
@@ -29,6 +31,9 @@ _ANGLE = 1e-4
 _SHARE = 1e-3
 """A norm that d raises by less than this fraction of the most counts as standing still."""
 
+_AGREEMENT = 1e-3
+"""Two solves agree to √tol or better, and the errors of two solves do not."""
+
 
 def find_asymptote(structure: Structure, task: Task) -> Escape | None:
     """For a bounded problem, a direction in which it nears a limit that it never reaches."""
@@ -40,15 +45,18 @@ def find_asymptote(structure: Structure, task: Task) -> Escape | None:
     if any(spread(t, d) > _ANGLE * t.matrix.row_norms(np.abs(d)).max() for t in losses):
         return Escape(d, "norm")
     rest, moved = _split(structure, d)
+    start = lsqr(rows_of(moved.matrix), -moved.offset, atol=ROUNDING, btol=ROUNDING)[0]
     # Small lengths bring out small offsets, and large ones weak forces.
-    offsets = np.abs(moved.offset[moved.offset != 0])
-    lengths = (offsets.max() if len(offsets) else 1.0) * np.logspace(4, -12, 5)
-    verdicts = (_stays_aslant(rest, moved, d, length, task) for length in lengths)
-    solved = False
-    for aslant in verdicts:
-        if aslant:
-            return Escape(d, "norm")
-        solved |= aslant is not None
+    size, solved = np.abs(moved.offset).max() or 1.0, False
+    for length in size * np.logspace(4, -12, 5):
+        with suppress(UndecidedError):
+            z, across = _across(rest, moved, d, length, start, task)
+            solved = True
+            # That part of r is unique, so a solve centred on the first finds it again if it is real.
+            if across.any():
+                error = _across(rest, moved, d, length, z, task)[1] - across
+                if np.linalg.norm(error) < _AGREEMENT * np.linalg.norm(across):
+                    return Escape(d, "norm")
     if not solved:
         raise UndecidedError
     return None
@@ -72,34 +80,32 @@ def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
     return structure.with_terms(others + ([] if moved.all() else [term(~moved)])), term(moved)
 
 
-def _stays_aslant(
-    rest: Structure, moved: Term, d: np.ndarray, length: float, task: Task
-) -> bool | None:
-    """Whether r is still not parallel to u when ‖r‖ becomes min |t| + ‖r − tu‖² / (2 · length).
+def _across(
+    rest: Structure, moved: Term, d: np.ndarray, length: float, start: np.ndarray, task: Task
+) -> tuple[np.ndarray, np.ndarray]:
+    """A minimiser when ‖r‖ becomes min |t| + ‖r − tu‖² / (2 · length), and r's clear part across u.
 
-    For any length, that holds exactly if the optimum is not reached. None if the solve fails.
+    Whatever the length, there is such a part exactly if the optimum is not reached.
     """
     norms, A, width = moved.function, rows_of(moved.matrix), rest.width
     assert isinstance(norms, Norms)
-    count, rows = len(norms.weight), np.arange(moved.height)
-    U = sp.csr_array((norms.gradient(A @ d), (rows, norms.groups)), (len(rows), count))
+    count, rows, along = len(norms.weight), np.arange(moved.height), A @ d
+    U = sp.csr_array((norms.gradient(along), (rows, norms.groups)), (len(rows), count))
+    wider, ones, r = width + count, np.ones(count), moved.residual(start)
     squares = Piecewise.of(-np.inf, np.inf, length, np.ones(len(rows)))
     # The steeper slope keeps the error of u from making this problem unbounded.
-    sizes = Piecewise.of(-1, 1, 0, np.full(count, 1 + _SHRINK / _SHARE))
-    terms = [replace(t, matrix=replace(t.matrix, width=width + count)) for t in rest.terms] + [
-        Term(squares, design(sp.hstack([A, -U], format="csr"), width + count), moved.offset),
-        Term(
-            sizes,
-            Selection(width + np.arange(count), np.ones(count), width + count),
-            np.zeros(count),
-        ),
+    sizes = Piecewise.of(-1, 1, 0, (1 + _SHRINK / _SHARE) * ones)
+    terms = [
+        *(Term(t.function, replace(t.matrix, width=wider), t.residual(start)) for t in rest.terms),
+        Term(squares, design(sp.hstack([A, -U], format="csr"), wider), r - U @ (r @ U)),
+        Term(sizes, Selection(np.arange(width, wider), ones, wider), r @ U),
     ]
     with np.errstate(all="ignore"):
-        found = certified(Structure(terms, np.r_[rest.linear, np.zeros(count)]), task)
-    if found is None:
-        return None
-    z = found[0][:width]
-    r, along = moved.residual(z), A @ d
-    across, centred = r - U @ (r @ U), r - along * (r @ along) / (along @ along)
+        if (found := certified(Structure(terms, np.r_[rest.linear, 0 * ones]), task)) is None:
+            raise UndecidedError
+    z = start + found[0][:width]
+    r = moved.residual(z)
+    across, nearest = r - U @ (r @ U), r - along * (r @ along) / (along @ along)
     noise = ROUNDING * norms.lengths(abs(A) @ np.abs(z) + np.abs(moved.offset))
-    return bool((norms.lengths(across) > _ANGLE * (length + np.linalg.norm(centred)) + noise).any())
+    clear = norms.lengths(across) > _ANGLE * (length + np.linalg.norm(nearest)) + noise
+    return z, across * clear[norms.groups]
