@@ -190,6 +190,22 @@ def test_constants_that_cancel_keep_their_rounding():
         assert diagnosis(minimize(cp.sum_squares(s - T), *turned)) == "optimal"
 
 
+def test_coefficients_that_cancel_are_zero():
+    X, w, u = np.random.default_rng(0).normal(size=(200, 4)) + 3, cp.Variable(4), cp.Variable()
+    total = cp.sum((X - X.mean(axis=0)) @ w)
+    assert diagnosis(minimize(cp.sum_squares(w), total == 0, w == 1)) == "optimal"
+    assert diagnosis(minimize(total + 0.1 * u + 0.2 * u - 0.3 * u)) == "optimal"
+    assert diagnosis(minimize(total + 1e-20 * u)) == "unbounded"
+
+
+@pytest.mark.parametrize("offset", [0, 1e6, 1.7e9])
+@pytest.mark.parametrize(("slope", "status"), [(0.01, "optimal"), (200, "unbounded")])
+def test_a_tilted_fit_on_features_with_an_offset(offset, slope, status):
+    rng, w = np.random.default_rng(0), cp.Variable(4)
+    r = (rng.normal(size=(50, 4)) + offset) @ w + cp.Variable() - rng.normal(size=50)
+    assert diagnosis(minimize(cp.norm1(r) + slope * w[0])) == status
+
+
 @pytest.mark.parametrize("order", [1, 2])
 def test_a_ball_in_unix_time_conflicts_minimally(order):
     s, T = cp.Variable(3), 1.7e9
@@ -262,7 +278,7 @@ def test_a_limit_approached_through_a_norm(problem):
 
 
 def test_the_remedies_for_a_limit_work():
-    with pytest.raises(cm.UnboundedError, match="Bound these.*larger weight") as caught:
+    with pytest.raises(cm.UnboundedError, match=r"Bound these.*larger weight") as caught:
         cm.solve(minimize(length(x, 1) - x))
     assert caught.value.direction == {"x": 1}
     assert cm.solve(minimize(length(x, 1) - x, x <= 0.75)).value == pytest.approx(0.5)

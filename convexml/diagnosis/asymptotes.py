@@ -52,7 +52,7 @@ def find_asymptote(structure: Structure, task: Task) -> Escape | None:
         with suppress(UndecidedError):
             z, across = _across(rest, moved, d, length, start, task)
             solved = True
-            # That part of r is unique, so a solve centred on the first finds it again if it is real.
+            # That part of r is unique, so if it is real, a solve centred on z finds it again.
             if across.any():
                 error = _across(rest, moved, d, length, z, task)[1] - across
                 if np.linalg.norm(error) < _AGREEMENT * np.linalg.norm(across):
@@ -63,7 +63,7 @@ def find_asymptote(structure: Structure, task: Task) -> Escape | None:
 
 
 def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
-    """The problem less the norms that d moves, and those as one term. Each has weight 1."""
+    """The problem far along d less the norms that d moves, and those as one term of weights 1."""
     pairs = [(t, f) for t in structure.terms if isinstance(f := t.function, Norms)]
     norms = pairs[0][1].joined([f for _, f in pairs])
     weight = norms.weight[norms.groups]
@@ -76,8 +76,21 @@ def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
         return Term(Norms(np.ones(chosen.sum()), groups), design(A[rows], len(d)), c[rows])
 
     moved = rises >= _SHARE * rises.max()
-    others = [t for t in structure.terms if not isinstance(t.function, Norms)]
-    return structure.with_terms(others + ([] if moved.all() else [term(~moved)])), term(moved)
+    # An entry of d is known as well as the norms see it, and otherwise not even in sign.
+    seen = np.sqrt(term(moved).matrix.column_squares(np.ones(term(moved).height)))
+    error = np.divide(10 * _ANGLE * rises.max(), seen, out=2 * np.abs(d), where=seen > 0)
+    kept, linear = [] if moved.all() else [term(~moved)], structure.linear.copy()
+    for other in structure.terms:
+        if isinstance(f := other.function, Piecewise):
+            # A row that d moves ends up past its breakpoints, where it is linear.
+            move = other.matrix.times(d)
+            slope = np.where(move > 0, f.hi, f.lo)
+            past = (np.abs(move) > other.matrix.row_norms(error)) & np.isfinite(slope)
+            linear += other.matrix.transposed(np.where(past, slope, 0))
+            kept += [] if past.all() else [other.take(np.flatnonzero(~past))]
+        elif not isinstance(f, Norms):
+            kept.append(other)
+    return Structure(kept, linear), term(moved)
 
 
 def _across(

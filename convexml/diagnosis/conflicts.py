@@ -42,7 +42,7 @@ def find_conflict(task: Task) -> Found | None:
             if (conflict := read.linear_conflict(task)) is not None:
                 return Found(_grouped(conflict))
         # What a Structure has beyond these are epigraphs, which some level always meets.
-        whole = task.structure is not None or (read.whole and not domain(problem))
+        whole = task.structure is not None
         try:
             found = _by_deletion(read.rows, read.weights, task) if len(read.system.radii) else None
         except UndecidedError:

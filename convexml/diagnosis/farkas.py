@@ -6,18 +6,17 @@ y is positive are a minimal conflict.
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms.affine.affine_atom import AffAtom
 
+from convexml.diagnosis.cancellation import constant_sizes, linear_sizes
 from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, contradiction
-from convexml.diagnosis.programs import UndecidedError, rows_of
+from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
 from convexml.diagnosis.requirements import Requirement, Row
 from convexml.solvers.protocol import Task
-from convexml.structure import UnknownExpressionError, nodes
+from convexml.structure import UnknownExpressionError
 from convexml.structure.constraints import add_constraint
 from convexml.structure.functions import Ball, Ball1, Piecewise
 from convexml.structure.linear import AffineReader
@@ -32,13 +31,12 @@ class Rows:
     """The requirements that are linear or balls, as one system.
 
     `owners` has, for each row of the system, the position in `rows` of the user's row that it
-    states. `whole` says that no requirement was left out.
+    states.
     """
 
     rows: list[Row]
     system: System
     owners: np.ndarray
-    whole: bool
 
     def linear_conflict(self, task: Task) -> list[Row] | None:
         """A minimal conflict that needs no Euclidean ball, or None if there is none."""
@@ -86,44 +84,35 @@ class Rows:
 def read_rows(requirements: list[Requirement], variables: list[cp.Variable]) -> Rows:
     """Read the requirements with no variable eliminated, so that rows stay the user's."""
     reader, rows, found = AffineReader(variables), list[Row](), []
-    draft, whole = Draft(reader.width), True
+    draft = Draft(reader.width)
     for requirement in requirements:
         constraint, before = requirement.constraint, len(draft.terms)
         try:
             with np.errstate(invalid="ignore", over="ignore"):
                 ids = add_constraint(reader, draft, constraint).ids
+            if any(t.affine.swells for t in draft.terms[before:]):
+                raise UnknownExpressionError(constraint)
         except UnknownExpressionError:
             del draft.terms[before:]
-            whole = False
             continue
         count = constraint.size if requirement.has_rows else 1
         which = np.arange(ids.size) % max(count, 1)
         found.append((ids.ravel(), len(rows) + which, _written_sizes(requirement)[which]))
         rows += [(requirement, row) for row in range(count)]
-    owners, sizes = np.zeros(draft.rows, int), np.zeros(draft.rows)
+    owners, sizes = np.zeros(draft.rows, int), np.zeros((draft.rows, 2))
     for ids, *values in found:
         owners[ids], sizes[ids] = values
     system, ids = _system(draft, sizes)
-    return Rows(rows, system, owners[ids], whole)
+    return Rows(rows, system, owners[ids])
 
 
 def _written_sizes(requirement: Requirement) -> np.ndarray:
-    """The size of the constants in each row, which may cancel, as T does in (a − T) − (b − T)."""
-
-    def parts(node: Any) -> list[Any]:
-        adds = isinstance(node, AffAtom | cp.abs) and not node.is_constant()
-        return node.args if adds else []
-
-    def size(node: Any, args: list[Any]) -> Any:
-        if args:
-            return abs(node.numeric(args))
-        return abs(nodes.evaluate(node)) if node.is_constant() else np.zeros(node.shape)
-
+    """For each row, the size of its constants and of its coefficients before any cancelled."""
     if not requirement.has_rows:
-        return np.zeros(1)
-    with np.errstate(all="ignore"):
-        sizes = nodes.bottom_up(requirement.constraint.expr, parts, size, {})
-    return np.nan_to_num(np.ravel(sizes.toarray() if sp.issparse(sizes) else sizes), posinf=0)
+        return np.zeros((1, 2))
+    expression = requirement.constraint.expr
+    ones = {v.id: 1.0 for v in expression.variables()}
+    return np.column_stack([constant_sizes(expression), linear_sizes(expression, ones)])
 
 
 def _system(draft: Draft, written: np.ndarray) -> tuple[System, np.ndarray]:
@@ -146,11 +135,14 @@ def _system(draft: Draft, written: np.ndarray) -> tuple[System, np.ndarray]:
         else:
             assert isinstance(f, Piecewise)
             kind = EQUATION if f.lo[0] == -np.inf else INEQUALITY
+            # A coefficient that is only what a cancellation left is zero.
+            cancelled = (written[ids, 1] - abs(A).sum(axis=1)).repeat(np.diff(A.indptr))
+            A.data[np.abs(A.data) < ROUNDING * cancelled] = 0
             # No point meets an infinite offset, just as none meets 0z + 1 ≤ 0.
             A.data[np.isinf(c).repeat(np.diff(A.indptr))] = 0
             kept = np.flatnonzero((c > -np.inf) | (kind == EQUATION))
             blocks.append((A[kept], np.where(np.isinf(c), 1, c)[kept], kind, ids[kept]))
     matrices, offsets, kinds, numbers = zip(*blocks, strict=True)
     c, ids = np.concatenate(offsets), np.concatenate(numbers)
-    parts = np.maximum(np.abs(c), written[ids]), np.repeat(kinds, list(map(len, offsets)))
+    parts = np.maximum(np.abs(c), written[ids, 0]), np.repeat(kinds, list(map(len, offsets)))
     return System(sp.vstack(matrices, format="csr"), c, *parts, np.array(radii)), ids

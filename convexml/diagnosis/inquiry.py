@@ -1,5 +1,6 @@
 """Ask whether a problem has a point, and then whether it has an optimum."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,14 +8,16 @@ import numpy as np
 from convexml.certificate.attainment import is_tilted
 from convexml.diagnosis import wording
 from convexml.diagnosis.asymptotes import find_asymptote
+from convexml.diagnosis.cancellation import linear_sizes
 from convexml.diagnosis.conflicts import find_conflict
 from convexml.diagnosis.descent import find_descent
 from convexml.diagnosis.directions import Escape, find_escape
-from convexml.diagnosis.programs import UndecidedError, without_dust
+from convexml.diagnosis.programs import ROUNDING, UndecidedError, without_dust
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.solvers.auxiliary import second_opinion
 from convexml.solvers.protocol import Answer, Task
 from convexml.structure import Prepared, Reading, Structure
+from convexml.structure.core import EPSILON
 
 
 @dataclass
@@ -59,7 +62,7 @@ class Inquiry:
     def _escape(self, task: Task, ray: Answer | None) -> UnboundedError | None:
         reading, prepared = self.reading, self.prepared
         if reading is not None and prepared is not None:
-            if (escape := _find_direction(reading.structure, prepared, task)) is None:
+            if (escape := _find_direction(reading, prepared, task)) is None:
                 return None
             moves = _in_full(reading, escape.direction)
             return wording.unbounded(task.problem, moves, self.names, escape)
@@ -74,14 +77,32 @@ class Inquiry:
         return wording.unbounded(task.problem, ray.values or {}, self.names)
 
 
-def _find_direction(structure: Structure, prepared: Prepared, task: Task) -> Escape | None:
-    """Slopes are judged on the costs as written, since centring adds rounding of its own."""
-    tilted = is_tilted(structure)
-    if tilted and (direction := find_descent(structure, task)) is not None:
-        return Escape(direction)
+def _find_direction(reading: Reading, prepared: Prepared, task: Task) -> Escape | None:
+    structure = reading.structure
+    while (tilted := is_tilted(structure)) and (
+        d := _descent(structure, prepared, task)
+    ) is not None:
+        full = np.zeros(sum(v.size for v in reading.variables))
+        full[reading.kept] = d
+        written = linear_sizes(task.problem.objective.expr, reading.split(full))[0]
+        if not 0 < np.abs(structure.linear) @ np.abs(d) < ROUNDING * written:
+            return Escape(d)
+        # These costs are only what a cancellation left.
+        structure = replace(structure, linear=structure.linear * (d == 0))
     if (escape := find_escape(prepared.centred, task)) is not None:
         return replace(escape, direction=prepared.direction(escape.direction))
     return find_asymptote(structure, task) if tilted else None
+
+
+def _descent(structure: Structure, prepared: Prepared, task: Task) -> np.ndarray | None:
+    """Slopes are judged on the data as written, unless offsets hide the answer there."""
+    with suppress(UndecidedError):
+        return find_descent(structure, task)
+    if prepared.centred is prepared.original:
+        raise UndecidedError
+    # Centring leaves the rounding of what it took out, so the slope must be far steeper.
+    direction = find_descent(prepared.centred, task, margin=1e-6 / EPSILON)
+    return None if direction is None else prepared.direction(direction)
 
 
 def _in_full(reading: Reading, direction: np.ndarray) -> dict[int, np.ndarray]:
