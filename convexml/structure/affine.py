@@ -10,10 +10,28 @@ import scipy.sparse as sp
 
 from convexml.structure import storage
 from convexml.structure.matrices import Design, Matrix, Selection, interleaved, spread_columns
+from convexml.structure.nodes import UnknownExpressionError
 from convexml.structure.storage import Storage
 
 _MOST_PARTS = 8
 _MOST_REPEATED = 10**7
+
+
+class SwellingError(UnknownExpressionError):
+    """Multiplying a map out would repeat long rows very often, as in x − mean(x)."""
+
+    def __init__(self) -> None:
+        super().__init__(None)  # A map does not know the expression that it came from.
+
+
+def _swells(entries: float, stored: float) -> bool:
+    return entries > max(_MOST_REPEATED, 100 * stored)
+
+
+def _row_lengths(block: Storage) -> np.ndarray:
+    if storage.is_sparse(block):
+        return np.diff(sp.csr_array(block).indptr)
+    return np.full(len(block), block.shape[1])
 
 
 @dataclass(eq=False, slots=True)
@@ -100,8 +118,19 @@ class Product:
             a = np.bincount(self.rows, a, int(np.prod(shape)))
         return self.columns.ravel(), (self.block.T @ a.reshape(shape)).ravel()
 
+    @property
+    def swells(self) -> bool:
+        """Whether writing it out would repeat the rows of its block very often."""
+        if len(self.scale) * self.block.shape[1] <= _MOST_REPEATED:
+            return False
+        rows = np.arange(len(self.scale)) if self.rows is None else self.rows
+        lengths = _row_lengths(self.block)[rows // (self.columns.size // len(self.columns))]
+        return _swells(lengths.sum(dtype=float), self.block.size)
+
     def unscaled(self) -> tuple[Storage, np.ndarray]:
         """An array B and columns such that the part is diag(scale) · B · z[columns]."""
+        if self.rows is not None and self.swells:
+            raise SwellingError
         if self.columns.ndim == 1:
             whole = self.rows is None
             return self.block if whole else storage.take_rows(self.block, self.rows), self.columns  # type: ignore[arg-type]
@@ -144,12 +173,7 @@ class Affine:
     @property
     def swells(self) -> bool:
         """Whether multiplying it out would repeat a long dense row very often, as x − mean(x)."""
-        return any(
-            isinstance(part, Product)
-            and not storage.is_sparse(part.block)
-            and self.height * part.block.shape[1] > max(_MOST_REPEATED, 100 * part.block.size)
-            for part in self.parts
-        )
+        return any(isinstance(part, Product) and part.swells for part in self.parts)
 
     def value(self, z: np.ndarray) -> np.ndarray:
         """r at z."""
@@ -242,6 +266,10 @@ def stacked(affines: list[Affine]) -> Affine:
     if len(affines) == 1:
         return affines[0]
     offset = np.concatenate([affine.offset for affine in affines])
+    products = [p for affine in affines for p in affine.parts if isinstance(p, Product)]
+    written = sum(p.block.size * len(p.scale) / p.block.shape[0] for p in products)
+    if _swells(written, sum({id(p.block): p.block.size for p in products}.values())):
+        raise SwellingError
     layouts = [layout(affine) for affine in affines]
     if all(keys == layouts[0] for keys in layouts):
         columns = zip(*(affine.parts for affine in affines), strict=True)
@@ -304,6 +332,11 @@ def _premultiplied(part: Part, C: Storage, copies: int) -> Part:
     block, columns = _multiplied_out(part)
     if copies > 1:
         C = sp.kron(sp.csr_array(C), sp.eye_array(copies), format="csr")
+    entries = C.shape[0] * block.shape[1]
+    if entries > _MOST_REPEATED and storage.is_sparse(C) and storage.is_sparse(block):
+        entries = min(entries, ((C != 0) @ _row_lengths(block).astype(float)).sum())
+    if _swells(entries, C.size + block.size):
+        raise SwellingError
     return Product(storage.suited(C @ block), columns, ones)
 
 

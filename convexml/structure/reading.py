@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.structure import nodes
+from convexml.structure.affine import SwellingError
 from convexml.structure.constraints import add_attributes, add_constraint
 from convexml.structure.core import Structure, Term
 from convexml.structure.epigraphs import Epigraph, fold_epigraphs
@@ -19,6 +20,7 @@ from convexml.structure.matrices import Design, places
 from convexml.structure.nodes import UnknownExpressionError
 from convexml.structure.objective import SumReader
 from convexml.structure.rewrites import drop_idle_rows, join_loops, merge_losses, renumbered
+from convexml.structure.room import require_room
 from convexml.structure.written import Draft, Source, Written
 
 
@@ -80,6 +82,14 @@ class Reading:
 
 def read(problem: cp.Problem) -> Reading:
     """The Structure of a DCP problem. Raises `UnknownExpressionError` if it has none."""
+    require_room(problem)
+    try:
+        return _read(problem)
+    except SwellingError:
+        raise UnknownExpressionError(problem.objective.expr) from None
+
+
+def _read(problem: cp.Problem) -> Reading:
     variables = problem.variables()
     if not variables:
         raise UnknownExpressionError(problem.objective.expr)
