@@ -89,6 +89,8 @@ def linear_part(requirements: list[Requirement], variables: list[cp.Variable]) -
         try:
             with np.errstate(invalid="ignore", over="ignore"):
                 ids = add_constraint(reader, draft, constraint).ids
+            if any(t.affine.swells for t in draft.terms[before:]):
+                raise UnknownExpressionError(constraint)
         except UnknownExpressionError:
             ids = None
         if ids is None or not all(isinstance(t.function, Piecewise) for t in draft.terms[before:]):

@@ -86,6 +86,8 @@ class Residuals:
             draft = self._lagrangian(reader)
         except UnknownExpressionError:
             return {}
+        if any(term.affine.swells for term in draft.terms):
+            return {}
         z = np.concatenate([_array(v.value).ravel() for v in variables], dtype=float)
         # Sizes come first, because linear terms cancel once they are added up.
         size = _sizes(_structure(draft, [t for t in draft.terms if t.is_linear]), z)
