@@ -15,8 +15,9 @@ from convexml.solvers.registry import solver_named
 
 Pair = tuple[np.ndarray, np.ndarray]
 
-# Unless solvers were asked for by name, a slow one must not hold up the tour.
-_SECONDS_EACH, _SECONDS_IF_NAMED = 0.5, 30.0
+# Unless solvers were asked for by name, a slow one must not hold up the tour. The limit is some
+# twenty times what the others take, so that a busy machine does not fail them.
+_SECONDS_EACH, _SECONDS_IF_NAMED = 2.0, 30.0
 
 
 def _diabetes(rows: int | None = None) -> Pair:

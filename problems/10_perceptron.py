@@ -92,7 +92,7 @@ print("the library's:", fitted.distance([flower, [0, 0]]).round(3))
 # ----------------
 # Every solver is right, and they need not agree on the line.
 
-for solver in ["HIGHS", "CLARABEL", "ECOS"]:
+for solver in ["HIGHS", "CLARABEL", "PIQP"]:
     line = cm.solve(by_hand, solver=solver)
     print(f"{solver}: {line.status}, w = {line['w'].round(2)}, b = {line['b']:.2f}")
 

@@ -76,7 +76,7 @@ for C in [1.0, 0.3, 0.05]:
 # :math:`\|w\| + \gamma \sum u` is not a linear program. The Euclidean norm makes it a cone program,
 # which a solver of linear and quadratic programs refuses.
 
-print(cm.compare(cm.norm_svm(X, t), ["HIGHS", "ECOS"]))
+print(cm.compare(cm.norm_svm(X, t), ["HIGHS", "CLARABEL"]))
 
 # %%
 # Support vectors are points, not the lines through them. They are the rows of the data that hold

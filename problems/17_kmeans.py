@@ -78,7 +78,7 @@ print("largest difference from Lloyd's Z:", np.abs(result["Z"] - formula).max())
 # ----------------
 # Few solvers take a semidefinite constraint.
 
-print(cm.compare(problem, ["CLARABEL", "SCS", "ECOS"]))
+print(cm.compare(problem, ["CLARABEL", "SCS", "OSQP"]))
 
 # %%
 # The elbow

@@ -1,5 +1,6 @@
 """Settings and fixtures that every test shares."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib
@@ -16,6 +17,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    """ECOS is optional. A test that needs it has it in its name or its parameters."""
+    if "ecos" in item.name.lower() and not find_spec("ecos"):
+        pytest.skip("ECOS is not installed")
 
 
 @pytest.fixture(scope="session")

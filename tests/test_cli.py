@@ -30,9 +30,9 @@ def test_every_formulation_has_a_tour(method, capsys):
 
 
 def test_only_the_named_solvers_run(capsys):
-    assert main(["tour", "LASSO", "--solver", "ecos", "osqp", "--solver", "direct"]) == 0
+    assert main(["tour", "LASSO", "--solver", "piqp", "osqp", "--solver", "direct"]) == 0
     out = capsys.readouterr().out
-    assert "ECOS" in out and "OSQP" in out and "direct cannot take" in out and "SCS" not in out
+    assert "PIQP" in out and "OSQP" in out and "direct cannot take" in out and "SCS" not in out
     assert main(["tour", "svm", "--solver", "direct"]) == 1
 
 

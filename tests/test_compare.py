@@ -37,7 +37,7 @@ def test_every_solver_agrees_with_the_normal_equations():
     table = cm.compare(cm.ridge(X, y, lam=2, intercept=False))
     w = np.linalg.solve(X.T @ X + 2 * np.eye(3), X.T @ y)
     names = {row.solver for row in table}
-    assert {"direct", "ECOS", "OSQP", "CLARABEL"} <= names and not {"ECOS_BB", "SCIPY"} & names
+    assert {"direct", "PIQP", "OSQP", "CLARABEL"} <= names and not {"ECOS_BB", "SCIPY"} & names
     assert table.reference == "the closed form"
     for row in table:
         assert row.status == "optimal" and row.certificate.ok and row.seconds > 0
@@ -46,10 +46,10 @@ def test_every_solver_agrees_with_the_normal_equations():
 
 
 def test_rows_and_columns_are_found_either_way():
-    table = cm.compare(cm.lasso(X, y), ["ecos", "auto"])
-    assert len(table) == 2 and table[0] is table["Ecos"] and table[-1] is table["auto"]
+    table = cm.compare(cm.lasso(X, y), ["piqp", "auto"])
+    assert len(table) == 2 and table[0] is table["Piqp"] and table[-1] is table["auto"]
     assert table[0]["value"] == table[0].value == dict(table[0])["value"]
-    with pytest.raises(KeyError, match="ECOS, auto"):
+    with pytest.raises(KeyError, match="PIQP, auto"):
         table["SCS"]
     with pytest.raises(KeyError, match="iterations"):
         table[0]["steps"]

@@ -5,6 +5,7 @@ import pickle
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import cvxpy as cp
 import numpy as np
@@ -20,8 +21,8 @@ from convexml.solvers.outside import OutsideSolver, outside_solvers
 from convexml.solvers.protocol import Task
 
 WILD = STRUCTURED | GENERAL
-FIVE = ["CLARABEL", "ECOS", "OSQP", "SCS", "HIGHS"]
-each_solver = pytest.mark.parametrize("name", FIVE)
+KNOWN = ["CLARABEL", "PIQP", "OSQP", "SCS", "HIGHS", *["ECOS"] * bool(find_spec("ecos"))]
+each_solver = pytest.mark.parametrize("name", KNOWN)
 
 
 def solve(name, problem, **settings):
@@ -78,7 +79,7 @@ def test_ecos_solves_ridge_regression_in_the_datas_own_units():
 
 
 def test_the_list_of_solvers():
-    assert set(FIVE) <= {solver.name for solver in outside_solvers()}
+    assert set(KNOWN) <= {solver.name for solver in outside_solvers()}
     assert OutsideSolver("osqp").name == "OSQP"
     with pytest.raises(ValueError, match=r"no solver SIMPLEX.*CLARABEL"):
         OutsideSolver("simplex")
@@ -98,7 +99,7 @@ def test_duals_have_cvxpys_signs_and_the_users_problem_is_left_alone(name):
     assert pickle.loads(pickle.dumps(problem)).value is None
 
 
-@pytest.mark.parametrize("name", [*FIVE, "SCIPY"])
+@pytest.mark.parametrize("name", [*KNOWN, "SCIPY"])
 def test_a_hinge_loss_without_constraints_on_variables_that_hold_values(name):
     rng = np.random.default_rng(0)
     t = np.resize([1.0, -1.0], 30)
@@ -187,7 +188,7 @@ def test_refusals_name_what_is_missing():
     expected = [
         ("OSQP", cp.sum(cp.exp(x)), "needs the exponential cone"),
         ("HIGHS", cp.norm(x), "needs the second-order cone"),
-        ("ECOS", cp.lambda_max(cp.diag(x)), "needs a semidefinite constraint"),
+        ("PIQP", cp.lambda_max(cp.diag(x)), "needs a semidefinite constraint"),
         ("SCIPY", cp.sum_squares(x), "needs a quadratic objective"),
         ("CLARABEL", cp.norm1(n), "has integer variables"),
         ("HIGHS", cp.sum_squares(n), "has integer variables and a quadratic objective"),
@@ -214,7 +215,7 @@ def test_a_large_semidefinite_block_is_left_to_scs():
     assert refusal("SCS", problem) is None
 
 
-@pytest.mark.parametrize("name", [*FIVE, "SCIPY"])
+@pytest.mark.parametrize("name", [*KNOWN, "SCIPY"])
 def test_an_unknown_option_is_a_type_error(name):
     with pytest.raises(TypeError, match=f"{name} does not accept the option 'patience'"):
         solve(name, GENERAL["chebyshev_fit"](), options={"patience": 3})
@@ -226,6 +227,7 @@ def test_an_unknown_option_is_a_type_error(name):
         ("CLARABEL", {"max_iter": 2}),
         ("ECOS", {"max_iters": 2}),
         ("OSQP", {"max_iter": 2}),
+        ("PIQP", {"max_iter": 2}),
         ("SCS", {"max_iters": 2}),
         ("HIGHS", {"highs_options": {"qp_iteration_limit": 2}}),
     ],
@@ -300,7 +302,7 @@ def test_a_huge_optimum_is_not_taken_for_infeasibility(name):
 def test_a_claim_without_evidence_has_no_certificate():
     x = cp.Variable()
     for name, problem, claim in [
-        ("ECOS", cp.Problem(cp.Minimize(x), [x >= 1, x <= 0]), "infeasible"),
+        ("PIQP", cp.Problem(cp.Minimize(x), [x >= 1, x <= 0]), "infeasible"),
         ("HIGHS", cp.Problem(cp.Minimize(x), [x <= 0]), "unbounded"),
     ]:
         answer = solve(name, problem)
@@ -331,13 +333,13 @@ def test_bad_problems_get_clear_errors():
         solve("SCS", cp.Problem(cp.Minimize(cp.norm(x - np.array([1, np.nan])))))
     with pytest.raises(NotConvexError):
         solve("SCS", cp.Problem(cp.Maximize(cp.norm(x))))
-    for name in FIVE:
+    for name in KNOWN:
         with pytest.raises(NotConvexError):
             solve(name, cp.Problem(cp.Minimize(cp.quad_form(x, np.diag([1.0, -1.0])))))
 
 
 def test_threads_agree_with_one_thread_and_leave_the_warning_filters_alone():
-    jobs = [(name, STRUCTURED["factor_portfolio"]()) for name in FIVE * 3]
+    jobs = [(name, STRUCTURED["factor_portfolio"]()) for name in KNOWN * 3]
     alone = [value_at(problem, solve(name, problem).values) for name, problem in jobs]
     filters = list(warnings.filters)
     with ThreadPoolExecutor(4) as pool:

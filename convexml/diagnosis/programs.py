@@ -1,12 +1,14 @@
 """Linear programs with far more rows than matter. What they return is checked by the caller."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 from scipy.sparse.linalg import lsqr
 
+from convexml.interrupts import interruptible
 from convexml.solvers.protocol import Task
 from convexml.structure import Matrix
 from convexml.structure.matrices import spaced
@@ -82,7 +84,8 @@ def lowest(
         rows = np.flatnonzero(used)
         options = {"time_limit": seconds, "primal_feasibility_tolerance": 1e-9}
         options["dual_feasibility_tolerance"] = 1e-9
-        found = linprog(cost, A[rows], b[rows], bounds=bounds, method="highs-ds", options=options)
+        program = partial(linprog, cost, A[rows], b[rows], bounds=bounds, options=options)
+        found = interruptible(partial(program, method="highs-ds"))
         if found.status == 2:
             return None
         if found.status != 0:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import Any
 import cvxpy as cp
 
 from convexml.certificate import Certificate
+from convexml.compiled import seconds_compiling
 from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError
 from convexml.job import Job, deadline_after
 from convexml.notation.tables import Block, Report
@@ -22,6 +22,7 @@ from convexml.solvers.protocol import Solver, Step, Task
 from convexml.solvers.registry import every_solver, solver_named
 from convexml.solving import solve
 from convexml.structure import nodes
+from convexml.systems.clock import working_time
 
 # These are ECOS and HiGHS again, behind other interfaces.
 _DUPLICATES = (cp.ECOS_BB, cp.SCIPY)
@@ -35,7 +36,8 @@ class Row:
     Attributes:
         status: "optimal" or "inaccurate" as for a Result. Or else "refused" or "failed", with a
             `reason`, and with None for what the solver did not give.
-        seconds: the whole call, from reading the problem to the certificate.
+        seconds: the whole call, from reading the problem to the certificate, less any wait for
+            Numba to compile.
         distance: the relative distance to the closed form, or else to the best certified answer.
     """
 
@@ -120,9 +122,9 @@ def compare(
         names: as in `solve`.
 
     >>> x = cp.Variable(2)
-    >>> table = compare(cp.Problem(cp.Minimize(cp.norm1(x - 1)), [x <= 0]), ["ecos", "direct"])
+    >>> table = compare(cp.Problem(cp.Minimize(cp.norm1(x - 1)), [x <= 0]), ["osqp", "direct"])
     >>> [(row.solver, row.status) for row in table]
-    [('ECOS', 'optimal'), ('direct', 'refused')]
+    [('OSQP', 'optimal'), ('direct', 'refused')]
     """
     task = Job(problem, tol, names=names).task
     rows, least, restore = [], None, None
@@ -159,7 +161,8 @@ def _load(solver: OutsideSolver) -> None:
 def _row(
     solver: Solver | None, task: Task, time_limit: float | None, names: Mapping[str, Any] | None
 ) -> Row:
-    name, began = "auto" if solver is None else solver.name, time.perf_counter()
+    name, began = "auto" if solver is None else solver.name, working_time()
+    compiling = seconds_compiling()
     task = replace(task, deadline=deadline_after(time_limit))
     try:
         if solver is not None and (reason := solver.refusal(task)) is not None:
@@ -174,8 +177,9 @@ def _row(
         raise
     except Exception as error:  # A user's solver can fail in any way, and must not end the table.
         reason = str(error) if str(error).startswith(name) else f"{name} failed: {error!r}"
-        return Row(name, "failed", seconds=time.perf_counter() - began, reason=reason)
-    figures = result.value, result.seconds, result.iterations, result.certificate, result.history
+        return Row(name, "failed", seconds=working_time() - began, reason=reason)
+    seconds = result.seconds - (seconds_compiling() - compiling)
+    figures = result.value, seconds, result.iterations, result.certificate, result.history
     return Row(name, result.status, *figures, result=result)
 
 

@@ -1,24 +1,24 @@
 """Keep a solver's history, and watch its clock."""
 
-import time
 from typing import Any
 
 import numpy as np
 
 from convexml.solvers.protocol import Answer, Step, Task
 from convexml.structure import Hints
+from convexml.systems.clock import working_time
 
 
 class Progress:
     """The iterations of one run."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.began = task, time.perf_counter()
+        self.task, self.began = task, working_time()
         self.steps: list[Step] = []
 
     def record(self, value: float, gap: float) -> None:
         """Note one iteration."""
-        self.steps.append(Step(time.perf_counter() - self.began, float(value), float(gap)))
+        self.steps.append(Step(working_time() - self.began, float(value), float(gap)))
         if self.task.verbose:
             print(
                 f"{len(self.steps):5d}  {self.steps[-1].seconds:8.3f} s  {value:+.10e}  {gap:.1e}"

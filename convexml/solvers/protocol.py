@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import cvxpy as cp
 import numpy as np
+
+from convexml.systems.clock import as_deadline
 
 if TYPE_CHECKING:
     from convexml.certificate import Certificate
@@ -43,10 +44,16 @@ class Task:
     start: np.ndarray | None = None
     memory: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "deadline", as_deadline(self.deadline))
+
     @property
     def seconds_left(self) -> float:
-        """The time until `deadline`, which is a reading of `time.perf_counter`."""
-        return self.deadline - time.perf_counter()
+        """The time until `deadline`, which is a reading of `time.perf_counter`.
+
+        The time that Numba has taken to compile since the deadline was set is added to it.
+        """
+        return as_deadline(self.deadline).seconds_left
 
 
 @dataclass

@@ -6,6 +6,7 @@ from convexml.solvers.gradient_descent import GradientDescent
 from convexml.solvers.interior_point import InteriorPoint
 from convexml.solvers.newton import Newton
 from convexml.solvers.outside import outside_solvers
+from convexml.solvers.outside.adapter import require_installed
 from convexml.solvers.protocol import Solver
 from convexml.solvers.smo import SMO
 
@@ -58,6 +59,7 @@ def solver_named(name: str | Solver) -> Solver:
     found = OURS.get(key) or _registered.get(key)
     found = found or next((s for s in outside_solvers() if s.name.lower() == key), None)
     if found is None:
+        require_installed(name)
         names = ", ".join(solver.name for solver in every_solver())
         raise ValueError(f"There is no solver named {name!r}. The solvers are auto, {names}.")
     return found

@@ -16,7 +16,7 @@ from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
 from convexml.certificate import Certificate
-from convexml.errors import NotConvexError, SolveError
+from convexml.errors import NotConvexError, SolveError, TooLargeError
 from convexml.solvers.outside.compiled import Compiled
 from convexml.solvers.outside.dialects import DIALECTS, Call, Dialect
 from convexml.solvers.outside.quiet import quietly
@@ -35,7 +35,7 @@ class OutsideSolver:
     """One of cvxpy's solvers, by its name there.
 
     >>> x = cp.Variable()
-    >>> answer = OutsideSolver("ECOS").solve(Task(cp.Problem(cp.Minimize(cp.exp(x) - 2 * x))))
+    >>> answer = OutsideSolver("CLARABEL").solve(Task(cp.Problem(cp.Minimize(cp.exp(x) - 2 * x))))
     >>> round(float(answer.values[x.id]), 3), answer.certificate.ok
     (0.693, True)
     """
@@ -45,6 +45,7 @@ class OutsideSolver:
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name.upper())
         if self.name not in _installed():
+            require_installed(self.name)
             raise ValueError(
                 f"cvxpy finds no solver {self.name}. It has {', '.join(_installed())}."
             )
@@ -74,6 +75,21 @@ def _installed() -> list[str]:
     """The solvers that we know come first, the most dependable at the head."""
     names = [n for n in cp.installed_solvers() if n in SOLVER_MAP_CONIC or n in SOLVER_MAP_QP]
     return [n for n in DIALECTS if n in names] + [n for n in names if n not in DIALECTS]
+
+
+def require_installed(name: str) -> None:
+    """Raise if this is a solver that cvxpy can use, but whose package is missing."""
+    name = name.upper()
+    if name in _installed():
+        return
+    if name in (cp.ECOS, cp.ECOS_BB):
+        raise ValueError(
+            f"{name} is not installed. It comes with convexml only where it has a wheel, which is "
+            'on x86-64 up to Python 3.12. Elsewhere `pip install ecos`, or the extra "ecos", '
+            "builds it with a C compiler. CLARABEL takes every continuous problem that it does."
+        )
+    if name in SOLVER_MAP_CONIC or name in SOLVER_MAP_QP:
+        raise ValueError(f"{name} is not installed. cvxpy finds {', '.join(_installed())}.")
 
 
 def outside_solvers() -> list[OutsideSolver]:
@@ -234,7 +250,7 @@ class Attempt:
         try:
             with quietly():
                 yield
-        except (KeyboardInterrupt, SystemExit, SolveError, NotConvexError):
+        except (KeyboardInterrupt, SystemExit, SolveError, NotConvexError, TooLargeError):
             raise
         except cp.error.DCPError as error:
             raise NotConvexError(str(error)) from error
@@ -252,6 +268,8 @@ def in_order_for(problem: cp.Problem) -> list[OutsideSolver]:
     names = [cp.CLARABEL, cp.ECOS, cp.SCS, cp.HIGHS]
     if problem.is_mixed_integer():
         names = [cp.HIGHS]
-    elif PSD in form_of(problem).cones():
+    elif PSD in (cones := form_of(problem).cones(True)):
         names = [cp.SCS, cp.CLARABEL]
+    elif cones <= {cp.Zero, cp.NonNeg}:
+        names = [cp.PIQP, *names]
     return [solver for name in names for solver in outside_solvers() if solver.name == name]

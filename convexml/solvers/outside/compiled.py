@@ -19,6 +19,7 @@ from cvxpy.reductions.solvers.utilities import expcone_permutor
 from convexml.certificate import Certificate
 from convexml.certificate.cone import ConeProgram, Cones
 from convexml.data import dense
+from convexml.solvers.outside.lifting import with_lifting
 from convexml.solvers.outside.rewrite import private_copy
 from convexml.solvers.outside.units import Units
 from convexml.solvers.outside.violation import worst_violation
@@ -43,6 +44,7 @@ class Compiled:
         # The public route takes no changed interface under the solver's own name.
         form = make_problem_form(program, gp=False, ignore_dpp=True)
         self._chain = _build_solving_chain(program, self.interface, form, ignore_dpp=True)
+        self._chain.reductions = with_lifting(self._chain.reductions)
         self.data, self._inverse = self._chain.apply(program)
         self._program = self.data[cp.settings.PARAM_PROB]
         self.integer = bool(self._program.is_mixed_integer())

@@ -1,17 +1,41 @@
 """What differs from one outside solver to the next: its options, and where it puts its evidence."""
 
 import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
+from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
 
+from convexml.errors import SolveError
+from convexml.interrupts import interruptible
+from convexml.solvers.outside import piqp_run
 from convexml.solvers.protocol import Step
+
+# Clarabel's pool of threads belongs to the process. A fork inherits it without the threads.
+_CLARABEL_THREADS: dict[str, int] = {}
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=partial(_CLARABEL_THREADS.update, max_threads=1))
+
+# These solvers catch Ctrl-C themselves, and report it as a status.
+_INTERRUPTED: dict[str, Callable[[Any], bool]] = {
+    cp.ECOS: lambda raw: raw["info"]["exitFlag"] == -4,
+    cp.OSQP: lambda raw: raw.info.status_val == 10,
+    cp.SCS: lambda raw: raw["info"]["status_val"] == -5,
+    cp.SCIP: lambda raw: raw["model"].getStatus() == "userinterrupt",
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +50,17 @@ class Call:
 
     def run(self, **options: Any) -> Any:
         """The solver's raw output. With no cache, no handle or setting outlives the call."""
-        return self.interface.solve_via_data(self.data, False, self.verbose, self.options | options)
+        arguments = self.data, False, self.verbose, self.options | options
+        # ECOS does not report Ctrl-C if its point is by then nearly optimal.
+        reclaim = self.interface.name() in (cp.ECOS, cp.ECOS_BB)
+        work = partial(self.interface.solve_via_data, *arguments)
+        return self.passed_on(interruptible(work, reclaim=reclaim))
+
+    def passed_on(self, raw: Any) -> Any:
+        """The raw output, once Python has been told of a Ctrl-C that the solver caught."""
+        if (caught := _INTERRUPTED.get(self.interface.name())) and caught(raw):
+            signal.raise_signal(signal.SIGINT)
+        return raw
 
 
 def _run(call: Call) -> tuple[Any, list[Step]]:
@@ -45,19 +79,70 @@ def _run_ecos(call: Call) -> tuple[Any, list[Step]]:
     return (call.run(max_iters=allowed) if allowed > 2 else raw), []
 
 
+def _run_scs(call: Call) -> tuple[Any, list[Step]]:
+    """Call SCS directly and in two steps, since it forgets a Ctrl-C that it caught in the first."""
+    import scs
+
+    data = {key: call.data[key] for key in ("P", "c", "A", "b") if key in call.data}
+    options = call.interface.parse_solver_options(call.options | {"verbose": call.verbose})
+    factorise = partial(scs.SCS, data, dims_to_solver_dict(call.data["dims"]), **options)
+    solver = interruptible(factorise, reclaim=True)
+    return call.passed_on(interruptible(solver.solve)), []
+
+
 def _run_clarabel(call: Call) -> tuple[Any, list[Step]]:
     """Call Clarabel directly, since cvxpy's interface has no way to ask for its iterations."""
     import clarabel
 
     data = call.data
     P = sp.triu(data.get("P", sp.csc_array((len(data["c"]),) * 2)), format="csc")
-    settings = call.interface.parse_solver_opts(call.verbose, call.options)
+    settings = call.interface.parse_solver_opts(call.verbose, call.options | _CLARABEL_THREADS)
     cones = dims_to_solver_cones(data["dims"])
-    solver = clarabel.DefaultSolver(P, data["c"], data["A"], data["b"], cones, settings)
-    # This keeps each report and answers "go on". A callback in Python would swallow Ctrl-C.
-    reports: dict[Any, bool] = defaultdict(bool)
-    solver.set_termination_callback(reports.__getitem__)
-    return solver.solve(), [Step(r.solve_time, r.cost_primal, r.gap_rel) for r in reports]
+    history, stop = [], threading.Event()
+
+    def record(report: Any) -> bool:
+        history.append(Step(report.solve_time, report.cost_primal, report.gap_rel))
+        return stop.is_set()
+
+    def solve() -> Any:
+        solver = clarabel.DefaultSolver(P, data["c"], data["A"], data["b"], cones, settings)
+        solver.set_termination_callback(record)
+        return solver.solve()
+
+    return interruptible(solve, stop), history
+
+
+def _run_piqp(call: Call) -> tuple[Any, list[Step]]:
+    """PIQP holds the GIL and has no time limit, so a long run needs a process that can be ended."""
+    names = {"P": "P", "c": "q", "A": "A", "b": "b", "G": "F", "h_u": "G"}
+    matrices = {name: call.data[key] for name, key in names.items()}
+    arguments = matrices, call.options | {"verbose": call.verbose}
+    if call.seconds <= 0:
+        raise SolveError("PIQP ran out of time, and has no point to return.")
+    # Slacks are in two rows at most, and cost little to eliminate. The other k columns may fill in.
+    entries = sum(np.diff(sp.csc_array(matrices[name]).indptr) for name in "PAG")
+    k = float(np.count_nonzero(entries > 2))
+    # At 1e9 operations a second, some 20 factorisations of this cost take a second at worst.
+    if k * np.sum(entries) + k**3 / 3 < 5e7:
+        return piqp_run.solve(*arguments), []
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", piqp_run.__file__],
+            input=pickle.dumps(arguments),
+            capture_output=True,
+            timeout=call.seconds if call.seconds < 1e6 else None,  # poll() counts ms in 32 bits.
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        )
+    except subprocess.TimeoutExpired:
+        raise SolveError("PIQP ran out of time, and has no point to return.") from None
+    log = done.stderr.decode(errors="replace")
+    if done.returncode:
+        raise SolveError(f"PIQP's process ended with the code {done.returncode}. {log[-200:]}")
+    if call.verbose:
+        print(log, end="")
+    if isinstance(raw := pickle.loads(done.stdout), Exception):
+        raise raw
+    return raw, []
 
 
 @dataclass(frozen=True)
@@ -87,7 +172,7 @@ class Dialect:
     @property
     def keeps_time(self) -> bool:
         """Whether we can make the solver stop at a deadline."""
-        return self.time_limit is not None or self.run is _run_ecos
+        return self.time_limit is not None or self.run in (_run_ecos, _run_piqp)
 
     def options(
         self, aim: float, seconds: float, integer: bool, given: Mapping[str, Any]
@@ -126,6 +211,12 @@ DIALECTS = {
         conic=True,
         direction=lambda raw: raw["x"],
     ),
+    cp.PIQP: Dialect(
+        {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_duality_gap_abs": 0.0, "eps_duality_gap_rel": 0.0},
+        stalled=("PIQP_NUMERICS",),
+        run=_run_piqp,
+        direction=lambda raw: raw.x,
+    ),
     cp.OSQP: Dialect(
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9},
         {"max_iter": 200_000},
@@ -136,6 +227,7 @@ DIALECTS = {
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_infeas": 1e-9},
         {"max_iters": 100_000},
         time_limit="time_limit_secs",
+        run=_run_scs,
         conic=True,
         direction=lambda raw: raw["x"],
         psd_bytes=lambda side: 1000.0 * side**2,

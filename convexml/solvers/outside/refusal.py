@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms import PSD_ATOMS
 from cvxpy.atoms.affine.binary_operators import MulExpression
+from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import PSD, SOC, ExpCone, PowCone3D, PowConeND
 from cvxpy.problems.problem_form import ProblemForm
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
@@ -19,6 +20,7 @@ from convexml.leaves import Gram
 from convexml.limits import require_memory
 from convexml.solvers.outside.dialects import Dialect
 from convexml.solvers.outside.rewrite import with_sums_of_squares
+from convexml.structure.nodes import CONVOLUTIONS, Equality, Inequality
 
 _NEEDS = {
     PSD: "a semidefinite constraint",
@@ -30,7 +32,11 @@ _NEEDS = {
 
 # A matrix is held as given, as sparse copies in the compiler and the solver, and as a factor.
 _BYTES_PER_GRAM_ENTRY = 120
-_BYTES_PER_PRODUCT_ENTRY = 280
+BYTES_PER_ENTRY = 280
+# A row of a constraint or an atom has an entry, and a place in a solver's vectors. Any other
+# expression may stay sparse, but is evaluated: an array of its size, and a temporary or two.
+_BYTES_PER_ROW = 2 * BYTES_PER_ENTRY
+_BYTES_PER_VALUE = 24
 
 
 def form_of(problem: cp.Problem) -> ProblemForm:
@@ -105,8 +111,27 @@ def _needs(problem: cp.Problem, dialect: Dialect) -> Iterator[tuple[float, str, 
             yield dialect.psd_bytes(side), what, "Use a smaller matrix."
         elif type(node) is MulExpression and not node.is_constant():
             entries += _product_entries(*node.args)
+        elif type(node) in CONVOLUTIONS and not node.is_constant():
+            entries += node.args[0].size * node.args[1].size
+        if isinstance(node, cp.Constraint | Atom):
+            affine = isinstance(node, Atom) and node.is_atom_affine()
+            parts = [node.expr] if isinstance(node, Equality | Inequality) else node.args
+            if varying := [a for a in parts if a.size > 1000 and not a.is_constant()]:
+                widest = max(varying, key=lambda arg: arg.size)
+                what = f"an expression of the shape {widest.shape}"
+                each = _BYTES_PER_VALUE if affine else _BYTES_PER_ROW
+                yield each * widest.size, what, "Use fewer rows, or check that shape."
+    yield _compiled(entries)
+
+
+def _compiled(entries: int) -> tuple[float, str, str]:
     what = f"the compiled problem, with its {entries:,} entries,"
-    yield _BYTES_PER_PRODUCT_ENTRY * entries, what, "Use fewer rows or features."
+    return BYTES_PER_ENTRY * entries, what, "Use fewer rows or features."
+
+
+def require_entries(entries: int) -> None:
+    """Raise `TooLargeError` if a compiled problem with so many entries would not fit."""
+    require_memory(*_compiled(entries))
 
 
 def _product_entries(left: Any, right: Any) -> int:
