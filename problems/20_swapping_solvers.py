@@ -53,7 +53,7 @@ print(table)
 unit = 1e-8
 right = unit * cm.solve(cm.lasso(X, y, lam=100))["w"]
 tiny = cm.lasso(X, unit * y, lam=unit * 100)
-for solver in ["SCS", "CLARABEL"]:
+for solver in ["PIQP", "CLARABEL"]:
     tiny.solve(solver=solver)
     error = np.linalg.norm(tiny["w"].value - right) / np.linalg.norm(right)
     print(f"{solver} says {tiny.status}, but w is off by {error:.0%}")

@@ -106,6 +106,7 @@ def broadcasts():
         "axis": (cp.sum_squares(W - F), [cp.mean(W, axis=0, keepdims=True) + 0.5 >= W]),
         "low rank": (near, [F @ (F.T @ w) / n + w <= 1]),
         "groups": (near, [w <= totals[groups] / n + 0.5]),
+        "quadratic": (near + cp.sum(cp.sum(cp.square(w)) / n**2 + w), [w <= cp.mean(w) + 1]),
         "loop": (near, [w[i] <= cp.sum(w) / n + 0.5 for i in range(n)]),
     }
 

@@ -116,11 +116,13 @@ def _run_piqp(call: Call) -> tuple[Any, list[Step]]:
     """PIQP holds the GIL and has no time limit, so a long run needs a process that can be ended."""
     names = {"P": "P", "c": "q", "A": "A", "b": "b", "G": "F", "h_u": "G"}
     matrices = {name: call.data[key] for name, key in names.items()}
+    # PIQP misreads columns whose entries are out of order, as they can be with older SciPy.
+    matrices |= {name: sp.csc_array(matrices[name]).sorted_indices() for name in "PAG"}
     arguments = matrices, call.options | {"verbose": call.verbose}
     if call.seconds <= 0:
         raise SolveError("PIQP ran out of time, and has no point to return.")
     # Slacks are in two rows at most, and cost little to eliminate. The other k columns may fill in.
-    entries = sum(np.diff(sp.csc_array(matrices[name]).indptr) for name in "PAG")
+    entries = sum(np.diff(matrices[name].indptr) for name in "PAG")
     k = float(np.count_nonzero(entries > 2))
     # At 1e9 operations a second, some 20 factorisations of this cost take a second at worst.
     if k * np.sum(entries) + k**3 / 3 < 5e7:

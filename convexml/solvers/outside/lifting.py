@@ -30,7 +30,7 @@ def with_lifting(reductions: list[Reduction]) -> list[Reduction]:
 
 
 class Lifting(Reduction):
-    """A step of cvxpy's chain. All is affine by then, so an equation can define any part."""
+    """A step of cvxpy's chain, by which all is affine but the objective's quadratic forms."""
 
     def accepts(self, problem: cp.Problem) -> bool:
         return True
@@ -83,7 +83,7 @@ class _Lifter:
         args = [self.visit(arg) for arg in node.args]
         counts = _counts(node, args)
         for i, (arg, own) in enumerate(args):
-            if counts.sum() <= _FEW or arg.is_constant() or own.max() <= 1:
+            if counts.sum() <= _FEW or own.max(initial=0) <= 1 or not arg.is_affine():
                 continue
             ones = np.ones(arg.shape)
             fewer = _counts(node, [*args[:i], (arg, ones), *args[i + 1 :]])
@@ -93,7 +93,7 @@ class _Lifter:
         rebuilt = _rebuilt(node, args)
         # A loop over the rows broadcasts a sum too, by meeting it again and again.
         if type(node) in (nodes.Sum, nodes.MatMul) and node.size == 1 and counts.sum() > 4:
-            if key in self.sums and self.entries > _FEW:
+            if key in self.sums and self.entries > _FEW and rebuilt.is_affine():
                 self.sums[key] = self.lifted(rebuilt, counts)
                 return self.sums[key], np.ones(node.shape)
             self.sums[key] = None
