@@ -1,6 +1,7 @@
 """The programs that look for evidence. What they return is checked by the caller."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import clarabel
 import numpy as np
@@ -8,6 +9,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 from scipy.sparse.linalg import lsqr
 
+from convexml.interrupts import interruptible
 from convexml.solvers.protocol import Task
 from convexml.structure import Matrix
 from convexml.structure.core import EPSILON
@@ -106,7 +108,8 @@ def lowest(
         rows = np.flatnonzero(used)
         options = {"time_limit": seconds, "primal_feasibility_tolerance": TOLERANCE}
         options["dual_feasibility_tolerance"] = TOLERANCE
-        found = linprog(cost, A[rows], b[rows], bounds=bounds, method="highs-ds", options=options)
+        program = partial(linprog, cost, A[rows], b[rows], bounds=bounds, options=options)
+        found = interruptible(partial(program, method="highs-ds"))
         if found.status == 2:
             return None
         if found.status != 0:

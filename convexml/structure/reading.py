@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.structure import nodes
+from convexml.structure.affine import SwellingError
 from convexml.structure.constraints import add_attributes, add_constraint
 from convexml.structure.core import Hints, Structure, Term
 from convexml.structure.epigraphs import Epigraph, fold_epigraphs
@@ -19,6 +20,7 @@ from convexml.structure.matrices import Design, places
 from convexml.structure.nodes import UnknownExpressionError
 from convexml.structure.objective import SumReader
 from convexml.structure.rewrites import drop_idle_rows, join_loops, merge_losses, renumbered
+from convexml.structure.room import require_room
 from convexml.structure.written import Draft, Source, Written
 
 
@@ -100,6 +102,14 @@ def read(problem: cp.Problem, eliminate: bool = True) -> Reading:
 
     Its rows have the same numbers whether or not slack and defined variables are to `eliminate`.
     """
+    require_room(problem)
+    try:
+        return _read(problem, eliminate)
+    except SwellingError:
+        raise UnknownExpressionError(problem.objective.expr) from None
+
+
+def _read(problem: cp.Problem, eliminate: bool) -> Reading:
     variables = problem.variables()
     if not variables:
         raise UnknownExpressionError(problem.objective.expr)
