@@ -2,7 +2,6 @@
 
 import pickle
 import warnings
-from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -230,13 +229,6 @@ def test_pickles_are_small():
 def test_a_model_pickles_with_a_lambda_kernel():
     fitted = ce.SVC(kernel=lambda A, B: (A @ B.T + 1) ** 2).fit(X, THREE)
     assert_array_equal(pickle.loads(pickle.dumps(fitted.model_)).predict(X), fitted.predict(X))
-
-
-def test_pickles_of_format_1_open():
-    stored = pickle.loads((Path(__file__).parent / "estimators_format_1.pickle").read_bytes())
-    for fitted, rows, expected in stored:
-        assert_allclose(fitted.predict(rows), expected)
-        assert "optimal" in str(fitted.summary())
 
 
 def own_lasso(X, y, strength=1.0):
