@@ -1,5 +1,6 @@
 """Ridge regression and the SVM in a kernel's feature space, with one variable α for each row."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.data import Table
+from convexml.formulations.active_set import NEARLY_ZERO, ROUNDING, Step, independent, minimum
+from convexml.formulations.margins import Optimum, support_vectors, within_caps
 from convexml.formulations.parts import (
     Sample,
     Solution,
@@ -16,7 +20,7 @@ from convexml.formulations.parts import (
     setting,
     targets,
 )
-from convexml.formulations.textbook import best_active_set
+from convexml.formulations.textbook import EPS
 from convexml.kernels import RBF, Kernel, KernelMatrix
 from convexml.leaves import Data, Gram
 from convexml.limits import fits
@@ -119,31 +123,80 @@ def _cap(data: Sample, alpha: cp.Variable, C: float) -> list[cp.Constraint]:
 
 
 def _svm_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | None:
-    """With the other α at their bounds, the free ones solve K(t∘α) + b = t and tᵀα = 0."""
-    t, solved = data.y, values["alpha"]
-    cap = values["C"] * data.s if "C" in values else np.where(data.s > 0, np.inf, 0)
-    size = solved.max()
+    """With the other α at their bounds, the free ones solve K(t∘α) + b = t and tᵀα = 0.
 
-    def read(zero: float) -> np.ndarray:
-        """0 at the lower bound, 1 between the bounds, 2 at the upper one."""
-        above, below = solved, cap - solved
-        return np.where(np.minimum(above, below) > zero * size, 1, 2 * (below < above))
+    They must come out within their bounds, with m ≥ 1 where α = 0, and m ≤ 1 where α = Cs.
+    """
+    t, counted, alpha = data.y, data.s > 0, np.zeros(len(data.y))
+    if K.features is not None:
+        linear = replace(data, table=Table(K.features)).counted()
+        zero = linear.solution(np.zeros(K.features.shape[1]), 0.0)
+        if (primal := support_vectors(linear, {**values, **zero})) is None:
+            return None
+        alpha[counted] = primal[1]
+        return {"alpha": alpha}
+    unit = max(K.block(row, row).item() for row in np.flatnonzero(counted)[:20, None]) or 1.0
+    margins = _Margins(K, t, data.intercept * unit, unit)
 
-    def solve(place: np.ndarray) -> np.ndarray | None:
-        alpha, free = np.choose(place, [0, solved, cap]), np.flatnonzero(place == 1)
+    def solve(cap: np.ndarray) -> Optimum:
+        solved, active = np.clip(values["alpha"], 0, cap), np.zeros(len(t), bool)
+        free = np.flatnonzero(np.minimum(solved, cap - solved) > NEARLY_ZERO * solved.max())
         if len(free) > 3000:
             return None
-        system, rest = K.block(free, free), (t - K.times(t * alpha))[free]
-        if data.intercept:
-            unit = system.max(initial=0) or 1.0
-            system = np.pad(system, (0, 1), constant_values=unit)
-            system[-1, -1], rest = 0, np.append(rest, -unit * t @ alpha)
-        alpha[free] += t[free] * np.linalg.lstsq(system, rest)[0][: len(free)]
-        excess = max(-alpha.min(), (alpha - cap).max(), data.intercept * abs(t @ alpha))
-        return alpha if excess <= 1e-10 * size else None
+        active[free[independent(margins.system(free)[:-1])]] = True
+        z = np.append(t * solved, _intercept(data, K.times(t * solved)) / unit)
+        return minimum(margins, -cap, 0 * cap, z, active, 10 * (len(t) ** 2 + len(free) ** 3))
 
-    alpha = best_active_set(read, solve, lambda a: 0.5 * (t * a) @ K.times(t * a) - a.sum())
-    return None if alpha is None else {"alpha": alpha}
+    found = within_caps(solve, data.s, values, np.abs(values["alpha"]).sum() + 1 / unit)
+    return None if found is None else {"alpha": np.abs(found[1])}
+
+
+@dataclass
+class _Margins:
+    """½ βᵀKβ, with the rows t ∘ (Kβ + b) − 1. z holds β, and then b over `border`.
+
+    `unit` is the size of K's entries. `border` is that too, or 0 if there is no intercept.
+    """
+
+    K: KernelMatrix
+    t: np.ndarray
+    border: float
+    unit: float
+
+    def system(self, rows: np.ndarray) -> np.ndarray:
+        """The matrix of Kβ + b on these rows, and of Σβ."""
+        system = np.pad(self.K.block(rows, rows), (0, 1), constant_values=self.border)
+        system[-1, -1] = 0
+        return system
+
+    def rows(self, z: np.ndarray) -> tuple[np.ndarray, float]:
+        margins, rounding = self.change(z)
+        return margins - 1, rounding + ROUNDING
+
+    def change(self, direction: np.ndarray) -> tuple[np.ndarray, float]:
+        scores = self.K.times(direction[:-1]) + self.border * direction[-1]
+        return self.t * scores, ROUNDING * self.unit * float(np.linalg.norm(direction))
+
+    def placed(self, z: np.ndarray, active: np.ndarray) -> np.ndarray:
+        return self._corrected(z, active, self.rows(z)[0], 0.0)
+
+    def step(self, z: np.ndarray, active: np.ndarray, slopes: np.ndarray) -> Step:
+        target = np.append(np.where(active, z[:-1], -self.t * slopes), z[-1])
+        imbalance, rounding = target[:-1].sum(), ROUNDING * np.abs(target[:-1]).sum()
+        if self.border and not active.any() and abs(imbalance) > rounding:
+            return Step(np.append(0 * slopes, imbalance), self.border * imbalance**2)
+        direction = self._corrected(target - z, active, self.change(target - z)[0], imbalance)
+        descent = max(direction[:-1] @ self.K.times(direction[:-1]), 0)
+        return Step(direction, descent, -(self.t * (z + direction)[:-1])[active], rounding)
+
+    def _corrected(
+        self, z: np.ndarray, active: np.ndarray, r: np.ndarray, imbalance: float
+    ) -> np.ndarray:
+        """z with b and the active β changed to take r off those rows and `imbalance` off Σβ."""
+        rows, z = np.flatnonzero(active), z.copy()
+        errors = np.append((self.t * r)[rows], self.border * imbalance)
+        z[np.append(rows, -1)] -= np.linalg.lstsq(self.system(rows), errors, EPS)[0]
+        return z
 
 
 def _svm_fitted(data: Sample, K: KernelMatrix, values: Values) -> np.ndarray:

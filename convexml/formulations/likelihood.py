@@ -6,6 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.formulations.active_set import ROUNDING, Coordinates, minimum, pruned
 from convexml.formulations.parts import (
     Sample,
     Solution,
@@ -15,7 +16,7 @@ from convexml.formulations.parts import (
     parameter,
     setting,
 )
-from convexml.formulations.textbook import Standardised, affordable, best_active_set, regress
+from convexml.formulations.textbook import EPS, Standardised, affordable
 from convexml.leaves import Coefficients, Data
 from convexml.models import LogisticClassifier
 from convexml.notes import Values
@@ -80,74 +81,86 @@ def _score_differences(data: Sample, values: Values) -> np.ndarray:
 
 
 def _reweighted_form(data: Sample, values: Values) -> Solution | None:
-    """One round of reweighted least squares on the nonzero coefficients.
+    """The fixed point of reweighted least squares, with the weights s p(1 − p).
 
-    That is a Newton step, and the optimum is the only point that it leaves where it is.
+    Each round is a Newton step, and with an L1 penalty a lasso, whose zeros are tested afresh.
     """
     if not affordable(data.table.values):
         return None
     data = data.counted()
     model, binary = Standardised(data), len(data.classes) == 2
     A, solved = model.A, model.z(values)
+    if solved.size > 3000 and not binary:
+        return None
     l1, l2 = (
-        np.broadcast_to(model.padded(values.get(name, 0.0) * data.f / unit), solved.T.shape).T
+        model.padded(values.get(name, 0.0) * data.f / unit).repeat(solved[0].size)
         for name, unit in (("l1", model.scale), ("l2", model.scale**2))
     )
 
-    def solve(on: np.ndarray) -> np.ndarray | None:
-        step = _binary_round if binary else _softmax_round
-        return step(data, A, solved * on, on, l1 * np.sign(solved), l2)
-
     def objective(z: np.ndarray) -> float:
-        scores = A @ z
+        scores = A @ z.reshape(solved.shape)
         if binary:
             losses = np.logaddexp(0, -data.y * scores)
         else:
-            losses = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(A)), data.y]
-        return data.s @ losses + np.sum(l1 * np.abs(z) + l2 * z**2)
+            own = scores[np.arange(len(A)), data.y]
+            losses = np.logaddexp.reduce(scores - own[:, None], axis=1)
+        return data.s @ losses + l1 @ np.abs(z) + l2 @ z**2
 
-    z = best_active_set(lambda zero: (np.abs(solved) > zero) | (l1 == 0), solve, objective)
-    if z is None:
-        return None
-    found = model.solution(z)
-    if data.intercept and not binary:
-        found["b"] = found["b"] - found["b"].mean()
-    return found
+    z = pruned(solved.ravel(), np.abs(solved).ravel(), objective)
+    for _ in range(100):
+        near = (_binary_round if binary else _softmax_round)(data, A, z, l2)
+        found = minimum(near, -l1, l1, z, (z == 0) & (l1 > 0), 10 * A.size * len(z))
+        if found is None:
+            return None
+        step, before = found[0] - z, objective(z)
+        # Newton's method doubles the digits, so a step of √ε ends at the optimum to rounding.
+        if np.abs(A @ step.reshape(solved.shape)).max() <= EPS**0.5 * (1 + np.abs(z).max()):
+            solution = model.solution(found[0].reshape(solved.shape))
+            if data.intercept and not binary:
+                solution["b"] = solution["b"] - solution["b"].mean()
+            return solution
+        while objective(z + step) > before * (1 + ROUNDING * (1 + np.abs(z).sum())):
+            step = step / 2
+        z = z + step
+    return None
 
 
-def _binary_round(
-    data: Sample, A: np.ndarray, z: np.ndarray, on: np.ndarray, slope: np.ndarray, l2: np.ndarray
-) -> np.ndarray:
+def _binary_round(data: Sample, A: np.ndarray, z: np.ndarray, l2: np.ndarray) -> Coordinates:
     """Least squares with the weights s p(1 − p), where p is the chance of the wrong label."""
-    scores, result = A @ z, np.zeros_like(z)
-    p, q = (np.exp(-np.logaddexp(0, sign * data.y * scores)) for sign in (1, -1))
-    result[on], _ = regress(
-        A[:, on],
-        scores,
-        data.s * p * q / 2,
-        intercept=False,
-        ridge=l2[on],
-        slope=slope[on],
-        row_slope=-data.s * data.y * p,
-        near=z[on],
-    )
-    return result
+    p, q = (np.exp(-np.logaddexp(0, sign * data.y * (A @ z))) for sign in (1, -1))
+    weights, slopes = data.s * p * q, -data.s * data.y * p
+    terms = np.full(len(z), np.abs(slopes).sum())
+
+    def gradient(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (slopes + weights * (A @ (at - z))) @ A + 2 * l2 * at, terms
+
+    def root(free: np.ndarray) -> np.ndarray:
+        penalty = np.diag(np.sqrt(2 * l2[free]))[l2[free] > 0]
+        return np.vstack([np.sqrt(weights)[:, None] * A[:, free], penalty])
+
+    return Coordinates(gradient, root)
 
 
-def _softmax_round(
-    data: Sample, A: np.ndarray, z: np.ndarray, on: np.ndarray, slope: np.ndarray, l2: np.ndarray
-) -> np.ndarray | None:
+def _softmax_round(data: Sample, A: np.ndarray, z: np.ndarray, l2: np.ndarray) -> Coordinates:
     """The same, with the matrix of weights s (diag p − ppᵀ) for each row."""
-    if z.size > 3000:
-        return None
-    scores, (d, classes) = A @ z, z.shape
+    d, classes = A.shape[1], len(data.classes)
+    scores = A @ z.reshape(d, classes)
     P = np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
-    gradient = A.T @ (data.s[:, None] * P - _memberships(data)) + slope + 2 * l2 * z
-    H = np.empty((d, classes, d, classes))
-    for j, k in zip(*np.triu_indices(classes), strict=True):
-        H[:, j, :, k] = H[:, k, :, j] = A.T * (data.s * P[:, j] * ((j == k) - P[:, k])) @ A
-    H = (H.reshape(z.size, z.size) + np.diag(2 * l2.ravel()))[np.ix_(on.ravel(), on.ravel())]
-    unit = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1))
-    result = z.copy()
-    result[on] -= np.linalg.lstsq(H / np.outer(unit, unit), gradient[on] / unit, 1e-12)[0] / unit
-    return result
+    slope = (A.T @ (data.s[:, None] * P - _memberships(data))).ravel() + 2 * l2 * z
+    H = np.zeros((d, classes, d, classes))
+    for j, k in zip(*np.triu_indices(classes, 1), strict=True):
+        # A sum over pairs of classes never forms 1 − p, which loses its digits where p is near 1.
+        pair = A.T * (data.s * P[:, j] * P[:, k]) @ A
+        H[:, j, :, k] = H[:, k, :, j] = -pair
+        H[:, j, :, j] += pair
+        H[:, k, :, k] += pair
+    H, terms = H.reshape(z.size, z.size) + np.diag(2 * l2), np.full(len(z), data.s.sum())
+
+    def root(free: np.ndarray) -> np.ndarray:
+        block = H[np.ix_(free, free)]
+        unit = np.sqrt(np.where(block.diagonal() > 0, block.diagonal(), 1))
+        values, vectors = np.linalg.eigh(block / np.outer(unit, unit))
+        kept = values > ROUNDING * values.max(initial=0)
+        return np.sqrt(values[kept, None]) * vectors.T[kept] * unit
+
+    return Coordinates(lambda at: (slope + H @ (at - z), terms), root)

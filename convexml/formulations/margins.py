@@ -1,5 +1,6 @@
 """Linear classifiers that ask each row for a margin m = t ∘ (Xw + b) of at least 1."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,14 +8,9 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.diagnosis.requirements import own
+from convexml.formulations.active_set import Residuals
 from convexml.formulations.parts import Sample, Solution, equals, labelled, parameter, setting
-from convexml.formulations.textbook import (
-    EPS,
-    Standardised,
-    affordable,
-    balanced,
-    best_active_set,
-)
+from convexml.formulations.textbook import EPS, Standardised, affordable
 from convexml.models import MarginClassifier
 from convexml.notes import Values
 from convexml.problem import Problem
@@ -109,41 +105,39 @@ def _svm_form(given: Sample, values: Values) -> Solution | None:
     """w = Σ α t x and Σ α t = 0, with α = Cs inside the margin, 0 outside it, and m = 1 on it."""
     if not affordable(given.table.values) or given.table.shape[1] > 3000:
         return None
-    data = given.counted()
-    model, soft = Standardised(data), "C" in values
-    A, solved = data.y[:, None] * model.A, model.z(values)
-    price, curvature = values.get("C", 0.0) * data.s, model.padded(data.f / model.scale**2)
-    m = A @ solved
-
-    def solve(on: np.ndarray) -> np.ndarray | None:
-        alpha = price * ((m < 1) & ~on)
-        if not curvature.all() and not balanced(A[:, curvature == 0], on, alpha):
-            return None
-        z = solved + np.linalg.lstsq(A[on], 1 - m[on])[0]
-        return z + _best_step(_null_space(A[on]), curvature, curvature * z - alpha @ A)
-
-    def objective(z: np.ndarray) -> float:
-        m = A @ z
-        if soft:
-            return 0.5 * curvature @ z**2 + price @ np.maximum(0, 1 - m)
-        return 0.5 * curvature @ z**2 / m.min() ** 2 if m.min() > 0 else np.inf
-
-    z = best_active_set(lambda zero: np.abs(m - 1) <= zero, solve, objective)
-    if z is None:
+    if (found := support_vectors(given.counted(), values)) is None:
         return None
-    found = model.solution(z)
-    return found | {"u": np.maximum(0, 1 - given.y * given.scores(found))} if soft else found
+    slack = {"u": np.maximum(0, 1 - given.y * given.scores(found[0]))} if "C" in values else {}
+    return found[0] | slack
 
 
-def _null_space(A: np.ndarray) -> np.ndarray:
-    _, sigma, Vt = np.linalg.svd(A, full_matrices=len(A) < A.shape[1])
-    return Vt[np.sum(sigma > max(A.shape) * EPS * sigma.max(initial=0)) :].T
+def support_vectors(data: Sample, values: Values) -> tuple[Solution, np.ndarray] | None:
+    """The w and b of an SVM whose weights are positive, and its α."""
+    model = Standardised(data)
+    curvature, start = model.padded(data.f / model.scale**2), model.z(values)
+    rows = Residuals(data.y[:, None] * model.A, np.ones(len(data.y)), curvature)
+    guess = curvature @ start**2 + curvature.sum() or 1.0
+    found = within_caps(lambda cap: rows.minimum(-cap, 0 * cap, start), data.s, values, guess)
+    return None if found is None else (model.solution(found[0]), -found[1])
 
 
-def _best_step(N: np.ndarray, curvature: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """−N(NᵀHN)⁺Nᵀg: the step along N's columns to the minimum of a diagonal quadratic."""
-    inverse = np.linalg.pinv(np.sqrt(curvature)[:, None] * N)
-    return -N @ (inverse @ (inverse.T @ (N.T @ gradient)))
+Optimum = tuple[np.ndarray, np.ndarray] | None
+
+
+def within_caps(
+    solve: Callable[[np.ndarray], Optimum], s: np.ndarray, values: Values, guess: float
+) -> Optimum:
+    """The point and the multipliers −α that `solve` finds for the caps Cs on α.
+
+    The hard margin has no C. It is the soft one for any cap that no α reaches, so the cap is
+    raised from a guess of Σα until none does.
+    """
+    if "C" in values:
+        return solve(values["C"] * s)
+    for cap in guess * np.logspace(1, 19, 7):
+        if (found := solve(cap * (s > 0))) is None or found[1].min() > -cap:
+            return found
+    return None
 
 
 def _model(data: Sample, values: Values) -> MarginClassifier:

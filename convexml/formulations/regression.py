@@ -7,8 +7,9 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.data import dense
+from convexml.formulations.active_set import Coordinates, minimum, pruned
 from convexml.formulations.parts import Sample, Solution, parameter, targets
-from convexml.formulations.textbook import affordable, best_active_set, centred, regress
+from convexml.formulations.textbook import EPS, affordable, centred, regress
 from convexml.notes import Values
 from convexml.problem import Problem
 
@@ -104,30 +105,41 @@ def elastic_net(
 
 
 def _sparse_form(data: Sample, values: Values, l1_name: str = "l1") -> Solution | None:
-    """On the nonzero coefficients, w = (XᵀSX + l2 I)⁺(XᵀSy − ½ l1 sign w); the rest are 0."""
+    """On the nonzero coefficients, w = (XᵀSX + l2 I)⁺(XᵀSy − ½ l1 sign w); the rest are 0.
+
+    The signs must come out as they went in, and the rest must have |2XᵀSr| ≤ l1.
+    """
     if not affordable(data.table.values):
         return None
     data = data.counted()
-    X, y, s, solved = dense(data.table.values), data.y, data.s, values["w"]
+    X, y, s = dense(data.table.values), data.y, data.s
     l1, l2 = values[l1_name] * data.f, values.get("l2", 0.0) * data.f
     Xc, yc = (centred(X, s)[0], centred(y, s)[0]) if data.intercept else (X, y)
-    effect = np.abs(solved) * np.sqrt(s @ Xc**2)
+    size = np.sqrt(s @ Xc**2)
+    size *= size > 4 * EPS * np.sqrt(s @ X**2)
+    A, c = np.sqrt(s)[:, None] * Xc * (size > 0), np.sqrt(s) * yc
 
-    def read(zero: float) -> np.ndarray:
-        return (effect > zero * np.sqrt(s @ yc**2)) | (l1 == 0)
+    def gradient(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        terms = size * (size @ np.abs(w) + np.linalg.norm(c))
+        return (A @ w - c) @ A + l2 * w, terms
 
-    def solve(on: np.ndarray) -> Solution:
-        w, slope = np.zeros(len(on)), (l1 * np.sign(solved))[on]
-        w[on], b = regress(
-            X[:, on], y, s, data.intercept, ridge=l2[on], slope=slope, near=solved[on]
-        )
-        return data.solution(w, b)
+    def root(free: np.ndarray) -> np.ndarray:
+        return np.vstack([A[:, free], np.diag(np.sqrt(l2[free]))[l2[free] > 0]])
 
-    def objective(found: Solution) -> float:
-        w = found["w"]
-        return s @ (Xc @ w - yc) ** 2 + l1 @ np.abs(w) + l2 @ w**2
+    def objective(w: np.ndarray) -> float:
+        return np.sum((A @ w - c) ** 2) + l1 @ np.abs(w) + l2 @ w**2
 
-    return best_active_set(read, solve, objective)
+    w = values["w"]
+    if l1.any():
+        w = pruned(w, np.abs(w) * size, objective)
+        half, cost = Coordinates(gradient, root), 10 * A.size * min(A.shape)
+        if (found := minimum(half, -l1 / 2, l1 / 2, w, (w == 0) & (l1 > 0), cost)) is None:
+            return None
+        w = found[0]
+    on, exact = (w != 0) | (l1 == 0), np.zeros(len(w))
+    slope = (l1 * np.sign(w))[on]
+    exact[on], b = regress(X[:, on], y, s, data.intercept, ridge=l2[on], slope=slope, near=w[on])
+    return data.solution(exact, b)
 
 
 def _lam(lam: float | None) -> cp.Parameter:

@@ -1,18 +1,14 @@
 """Regressions whose loss grows only linearly, so that outliers cannot dominate."""
 
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from convexml.formulations.active_set import ROUNDING, Residuals, best_length, null_space
 from convexml.formulations.parts import Sample, Solution, equals, parameter, setting, targets
-from convexml.formulations.textbook import (
-    Standardised,
-    affordable,
-    balanced,
-    best_active_set,
-    regress,
-)
+from convexml.formulations.textbook import Standardised, affordable, regress
 from convexml.notes import Values
 from convexml.problem import Problem
 
@@ -57,32 +53,17 @@ def quantile(
 
 
 def _interpolation_form(data: Sample, values: Values) -> Solution | None:
-    """The fit passes through the rows whose residual is zero: Xw + b = y on those."""
+    """The fit passes through the rows whose residual is zero: Xw + b = y on those.
+
+    Slopes from −τs to (1 − τ)s on them must balance the slopes of the rows above and below.
+    """
     if not affordable(data.table.values):
         return None
     data, tau = data.counted(), values.get("tau", 0.5)
     model = Standardised(data)
-    A, solved = model.A, model.z(values)
-    r = A @ solved - data.y
-    size = np.abs(solved).sum() + np.median(np.abs(r))
-    slopes = data.s * np.where(r > 0, 1 - tau, -tau)
-    # A vertex rests on as many rows as there are unknowns, however inexact the answer.
-    nearest = np.sort(np.abs(r))[: len(solved)].max()
-
-    def read(zero: float) -> np.ndarray:
-        return np.abs(r) <= (zero * size if zero < 1e-2 else nearest)
-
-    def solve(through: np.ndarray) -> np.ndarray | None:
-        if not balanced(A, through, slopes):
-            return None
-        return solved - np.linalg.lstsq(A[through], r[through])[0]
-
-    def objective(z: np.ndarray) -> float:
-        r = A @ z - data.y
-        return data.s @ np.maximum(-tau * r, (1 - tau) * r)
-
-    z = best_active_set(read, solve, objective)
-    return None if z is None else model.solution(z)
+    rows = Residuals(model.A, data.y, np.zeros(model.A.shape[1]))
+    found = rows.minimum(-tau * data.s, (1 - tau) * data.s, model.z(values))
+    return None if found is None else model.solution(found[0])
 
 
 def huber(
@@ -102,15 +83,33 @@ def huber(
 
 
 def _huber_form(data: Sample, values: Values) -> Solution | None:
-    """Least squares on the rows with |r| ≤ δ, while each other row pulls with force 2δ sign r."""
+    """Least squares on the rows with |r| ≤ δ, while each other row pulls with force 2δ sign r.
+
+    The fit must leave each row where it was taken to be. If not, the rows are sorted again at the
+    best point on the way to it.
+    """
     if not affordable(data.table.values):
         return None
     data, delta = data.counted(), values["delta"]
     model = Standardised(data)
-    A, solved = model.A, model.z(values)
-    r = A @ solved - data.y
-    inside, pull = np.abs(r) <= delta, 2 * delta * data.s * np.sign(r)
-    if not balanced(A, inside, pull):
-        return None
-    z, _ = regress(A, data.y, data.s * inside, False, row_slope=pull * ~inside, near=solved)
-    return model.solution(z)
+    A, y, s, z = model.A, data.y, data.s, model.z(values)
+    # Each round lowers the loss, and one whose rows leave the fit undetermined brings in another.
+    for _ in range(100 + 10 * len(z)):
+        r = A @ z - y
+        rounding = ROUNDING * (np.abs(z).sum() + np.abs(y))
+        inside = np.abs(r) <= delta + rounding
+        pull, N = 2 * delta * s * np.sign(r) * ~inside, null_space(A[inside])
+        direction = -N @ (N.T @ (pull @ A))
+        if np.abs(direction).max() <= ROUNDING * np.abs(pull).sum():
+            fit, _ = regress(A, y, s * inside, False, row_slope=pull, near=z)
+            after = A @ fit - y
+            astray = np.where(inside, np.abs(after) - delta, delta - np.sign(r) * after)
+            if (astray <= 2 * rounding).all():
+                return model.solution(fit)
+            direction = fit - z
+        z = z + best_length(partial(_huber_slope, r, A @ direction, s, delta)) * direction
+    return None
+
+
+def _huber_slope(r: np.ndarray, change: np.ndarray, s: np.ndarray, delta: Any, t: float) -> float:
+    return s @ (change * np.clip(r + t * change, -delta, delta))

@@ -1,7 +1,6 @@
 """The linear algebra of the closed forms, in plain NumPy. No solver shares it."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,41 +9,12 @@ from convexml.formulations.parts import Sample, Solution
 from convexml.limits import fits
 from convexml.notes import Values
 
-T = TypeVar("T")
-
 EPS = float(np.finfo(float).eps)
-
-# What counts as zero in a solved value, relatively: from an exact answer's rounding to a
-# first-order solver's tolerance.
-_THRESHOLDS = (1e-13, 1e-11, 1e-9, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 
 
 def affordable(X: Matrix) -> bool:
     """Whether there is room for the few dense copies of X that a closed form makes."""
     return fits(48 * X.shape[0] * X.shape[1])
-
-
-def best_active_set(
-    read: Callable[[float], np.ndarray],
-    solve: Callable[[np.ndarray], T | None],
-    objective: Callable[[T], float],
-) -> T | None:
-    """The closed form on the active set that the solved values show.
-
-    How small "zero" is depends on the solver. So the set is read at several thresholds, and the
-    closed form with the lowest objective is kept.
-    """
-    readings = {active.tobytes(): active for active in map(read, _THRESHOLDS)}
-    return lowest(map(solve, readings.values()), objective)
-
-
-def lowest(candidates: Iterable[T | None], objective: Callable[[T], float]) -> T | None:
-    """The first candidate whose objective no later one beats by more than rounding."""
-    best, bar = None, np.inf
-    for candidate in candidates:
-        if candidate is not None and (value := objective(candidate)) < bar:
-            best, bar = candidate, value - 1e-13 * abs(value)
-    return best
 
 
 def centred(X: np.ndarray, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -150,10 +120,3 @@ class Standardised:
         """w and b from z."""
         w = (z[: len(self.scale)].T / self.scale).T
         return self.data.solution(w, z[-1] - self.mean @ w)
-
-
-def balanced(A: np.ndarray, free: np.ndarray, slopes: np.ndarray) -> bool:
-    """Whether some slopes on the free rows cancel the given ones on the others: Aᵀa = 0."""
-    pull = slopes[~free] @ A[~free]
-    rest = pull - A[free].T @ np.linalg.lstsq(A[free].T, pull)[0]
-    return bool(np.abs(rest).max() <= 1e-8 * np.abs(slopes).sum())
