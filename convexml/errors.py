@@ -92,6 +92,10 @@ class NotConvexError(cp.error.DCPError):
         return type(self), self.args, vars(self) | {"culprit": None}
 
 
+class NotAKernelError(NotConvexError, ValueError):
+    """A kernel's matrix is not symmetric and positive semidefinite, which is bad data too."""
+
+
 class TooLargeError(ValueError):
     """The work would not fit in memory, and was refused before it began."""
 

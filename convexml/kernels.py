@@ -15,8 +15,10 @@ from scipy.spatial.distance import cdist
 
 from convexml.blocks import BLOCK, in_parallel, slices
 from convexml.data import Matrix, as_table, dense
+from convexml.definiteness import negative_eigenvalue
+from convexml.errors import NotAKernelError
 from convexml.fast_exp import exp_in_place
-from convexml.limits import require_memory
+from convexml.limits import fits, require_memory
 from convexml.settings import as_count, as_number
 
 __all__ = ["RBF", "KernelMatrix", "Linear", "Mercer", "Polynomial", "mercer"]
@@ -24,10 +26,10 @@ __all__ = ["RBF", "KernelMatrix", "Linear", "Mercer", "Polynomial", "mercer"]
 Kernel: TypeAlias = Callable[[Any, Any], Any] | Literal["precomputed"]
 Index: TypeAlias = np.ndarray | slice
 
-# A matrix that was computed in single precision is indefinite by about this much of its norm.
+# A matrix that was computed in single precision is asymmetric by about this much of its size.
 _ROUNDING = 1e-6
 _MOST_FEATURES = 500
-_SAMPLE = 300
+_MOST_TESTED = 5000
 _TILE_COLUMNS = 512
 
 
@@ -153,37 +155,48 @@ class KernelMatrix:
             self._dense = self.block(slice(None), slice(None))
         return self._dense
 
-    def expand_if_large(self, weight: float) -> None:
+    def expand_if_large(self, weight: float, most: int = _MOST_FEATURES) -> None:
         """Hold K as ΦΦᵀ, with Φ in `features`, where that is small and K has lost its digits.
 
         A polynomial of columns far from zero is huge, and what tells rows apart is in its last
-        digits. Φ loses half as many. `weight` is the size of the vectors that K will multiply.
+        digits. Φ loses half as many. `weight` is the size of the vectors that K will multiply, and
+        Φ may have `most` columns.
         """
         kernel = Polynomial(1, 0.0) if isinstance(self.kernel, Linear) else self.kernel
-        if not isinstance(kernel, Polynomial) or kernel.c < 0 or sp.issparse(self.X):
+        if not isinstance(kernel, Polynomial) or kernel.c < 0 or not kernel.degree:
             return
-        base = np.column_stack([kernel.gamma**0.5 * self.X, np.full(len(self.X), kernel.c**0.5)])
-        degree, largest = int(kernel.degree), float((base**2).sum(axis=1).max())
-        lossy = largest > (1e6 / weight) ** (1 / max(degree, 1))
-        if lossy and math.comb(base.shape[1] + degree - 1, degree) <= _MOST_FEATURES:
-            products = list(combinations_with_replacement(range(base.shape[1]), degree))
-            repeats = [math.prod(map(math.factorial, np.bincount(p or [0]))) for p in products]
-            columns = np.column_stack([base[:, list(p)].prod(axis=1) for p in products])
-            self.features = columns * np.sqrt(math.factorial(degree) / np.array(repeats, float))
+        (n, d), degree = self.X.shape, int(kernel.degree)
+        largest = kernel.gamma * (self.X * self.X).sum(axis=1).max() + kernel.c
+        count = math.comb(d + int(kernel.c > 0) + degree - 1, degree)
+        if largest > (1e6 / weight) ** (1 / degree) and count <= most and fits(40 * n * count):
+            self.features = feature_map(kernel, self.X)
 
     def require_psd(self) -> None:
-        """Raise unless K is symmetric and positive semidefinite, on a sample if it is large."""
+        """Raise unless K is symmetric and positive semidefinite.
+
+        A function's matrix on more than 5,000 rows is never built, so its rows are tested in random
+        groups of that many. So are those of a precomputed matrix that leaves no room for a factor.
+        """
         n = self.shape[0]
         if n != self.shape[1]:
             raise ValueError(f"A precomputed kernel matrix must be square, not {self.shape}.")
-        if isinstance(self.kernel, Linear | RBF):
+        if isinstance(self.kernel, _Builtin) and getattr(self.kernel, "c", 0) >= 0:
+            # It is a kernel by construction, but may overflow, and first of all on the longest row.
+            longest = np.argmax((self.X * self.X).sum(axis=1), keepdims=True)
+            self.block(longest, longest)
             return
-        rows = np.random.default_rng(0).choice(n, min(n, _SAMPLE), replace=False)
-        verdict = _judge(self.block(rows, rows))
-        if not verdict:
-            fault = "positive semidefinite" if verdict.symmetric else "symmetric"
-            raise ValueError(
-                f"The kernel's matrix on X is not {fault}, so this is not a kernel and the "
+        groups = 1 if isinstance(self.kernel, str) and fits(40 * n * n) else -(-n // _MOST_TESTED)
+        for rows in np.array_split(np.random.default_rng(0).permutation(n), groups):
+            K = self.block(np.sort(rows), np.sort(rows))
+            if not _is_symmetric(K):
+                fault = "symmetric"
+            elif (eigenvalue := negative_eigenvalue((K + K.T) / 2)) is not None:
+                fault = "positive semidefinite: scaled to a unit diagonal, it has the eigenvalue "
+                fault += f"{eigenvalue:g}"
+            else:
+                continue
+            raise NotAKernelError(
+                f"The kernel's matrix on X is not {fault}. So this is not a kernel and the "
                 "problem is not convex. kernels.mercer(kernel, X) gives the evidence."
             )
 
@@ -231,6 +244,18 @@ class KernelMatrix:
                 exp_in_place(out, compiled=self.shape[0] * self.shape[1] > 4e6)
             elif isinstance(kernel, Polynomial):
                 _raise_to_power(out, kernel)
+
+
+def feature_map(kernel: Any, X: Matrix) -> np.ndarray:
+    """Φ, the weighted monomials for which a linear or polynomial kernel's matrix is ΦΦᵀ."""
+    if isinstance(kernel, Linear):
+        return dense(X)
+    degree, base = int(kernel.degree), kernel.gamma**0.5 * dense(X)
+    base = np.column_stack([base, np.full(len(base), kernel.c**0.5)]) if kernel.c else base
+    products = list(combinations_with_replacement(range(base.shape[1]), degree))
+    repeats = [math.prod(map(math.factorial, np.bincount(p or [0]))) for p in products]
+    columns = np.column_stack([base[:, list(p)].prod(axis=1) for p in products])
+    return columns * np.sqrt(math.factorial(degree) / np.array(repeats, float))
 
 
 def _raise_to_power(products: np.ndarray, kernel: Polynomial) -> None:
@@ -321,12 +346,11 @@ def mercer(kernel: Kernel, X: Any) -> Mercer:
     if n != matrix.shape[1]:
         matrix.require_psd()
     require_memory(40 * n * n, f"Mercer's test on {n:,} rows", "Test a sample of the rows.")
-    return _judge(matrix.dense())
+    K, symmetric = (matrix.dense() + matrix.dense().T) / 2, _is_symmetric(matrix.dense())
+    values, vectors = np.linalg.eigh(K)
+    witness = None if negative_eigenvalue(K) is None else vectors[:, 0].copy()
+    return Mercer(symmetric and witness is None, symmetric, float(values[0]), witness)
 
 
-def _judge(K: np.ndarray) -> Mercer:
-    symmetric = bool(np.abs(K - K.T).max() <= _ROUNDING * np.abs(K).max())
-    values, vectors = np.linalg.eigh((K + K.T) / 2)
-    negative = values[0] < -_ROUNDING * np.abs(values).max()
-    witness = vectors[:, 0].copy() if negative else None
-    return Mercer(symmetric and not negative, symmetric, float(values[0]), witness)
+def _is_symmetric(K: np.ndarray) -> bool:
+    return bool(np.abs(K - K.T).max() <= _ROUNDING * np.abs(K).max())

@@ -101,6 +101,11 @@ class Coefficients(cp.Variable):
         )
 
 
+def attributes_of(leaf: cp.Variable | cp.Parameter) -> dict[str, Any]:
+    """The attributes that are on. cvxpy tests them for truth, so `np.False_`, 0 and [] are off."""
+    return {name: setting for name, setting in leaf.attributes.items() if setting}
+
+
 def linear_model(w: Coefficients, w_value: Any, b_value: Any = None) -> LinearModel:
     """The predictor Xw + b of a problem that was built on `linear`. No b means b = 0."""
     b = np.array(0.0 if b_value is None else b_value, dtype=float)

@@ -14,8 +14,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit, log_expit, softmax
 
+from convexml.blocks import slices
 from convexml.data import Matrix, aligned, as_table
-from convexml.kernels import RBF, Kernel, KernelMatrix, Linear, Polynomial
+from convexml.kernels import RBF, Kernel, KernelMatrix, Linear, Polynomial, feature_map
 
 
 def _rows(X: Any, features: tuple[str, ...] | None, count: int) -> Matrix:
@@ -136,6 +137,8 @@ class KernelModel:
         support_vectors: the rows xᵢ, or None for a precomputed kernel, where X holds the kernel
             between new rows and all training rows.
         dual_coef: β. With several outputs, it has a column for each.
+        monomial_coef: where the sum over rows would cancel its digits, as a polynomial's does on
+            large features, the w for which f(x) = φ(x)ᵀw + b. Predictions then come from that.
     """
 
     kernel: Kernel
@@ -145,6 +148,7 @@ class KernelModel:
     n_features: int
     intercept: float | np.ndarray = 0.0
     features: tuple[str, ...] | None = None
+    monomial_coef: np.ndarray | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A user's kernel may be a lambda, which only cloudpickle can store."""
@@ -162,13 +166,26 @@ class KernelModel:
         """w = Σᵢ βᵢxᵢ, for the linear kernel."""
         if not isinstance(self.kernel, Linear) or self.support_vectors is None:
             raise AttributeError("Only a model with the Linear() kernel has coef.")
-        return self.support_vectors.T @ self.dual_coef
+        return self._primal()
+
+    def _primal(self) -> np.ndarray:
+        """w, for a linear or polynomial kernel."""
+        if self.monomial_coef is not None:
+            return self.monomial_coef
+        rows: Any = self.support_vectors
+        Phi = rows if isinstance(self.kernel, Linear) else feature_map(self.kernel, rows)
+        return Phi.T @ self.dual_coef
 
     def decision_function(self, X: Any) -> np.ndarray:
         """f(x) for each row."""
         rows = _rows(X, self.features, self.n_features)
         if self.support_vectors is None:
             return rows[:, self.support] @ self.dual_coef + self.intercept
+        if (w := self.monomial_coef) is not None:
+            parts = [
+                feature_map(self.kernel, rows[some]) @ w for some in slices(rows.shape[0], len(w))
+            ]
+            return np.concatenate(parts) + self.intercept
         if not len(self.support):
             return np.full((rows.shape[0], *self.dual_coef.shape[1:]), self.intercept)
         matrix = KernelMatrix(self.kernel, rows, self.support_vectors)
@@ -215,6 +232,8 @@ def stacked(models: Sequence[Any]) -> LinearModel | KernelModel:
         vectors = stack([model.support_vectors for model in models])[at]
     shared = {name: getattr(first, name) for name in ("kernel", "n_features", "features")}
     own: dict[str, Any] = {"support": support, "support_vectors": vectors, "dual_coef": beta}
+    if any(model.monomial_coef is not None for model in models):
+        own["monomial_coef"] = np.column_stack([model._primal() for model in models])
     return KernelModel(**shared | own, intercept=intercept)
 
 

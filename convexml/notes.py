@@ -38,6 +38,7 @@ class Notes:
         infeasible: what it means, and what to do, if the formulation's own constraints conflict.
         unbounded: the same, if its optimum is never reached.
         remarks: what a summary should say about the data.
+        rows: the X that the model is fitted to, where the mathematics holds only a summary of it.
         primal: for a dual, the way back to the problem that it was derived from.
     """
 
@@ -48,3 +49,4 @@ class Notes:
     unbounded: str = ""
     primal: Primal | None = None
     remarks: Callable[[], list[str]] | None = None
+    rows: Any = None

@@ -1,6 +1,7 @@
 """What comes with one entry for each row of a Table: targets, labels and weights."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,11 @@ def as_vector(y: Any, name: str, rows: Table) -> np.ndarray:
     return values
 
 
-def as_weights(weights: Any, rows: Table) -> np.ndarray | None:
-    """One nonnegative weight for each row, not all zero."""
+def as_weights(weights: Any, rows: Table, y: Any = None) -> np.ndarray | None:
+    """One nonnegative weight for each row, not all zero. They must pair with the rows of y too."""
     if weights is None:
         return None
+    _require_pairs(replace(rows, index=index_of(y), name="y"), index_of(weights), "weights")
     values = as_vector(weights, "weights", rows)
     if values.min() < 0:
         row = int(values.argmin())

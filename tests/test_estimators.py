@@ -222,7 +222,7 @@ def test_pickles_are_small():
     y = rows[:, 0] + np.sin(np.arange(3000)) > 0
     for estimator in (ce.LinearRegression(), ce.LogisticRegression(), ce.SVC(kernel="linear")):
         stored = pickle.dumps(estimator.fit(rows, y))
-        assert len(stored) < 3000 + 24 * len(getattr(estimator, "support_", ()))
+        assert len(stored) < 3000 + 8 * (3 + 20) * len(getattr(estimator, "support_", ()))
         assert b"cvxpy" not in stored
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.diagnosis.numbers import blame, check_finite, check_forms, place_of
 from convexml.diagnosis.wording import Names
 from convexml.errors import NotConvexError
 from convexml.notation import Symbols, console_safe
@@ -20,18 +21,17 @@ def check_problem(problem: cp.Problem, names: Names) -> None:
         if parameter.value is None:
             name = Symbols(problem, names).name(parameter)
             raise ValueError(console_safe(f"The parameter {name} has no value."))
+    check_finite(problem, names)
     if problem.is_dcp():
-        return
+        return check_forms(problem, names)
     symbols = Symbols(problem, names)
     part = next(p for p in [problem.objective, *problem.constraints] if not p.is_dcp())
     path: list[Any] = [part]
     while below := [arg for arg in path[-1].args if not arg.is_dcp()]:
         path.append(below[0])
-    culprit, where = path[-1], "the objective"
-    if isinstance(part, cp.Constraint):
-        where = f"the constraint {part.label!r}" if part.label else "a constraint"
+    culprit = path[-1]
     lines = [
-        f"The problem breaks a rule of disciplined convex programming (DCP), in {where}:",
+        f"The problem breaks a rule of disciplined convex programming (DCP), in {place_of(part)}:",
         f"    {symbols.math(culprit).text}",
         _rule(culprit, symbols),
         _unsigned(part, symbols) or _rewrite(path, symbols),
@@ -66,6 +66,8 @@ def _rule(node: Any, symbols: Symbols) -> str:
         kinds = {_curvature(arg): symbols.math(arg).text for arg in curved}
         facts = " and ".join(f"{text} is {name}" for name, text in kinds.items())
         return f"The terms of a sum must be all convex or all concave, but {facts}."
+    if kind(node) == "QuadForm" and not (node.is_atom_convex() or node.is_atom_concave()):
+        return blame(node, -1 if node.args[1].value.trace() < 0 else 1, symbols)
     if not (node.is_atom_convex() or node.is_atom_concave()):
         return "This function is neither convex nor concave in these arguments."
     same, other = ("convex", "concave") if node.is_atom_convex() else ("concave", "convex")

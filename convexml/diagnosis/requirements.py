@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
+from convexml.leaves import attributes_of
+
 _ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds", "boolean", "integer", "PSD", "NSD"}
 
 
@@ -50,7 +52,7 @@ def own(constraint: cp.Constraint, rows: np.ndarray | None = None) -> cp.Constra
 
 def has_plain_attributes(variable: cp.Variable) -> bool:
     """Whether it has attributes, and `requirements` states them all, integrality apart."""
-    on = {k for k, value in variable.attributes.items() if value is not None and value is not False}
+    on = set(attributes_of(variable))
     return bool(on) and on <= _ATTRIBUTES
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -17,11 +18,13 @@ from distributed import Client, as_completed
 from tqdm import tqdm
 
 from convexml.blocks import ONE_BLAS_THREAD
-from convexml.data import Table, as_table, dense, is_dask
+from convexml.data import Table, as_table, dense, index_of, is_dask
+from convexml.distributed.pairing import Comparisons, compared, require_pairs
 from convexml.limits import require_memory
 from convexml.per_row import as_labels, as_vector, as_weights
 
 _FAN_IN = 8
+_CHUNK = 2**20
 _SECONDS_BEFORE_THE_BAR = 5.0
 
 
@@ -72,10 +75,12 @@ class Partitions:
     def reduce(self, work: Callable[[Block], Any], merge: Callable[[list[Any]], Any]) -> Any:
         """One pass: `work` of each partition, merged in a tree whose shape never varies."""
         try:
-            self.rows, found = self._pass(work, merge)
+            rows, indexes, found = self._pass(work, merge)
         except MisalignedError:
             self._realign()
-            self.rows, found = self._pass(work, merge)
+            rows, indexes, found = self._pass(work, merge)
+        self.rows = rows
+        require_pairs(indexes)
         if found is None:
             why = "Every weight is zero" if self.rows else "X is empty"
             raise ValueError(f"{why}: no partition has a row to fit.")
@@ -83,7 +88,8 @@ class Partitions:
 
     def _pass(self, work: Callable[[Block], Any], merge: Callable[[list[Any]], Any]) -> Any:
         self.passes += 1
-        visit = dask.delayed(partial(_visit, work, self.labelled), name="visit", pure=False)
+        visit = partial(_visit, work, self.labelled, not self.rows)
+        visit = dask.delayed(visit, name="visit", pure=False)
         triples = enumerate(zip(self._blocks, *self._paired.values(), strict=True))  # type: ignore[arg-type]
         level = leaves = [visit(k, *triple) for k, triple in triples]
         while len(level) > 1:
@@ -93,7 +99,7 @@ class Partitions:
 
     def _by_position(self, other: Any) -> list[Any] | None:
         """A partition for each of X's, unless they are known not to pair up."""
-        if not is_dask(other):
+        if not _has_rows(other):
             return [other] * len(self._blocks)
         ours, theirs = lengths_of(self.X), lengths_of(other)
         differ = len(ours) != len(theirs) or (np.abs(ours - theirs) > 0).any()
@@ -102,7 +108,7 @@ class Partitions:
     def _realign(self) -> None:
         """Cut y and the weights where X is cut. Lengths that are unknown take a pass to count."""
         self.passes += bool(np.isnan(lengths_of(self.X)).any())
-        others = {name: each for name, each in self._others.items() if is_dask(each)}
+        others = {name: each for name, each in self._others.items() if _has_rows(each)}
         counted = dask.compute(*map(_counted, [self.X, *others.values()]))
         ours, *rest = (np.cumsum([0, *lengths], dtype=int) for lengths in counted)
         for (name, other), theirs in zip(others.items(), rest, strict=True):
@@ -126,6 +132,9 @@ def as_rows(X: Any) -> Any:
 
 def blocks_of(collection: Any) -> list[Any]:
     """The partitions. They are not fused, so that X and y can share what they are read from."""
+    if not is_dask(collection):
+        starts = range(0, len(collection), _CHUNK)
+        return [dask.delayed(collection.iloc[at : at + _CHUNK], traverse=False) for at in starts]
     found = collection.to_delayed(optimize_graph=False)
     return list(found.ravel()) if isinstance(found, np.ndarray) else found
 
@@ -139,12 +148,17 @@ def in_partition(number: int) -> Iterator[None]:
         raise ValueError(f"In partition {number}: {error}") from None
 
 
+def _has_rows(data: Any) -> bool:
+    return not (data is None or isinstance(data, Real))
+
+
 def _collection(data: Any) -> Any:
-    if data is None or isinstance(data, Real):
+    """The data as a Dask collection. A pandas one stays as it is, to keep its index."""
+    if not _has_rows(data) or index_of(data) is not None:
         return data
     if not is_dask(data):
         values = np.asarray(data)
-        data = da.from_array(values, chunks=(2**20, *values.shape[1:]), name=False)
+        data = da.from_array(values, chunks=(_CHUNK, *values.shape[1:]), name=False)
     return data.rechunk({1: -1}) if isinstance(data, da.Array) and data.ndim == 2 else data
 
 
@@ -152,6 +166,8 @@ def lengths_of(collection: Any) -> np.ndarray:
     """The rows in each partition, with NaN where that is unknown."""
     if isinstance(collection, da.Array):
         return np.array(collection.chunks[0], float)
+    if not is_dask(collection):
+        return np.diff([*range(0, len(collection), _CHUNK), len(collection)]).astype(float)
     return np.full(collection.npartitions, np.nan)
 
 
@@ -167,23 +183,31 @@ def _span(blocks: list[Any], edges: np.ndarray, start: int, stop: int) -> Any:
     return dask.delayed(_joined)(cuts, *(blocks[k] for k in some))
 
 
-def _joined(cuts: list[tuple[int, int]], *blocks: Any) -> np.ndarray:
-    parts = [np.asarray(block)[a:b] for (a, b), block in zip(cuts, blocks, strict=True)]
-    return np.concatenate(parts) if parts else np.empty(0)
+def _joined(cuts: list[tuple[int, int]], *blocks: Any) -> Any:
+    pairs = zip(cuts, blocks, strict=True)
+    parts = [getattr(block, "iloc", block)[a:b] for (a, b), block in pairs]
+    if not parts:
+        return np.empty(0)
+    return np.concatenate(parts) if index_of(parts[0]) is None else pd.concat(parts)
+
+
+Visited = tuple[int, list[Comparisons], Any]
+"""Of some partitions: their length, how the indexes compare in each, and the result or None."""
 
 
 def _visit(
-    work: Callable[[Block], Any], labelled: bool, number: int, X: Any, y: Any, s: Any
-) -> tuple[int, Any]:
-    """Check a partition and work on it. Gives its length, and the result or None."""
+    work: Callable[[Block], Any], labelled: bool, first: bool, number: int, X: Any, y: Any, s: Any
+) -> Visited:
+    """Check a partition and work on it. The first pass compares the indexes too."""
     if any(np.shape(each)[:1] not in ((), X.shape[:1]) for each in (y, s)):
         raise MisalignedError(f"Partition {number} of X differs in length from its partners.")
     if not X.shape[0]:
-        return 0, None
+        return 0, [], None
+    indexes = [compared(X=X, y=y, sample_weight=s)] if first else []
     with in_partition(number):
-        block = _checked(number, as_table(X, copy=False), y, s, labelled)
+        block = _checked(number, replace(as_table(X, copy=False), index=None), y, s, labelled)
     with ONE_BLAS_THREAD, np.errstate(all="ignore"):
-        return X.shape[0], work(block) if len(block.s) else None
+        return X.shape[0], indexes, work(block) if len(block.s) else None
 
 
 def _checked(number: int, table: Table, y: Any, s: Any, labelled: bool) -> Block:
@@ -208,9 +232,6 @@ def _coded(y: Any, table: Table, rows: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each row's position among the labels that occur, of which there may be only one."""
     if y.shape[1:] not in ((), (1,)):
         raise ValueError(f"y must be a vector or one column, but has shape {y.shape}.")
-    if hasattr(y, "iloc"):
-        # Only this check that the two indexes are in one order is wanted.
-        as_vector(pd.Series(0.0, y.index), "y", table)
     y = np.asarray(y).ravel()
     if (missing := pd.isna(y)).any():
         raise ValueError(f"y has a missing (NaN) label in row {missing.argmax()}.")
@@ -220,10 +241,11 @@ def _coded(y: Any, table: Table, rows: Any) -> tuple[np.ndarray, np.ndarray]:
     return codes, labels.astype(y.dtype)
 
 
-def _merged(merge: Callable[[list[Any]], Any], *results: tuple[int, Any]) -> tuple[int, Any]:
-    found = [each for _, each in results if each is not None]
+def _merged(merge: Callable[[list[Any]], Any], *results: Visited) -> Visited:
+    rows, indexes, found = zip(*results, strict=True)
+    kept = [each for each in found if each is not None]
     with ONE_BLAS_THREAD:
-        return sum(rows for rows, _ in results), merge(found) if found else None
+        return sum(rows), list(chain(*indexes)), merge(kept) if kept else None
 
 
 def _computed(root: Any, leaves: list[Any], title: str) -> Any:

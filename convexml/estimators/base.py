@@ -26,7 +26,7 @@ from convexml.result import Result
 from convexml.solving import solve_job
 from convexml.summary import Summary, digest, summary_of
 
-FORMAT = 1
+FORMAT = 2
 """The version of what a pickle holds. Raise it with any change, and convert in `__setstate__`."""
 
 
@@ -224,7 +224,7 @@ class Regressor(RegressorMixin, ConvexEstimator):
         table = validation.training_rows(self, X)
         y, weights = (
             validation.targets(self, y, table),
-            validation.row_weights(sample_weight, table),
+            validation.row_weights(sample_weight, table, y),
         )
         y = y[:, 0] if y.shape[1:] == (1,) and not self._keeps_a_lone_column else y
         return Training(X, table, y, weights, weights)
@@ -273,7 +273,7 @@ class Classifier(ClassifierMixin, ConvexEstimator):
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         table = validation.training_rows(self, X)
-        counts = validation.row_weights(sample_weight, table)
+        counts = validation.row_weights(sample_weight, table, y)
         classes, codes, weights = validation.labels(self, y, table, counts, self.class_weight)
         return Training(X, table, codes, weights, counts, classes)
 

@@ -12,6 +12,7 @@ from sklearn.utils import _safe_indexing
 
 from convexml.estimators.base import Classifier, ConvexEstimator, Regressor, Training
 from convexml.estimators.parameters import Constrained, parameters
+from convexml.estimators.raw_rows import require_raw_rows
 from convexml.formulations import logistic
 from convexml.limits import require_memory
 from convexml.models import LogisticAgainstRest, OneAgainstRest, stacked
@@ -60,6 +61,7 @@ class _Custom(Constrained, ConvexEstimator):
                 "The formulation's Problem has no model to predict with. Build it on "
                 "`w, b, scores = convexml.linear(X)`."
             )
+        require_raw_rows(result, part)
         return result.model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

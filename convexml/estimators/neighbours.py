@@ -120,7 +120,7 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbours):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Remember the rows. A weight counts as that many rows, towards k too."""
         table = training_rows(self, X)
-        y, s = targets(self, y, table), weights_or_ones(sample_weight, table)
+        y, s = targets(self, y, table), weights_or_ones(sample_weight, table, y)
         self._remember(table, s, y.reshape(len(y), -1))
         self._output_shape = y.shape[1:]
         return self

@@ -119,8 +119,10 @@ class SVC(Constrained, Classifier):
             if model.support_vectors is None:
                 return np.empty((0, 0))
             return model.support_vectors[np.searchsorted(model.support, self.support_)]
+        if not hasattr(self, "support_"):
+            raise AttributeError("The support vectors stay in their partitions.")
         if self._vectors is None:
-            raise AttributeError("A linear SVC is pickled without its rows. They are X[support_].")
+            raise AttributeError("This SVC was stored without its support vectors, X[support_].")
         return self._vectors
 
     @or_on_partitions
@@ -160,10 +162,6 @@ class SVC(Constrained, Classifier):
             return "C", 1 / strong, 0.1 / weak
         size = typical_entry(kernel, data)
         return "C", 1e-2 / size, 1e3 / size
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return state | {"_vectors": None} if "_vectors" in state else state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

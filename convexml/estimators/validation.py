@@ -80,16 +80,16 @@ def _require_order(given: tuple[str, ...], names: tuple[str, ...] | None) -> Non
         )
 
 
-def row_weights(sample_weight: Any, rows: Table) -> np.ndarray | None:
+def row_weights(sample_weight: Any, rows: Table, y: Any = None) -> np.ndarray | None:
     """One nonnegative weight for each row, or None. A single number serves every row."""
     if isinstance(sample_weight, Real):
         sample_weight = np.full(rows.shape[0], sample_weight)
-    return as_weights(sample_weight, rows)
+    return as_weights(sample_weight, rows, y)
 
 
-def weights_or_ones(sample_weight: Any, rows: Table) -> np.ndarray:
+def weights_or_ones(sample_weight: Any, rows: Table, y: Any = None) -> np.ndarray:
     """`row_weights`, for a method that has no shorter way without them."""
-    weights = row_weights(sample_weight, rows)
+    weights = row_weights(sample_weight, rows, y)
     return np.ones(rows.shape[0]) if weights is None else weights
 
 
@@ -111,7 +111,7 @@ def labels(
 
     A label whose rows all have weight zero is no class, and those rows get any position.
     """
-    y, weights = _given(estimator, y), row_weights(sample_weight, rows)
+    y, weights = _given(estimator, y), row_weights(sample_weight, rows, y)
     classes, codes = as_labels(y, rows, weights)
     if class_weight is None:
         return Labels(classes, codes, weights)

@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.job import Job
+from convexml.leaves import attributes_of
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
 from convexml.solvers.auto import automatic
@@ -114,7 +115,7 @@ def _culprit(item: Any, symbols: Symbols) -> str:
     text = symbols.math(item).text
     if not isinstance(item, cp.Variable):
         return text
-    kinds = [kind for kind, value in item.attributes.items() if value is True]
+    kinds = [kind for kind, value in attributes_of(item).items() if np.isscalar(value)]
     return " ".join(["the", *kinds, "variable", text])
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import qr
 
 from convexml.data import Table
 from convexml.formulations.active_set import NEARLY_ZERO, ROUNDING, Step, independent, minimum
@@ -20,7 +21,7 @@ from convexml.formulations.parts import (
     setting,
     targets,
 )
-from convexml.formulations.textbook import EPS
+from convexml.formulations.textbook import EPS, regress
 from convexml.kernels import RBF, Kernel, KernelMatrix
 from convexml.leaves import Data, Gram
 from convexml.limits import fits
@@ -29,6 +30,9 @@ from convexml.notes import Notes, Values
 from convexml.problem import Problem
 
 _DEFAULT_KERNEL = RBF(1.0)
+
+# Of Φ, whose QR factors then take seconds.
+_MOST_MONOMIALS, _MOST_ENTRIES = 10**5, 2 * 10**7
 
 _NOT_SEPARABLE = (
     "The classes are not separable with this kernel, to within rounding: the rows whose alpha "
@@ -41,17 +45,32 @@ def kernel_ridge(
 ) -> Problem:
     """minimize Σ s (Kα − y)² + λ αᵀKα, where Kᵢⱼ = k(xᵢ, xⱼ).
 
-    With `kernel="precomputed"`, X is K itself.
+    With `kernel="precomputed"`, X is K itself. Where a linear or polynomial K is so large that Kα
+    would cancel its digits, the same problem is written with K = LLᵀ and v = Lᵀα.
 
     >>> kernel_ridge([0, 1, 2], [0, 1, 0], kernel=RBF(0.5), lam=0.1)["alpha"].shape
     (3,)
     """
     data = targets(X, y, False, weights)
     K, alpha = _gram(kernel, data), cp.Variable(len(data.y), name="alpha")
+    penalty = parameter("lam", lam)
+    # Kα errs by ε·K·s/λ of the residuals. This weight allows eight digits of that.
+    weight = data.s.max() / (100 * penalty.value) if penalty.value else np.inf
+    if penalty.value is not None:
+        K.matrix.expand_if_large(weight, most=min(_MOST_MONOMIALS, _MOST_ENTRIES // len(data.y)))
+    if K.matrix.features is not None:
+        L, v, link, Q = _factored(K.matrix.features, alpha)
+        objective = data.squares(L @ v - Data(data.y, "y")) + penalty * cp.sum_squares(v)
+        parts = (_factored_ridge_form, _factored_fitted, _factored_ridge_model)
+        return Problem(cp.Minimize(objective), [link]).noted(_notes(parts, data, K.matrix, Q))
     loss = data.squares(K @ alpha - Data(data.y, "y"))
-    problem = Problem(cp.Minimize(loss + parameter("lam", lam) * cp.quad_form(alpha, K)))
-    parts = (_ridge_form, _ridge_fitted, _ridge_model)
-    return problem.noted(Notes(*(partial(part, data, K.matrix) for part in parts)))  # type: ignore[arg-type]
+    problem = Problem(cp.Minimize(loss + penalty * cp.quad_form(alpha, K)))
+    return problem.noted(_notes((_ridge_form, _ridge_fitted, _ridge_model), data, K.matrix))
+
+
+def _notes(parts: tuple[Any, Any, Any], *given: Any, unbounded: str = "") -> Notes:
+    form, fitted, model = (partial(part, *given) for part in parts)
+    return Notes(form, fitted, model, unbounded=unbounded)
 
 
 def _ridge_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | None:
@@ -82,6 +101,54 @@ def _ridge_model(data: Sample, K: KernelMatrix, values: Values) -> KernelModel:
     return KernelModel(**_expansion(data, K, alpha))
 
 
+def _factored(
+    Phi: np.ndarray, alpha: cp.Variable
+) -> tuple[Data, cp.Variable, cp.Constraint, np.ndarray]:
+    """L, a variable v, the constraint v = Lᵀα, and an orthonormal Q, such that Φ = LQᵀ.
+
+    Then Kα = Lv and αᵀKα = ‖v‖², and the coefficients of the monomials are Qv.
+    """
+    # With its largest rows first and its columns pivoted, QR keeps the digits of the small rows.
+    order = np.argsort(-np.abs(Phi).max(axis=0))
+    Q, R, pivots = qr(Phi.T[order], mode="economic", pivoting=True)
+    Q, L = Q[np.argsort(order)], R.T[np.argsort(pivots)]
+    # No α in floating point gives all the digits of v. So the equation is written as Uᵀα = Bv,
+    # with U orthonormal, from which v cannot be eliminated.
+    scale = np.linalg.norm(L, axis=0)
+    scale[scale == 0] = 1
+    U, sigma, Vt = np.linalg.svd(L / scale, full_matrices=False)
+    kept = sigma >= ROUNDING * sigma[0]
+    v, B = cp.Variable(L.shape[1], name="v"), Vt[kept] / sigma[kept, None] / scale
+    link = (Data(U[:, kept].T, "U") @ alpha == Data(B, "B") @ v).set_label("expansion")
+    return Data(L, "L"), v, link, Q
+
+
+def _factored_ridge_form(data: Sample, K: Any, Q: np.ndarray, values: Values) -> Solution:
+    """w = (ΦᵀSΦ + λI)⁺ΦᵀSy on the monomials Φ, and α = S(y − Φw) / λ."""
+    w, _ = regress(K.features, data.y, data.s, False, ridge=values["lam"])
+    return {"alpha": _textbook_alpha(data, K.features, w, values["lam"]), "v": Q.T @ w}
+
+
+def _textbook_alpha(data: Sample, Phi: np.ndarray, w: np.ndarray, lam: Any) -> np.ndarray:
+    if lam:
+        return data.s * (data.y - Phi @ w) / lam
+    root, scale = np.sqrt(data.s), np.maximum(np.abs(Phi).max(axis=0), np.finfo(float).tiny)
+    return root * np.linalg.lstsq(Phi.T * root / scale[:, None], w / scale)[0]
+
+
+def _factored_fitted(data: Sample, K: Any, Q: np.ndarray, values: Values) -> np.ndarray:
+    return (K.features @ (Q @ values["v"]))[data.s > 0]
+
+
+def _factored_ridge_model(data: Sample, K: Any, Q: np.ndarray, values: Values) -> KernelModel:
+    """Many α give one fit. The textbook's is kept, unless a constraint has moved the fit."""
+    Phi, w = K.features, Q @ values["v"]
+    alpha = _textbook_alpha(data, Phi, w, values["lam"])
+    terms = np.abs(alpha) @ np.abs(Phi) + np.abs(w)
+    alpha = alpha if (np.abs(alpha @ Phi - w) <= 1e-3 * terms).all() else values["alpha"]
+    return KernelModel(**_expansion(data, K, alpha), monomial_coef=w)
+
+
 def kernel_svm(
     X: Any,
     y: Any,
@@ -106,8 +173,7 @@ def kernel_svm(
     constraints = [(alpha >= 0).set_label("nonnegative"), *_cap(data, alpha, C)]
     if intercept:
         constraints.append((t @ alpha == 0).set_label("balance"))
-    form, fitted, model = (partial(f, data, K.matrix) for f in (_svm_form, _svm_fitted, _svm_model))
-    notes = Notes(form, fitted, model, unbounded=_NOT_SEPARABLE)  # type: ignore[arg-type]
+    notes = _notes((_svm_form, _svm_fitted, _svm_model), data, K.matrix, unbounded=_NOT_SEPARABLE)
     return Problem(cp.Maximize(objective), constraints).noted(notes)
 
 
@@ -127,14 +193,10 @@ def _svm_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | None:
 
     They must come out within their bounds, with m ≥ 1 where α = 0, and m ≤ 1 where α = Cs.
     """
-    t, counted, alpha = data.y, data.s > 0, np.zeros(len(data.y))
     if K.features is not None:
-        linear = replace(data, table=Table(K.features)).counted()
-        zero = linear.solution(np.zeros(K.features.shape[1]), 0.0)
-        if (primal := support_vectors(linear, {**values, **zero})) is None:
-            return None
-        alpha[counted] = primal[1]
-        return {"alpha": alpha}
+        primal = _on_monomials(data, K.features, values, np.zeros(K.features.shape[1]))
+        return None if primal is None else {"alpha": primal[1]}
+    t, counted = data.y, data.s > 0
     unit = max(K.block(row, row).item() for row in np.flatnonzero(counted)[:20, None]) or 1.0
     margins = _Margins(K, t, data.intercept * unit, unit)
 
@@ -199,25 +261,56 @@ class _Margins:
         return z
 
 
+def _on_monomials(data: Sample, Phi: np.ndarray, values: Values, w: np.ndarray) -> Optimum:
+    """The w and α of the linear SVM on Φ, starting from this w."""
+    linear, alpha = replace(data, table=Table(Phi)).counted(), np.zeros(len(data.y))
+    found = support_vectors(linear, {**values, **linear.solution(w, _intercept(data, Phi @ w))})
+    if found is None:
+        return None
+    alpha[data.s > 0] = found[1]
+    return found[0]["w"], alpha
+
+
+def _monomial_coef(data: Sample, Phi: np.ndarray, values: Values) -> np.ndarray:
+    """w = Φᵀ(t∘α). Where that sum cancels its digits, the margins of the rows give them back.
+
+    Their w is kept only if it is that sum, to within α's error. An added constraint or an inexact
+    solver may rule it out.
+    """
+    alpha = values["alpha"] * (data.s > 0)
+    w, terms = (data.y * alpha) @ Phi, np.abs(alpha) @ np.abs(Phi)
+    if EPS * (np.abs(Phi) @ terms).max() <= EPS**0.5:
+        return w
+    cap = values["C"] * data.s if "C" in values else np.inf
+    free = np.minimum(alpha, cap - alpha) > NEARLY_ZERO * alpha.max()
+    scale = np.abs(Phi).max(axis=0) + ~Phi.any(axis=0)
+    system = np.pad(Phi[free] / scale, ((0, 0), (0, 1)), constant_values=data.intercept)
+    start = w + np.linalg.lstsq(system, (data.y - Phi @ w)[free])[0][:-1] / scale
+    found = _on_monomials(data, Phi, values, start)
+    return found[0] if found and (np.abs(found[0] - w) <= 1e-3 * (terms + np.abs(w))).all() else w
+
+
 def _svm_fitted(data: Sample, K: KernelMatrix, values: Values) -> np.ndarray:
     return K.times(data.y * values["alpha"])
 
 
 def _svm_model(data: Sample, K: KernelMatrix, values: Values) -> KernelClassifier:
     t, alpha = data.y, values["alpha"] * (data.s > 0)
-    scores = K.times(t * alpha)
+    w = None if K.features is None else _monomial_coef(data, K.features, values)
+    scores = K.times(t * alpha) if w is None else K.features @ w
     # An inexact solver leaves traces of α on rows beyond the margin. Either α or the distance
     # beyond is really zero, so take the smaller one to be, unless the scores would show it.
     beyond = t * (scores + _intercept(data, scores)) - 1
     kept = alpha * (alpha > alpha.max() * np.clip(beyond, 1e-14, 1e-3))
-    kept_scores = K.times(t * kept)
+    kept_scores = K.times(t * kept) if w is None else scores
     if np.abs(kept_scores - scores).max() <= 1e-3:
         alpha, scores = kept, kept_scores
     return KernelClassifier(
         **_expansion(data, K, t * alpha),
         intercept=_intercept(data, scores),
         classes=data.classes,
-        norm=float(np.sqrt(max((t * alpha) @ scores, 0))),
+        norm=float(np.sqrt(max((t * alpha) @ scores, 0) if w is None else w @ w)),
+        monomial_coef=w,
     )
 
 

@@ -176,8 +176,8 @@ class Sample:
 def targets(X: Any, y: Any, intercept: bool, weights: Any, factors: Any = None) -> Sample:
     """The checked arguments of a regression."""
     table = as_table(X)
-    y = as_vector(y, "y", table)
-    return Sample(table, y, intercept, as_weights(weights, table), as_factors(factors, table))
+    y, weights = as_vector(y, "y", table), as_weights(weights, table, y)
+    return Sample(table, y, intercept, weights, as_factors(factors, table))
 
 
 def labelled(
@@ -185,7 +185,7 @@ def labelled(
 ) -> Sample:
     """The checked arguments of a classifier."""
     table = as_table(X)
-    weights = as_weights(weights, table)
+    weights = as_weights(weights, table, y)
     classes, codes = y if isinstance(y, Coded) else as_labels(y, table, weights)
     if binary and len(classes) > 2:
         raise ValueError(

@@ -49,6 +49,7 @@ def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
         infeasible="The two classes have the same mean, so no direction sets them apart. Add "
         "features in which they differ, such as features.polynomial, or use kernel_svm.",
         remarks=partial(_fisher_remarks, S),
+        rows=data.table.values,
     )
     return problem.noted(notes)
 

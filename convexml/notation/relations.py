@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import cvxpy as cp
+import numpy as np
 
 from convexml.notation import typeset as ts
 from convexml.notation.atoms import kind, unbroadcast
@@ -115,7 +116,7 @@ def has_variables(node: Any) -> bool:
 
 def space(shape: tuple[int, ...], attributes: dict[str, Any]) -> Math:
     """Return the set of arrays of this shape that have these cvxpy attributes, bounds apart."""
-    on = {key for key, value in attributes.items() if value is True}
+    on = {key for key, value in attributes.items() if value and np.isscalar(value)}
     marks, base = _ORTHANTS, next((_FIELDS[key] for key in _FIELDS if key in on), _REALS)
     if on & {"PSD", "NSD", "symmetric", "hermitian"} and len(shape) == 2:
         marks, shape = {"PSD": "+", "NSD": "−"}, shape[:1]
@@ -131,15 +132,11 @@ def remarks(attributes: dict[str, Any]) -> list[Math]:
     if any(attributes.get(key) for key in ("PSD", "NSD", "symmetric", "hermitian")):
         said |= {"nonneg": "nonnegative", "nonpos": "nonpositive", "pos": "positive"}
         said |= {"neg": "negative", "boolean": "boolean", "integer": "integer"}
-    found = [text for key, text in said.items() if _is_set(attributes.get(key))]
+    found = [text for key, text in said.items() if attributes.get(key)]
     for key in ("boolean", "integer"):
-        if _is_set(attributes.get(key)) and attributes[key] is not True:
+        if attributes.get(key) and not np.isscalar(attributes[key]):
             found.append(f"partly {key}")
     return [words(text) for text in found]
-
-
-def _is_set(attribute: Any) -> bool:
-    return attribute is not None and attribute is not False
 
 
 def _weight(side: Any) -> int:

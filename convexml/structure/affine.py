@@ -97,8 +97,10 @@ class Product:
         """The transpose times a, as columns (which may repeat) and entries."""
         shape, a = (self.block.shape[0], *self.columns.shape[1:]), self.scale * a
         if self.rows is not None:
-            a = np.bincount(self.rows, a, int(np.prod(shape)))
-        return self.columns.ravel(), (self.block.T @ a.reshape(shape)).ravel()
+            a = storage.summed(self.rows, a, int(np.prod(shape)))
+        return self.columns.ravel(), storage.cancelling(
+            a.reshape(shape[0], -1).T, self.block
+        ).T.ravel()
 
     def unscaled(self) -> tuple[Storage, np.ndarray]:
         """An array B and columns such that the part is diag(scale) · B · z[columns]."""
@@ -173,9 +175,9 @@ class Affine:
 
     def premultiplied(self, C: Storage, copies: int = 1) -> Affine:
         """C @ R, where R is r as a matrix of `copies` columns."""
-        shape = (-1,) if copies == 1 else (-1, copies)
-        height = C.shape[0] * copies
-        offset = (C @ self.offset.reshape(shape)).ravel() if self.offset.any() else np.zeros(height)
+        offset = np.zeros(C.shape[0] * copies)
+        if self.offset.any():
+            offset = storage.cancelling(C, self.offset.reshape(-1, copies)).ravel()
         return Affine([_premultiplied(part, C, copies) for part in self.parts], offset)
 
     def ratio_to(self, other: Affine) -> np.ndarray | None:
@@ -215,17 +217,25 @@ def added(affines: list[Affine]) -> Affine:
     every = [part for affine in affines for part in affine.parts]
     if len(every) > 2 * _MOST_PARTS:
         return Affine([_merged(every)], offset)
-    parts: list[Part] = []
+    groups: list[list[Part]] = []
     for part in every:
-        for i, earlier in enumerate(parts):
-            if earlier.matches(part):
-                parts[i] = part.rescaled(earlier.scale + part.scale)
+        for group in groups:
+            if group[0].matches(part):
+                group.append(part)
                 break
         else:
-            parts.append(part)
+            groups.append([part])
+    parts = [group[0] if len(group) == 1 else _collected(group) for group in groups]
     if len(parts) < len(every):
         parts = [part for part in parts if part.scale.any()]
     return Affine(parts if len(parts) <= _MOST_PARTS else [_merged(parts)], offset)
+
+
+def _collected(alike: list[Part]) -> Part:
+    """The sum of parts that differ only in scale."""
+    scales = np.array([part.scale for part in alike])
+    total = storage.unless_cancelled(scales.sum(axis=0), np.abs(scales).sum(axis=0), len(alike))
+    return alike[0].rescaled(total)
 
 
 def layout(affine: Affine) -> tuple[Hashable, ...]:
@@ -267,7 +277,11 @@ def _merged(parts: list[Part]) -> Product:
     blocks, columns = zip(*map(_multiplied_out, parts), strict=True)
     used, place = np.unique(np.concatenate(columns), return_inverse=True)
     block = storage.side_by_side([storage.to_dense(block) for block in blocks])
-    return Product(spread_columns(block, place, len(used)), used, np.ones(height))
+    total = spread_columns(block, place, len(used))
+    if len(used) < len(place):
+        size = spread_columns(np.abs(block), place, len(used))
+        total = storage.unless_cancelled(total, size, len(parts))
+    return Product(total, used, np.ones(height))
 
 
 def _assembled(placed: list[tuple[int, Part]], height: int) -> Product:
@@ -288,6 +302,12 @@ def _assembled(placed: list[tuple[int, Part]], height: int) -> Product:
     # Column 0 stands in where every entry is zero, since a block needs a column.
     used, place = np.unique(columns if len(columns) else [0], return_inverse=True)
     block = sp.csr_array((data, (rows, place[: len(data)])), (height, len(used)))
+    if block.nnz < len(data):
+        size, count = (
+            sp.csr_array((each, (rows, place)), block.shape).data
+            for each in (np.abs(data), np.ones(len(data)))
+        )
+        block.data = storage.unless_cancelled(block.data, size, count)
     return Product(storage.suited(block), used, np.ones(height))
 
 
@@ -300,11 +320,12 @@ def _premultiplied(part: Part, C: Storage, copies: int) -> Part:
     if C.shape[0] * copies == 1:
         columns, entries = part.pulled(storage.to_dense(C)[0])
         used, place = np.unique(columns, return_inverse=True)
-        return Product(np.bincount(place, entries)[None], used, ones)
+        row = storage.summed(place, entries)
+        return Product(row[None], used, ones * row.any())
     block, columns = _multiplied_out(part)
     if copies > 1:
         C = sp.kron(sp.csr_array(C), sp.eye_array(copies), format="csr")
-    return Product(storage.suited(C @ block), columns, ones)
+    return Product(storage.suited(storage.cancelling(C, block)), columns, ones)
 
 
 def _as_written(parts: list[Part], width: int) -> Design | None:

@@ -6,6 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.leaves import attributes_of
 from convexml.structure import nodes
 from convexml.structure.affine import Affine, added, stacked
 from convexml.structure.functions import Ball, Ball1, Ball2, Norms, Piecewise, Quadratic
@@ -21,9 +22,7 @@ _SIGNS = {"nonneg": -1.0, "pos": -1.0, "nonpos": 1.0, "neg": 1.0}
 
 def add_attributes(reader: AffineReader, draft: Draft, variable: cp.Variable) -> None:
     """Add the rows that a variable's `nonneg`, `nonpos` and `bounds` stand for."""
-    for name, setting in variable.attributes.items():
-        if setting is False or setting is None:
-            continue
+    for name in attributes_of(variable):
         affine = reader.read(variable)
         if name in _SIGNS:
             _add_rows(draft, affine.scaled(_SIGNS[name]), variable)

@@ -182,7 +182,7 @@ def _fold_slack(draft: Draft, term: Written, index: int, uses: Uses) -> Slack | 
         return None
     rows[row_of[rows]] = rows.copy()
     columns, own = term.affine.parts[index].columns, _Rows.of(other.take(rows), j)
-    if not (own.k.all() and np.isfinite(own.rest.offset).all()):
+    if not (own.k.all() and np.isfinite(own.rest.offset + term.affine.offset).all()):
         return None
     step = Slack(columns, _Rows.of(term, index), own, draft.linear[columns])
     # An empty interval means that the problem is unbounded, which is left for the solve to find.

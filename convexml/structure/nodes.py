@@ -1,6 +1,6 @@
 """cvxpy's internals: its node classes, their values, and where a solution is stored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import cvxpy as cp
@@ -93,6 +93,18 @@ def bottom_up(
     return done[id(root)]
 
 
+def every(roots: list[Any]) -> Iterator[Any]:
+    """The nodes of some trees, each once."""
+    stack, seen = list(roots), set()
+    while stack:
+        if type(node := stack.pop()) is list:
+            stack += node  # the constraints of a Problem within `partial_optimize`
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack += node.args
+            yield node
+
+
 def evaluate(
     expression: cp.Expression,
     values: Mapping[int, Any] | None = None,
@@ -124,11 +136,21 @@ def evaluate(
             return storage.times(*args)
         pairs = zip(node.args, args, strict=True)
         args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
-        if type(node) is Huber and getattr(node.M, "id", None) in given:
-            node = Huber(node.args[0], float(given[node.M.id]))
-        return node.numeric(args)
+        value = _with_settings(node, given).numeric(args)
+        # `upper_tri` gives a vector for a column.
+        return np.reshape(value, node.shape) if type(node) is upper_tri else value
 
     return bottom_up(expression, _needed, combine, {} if done is None else done)
+
+
+def _with_settings(node: Any, given: Mapping[int, Any]) -> Any:
+    """The node with the given values in what it keeps beside its arguments, such as huber's M."""
+    for key in ("M", "p", "A"):
+        if isinstance(setting := vars(node).get(key), cp.Expression) and setting.parameters():
+            # cvxpy's own `copy` would share the setting.
+            node, fields = object.__new__(type(node)), vars(node)
+            vars(node).update(fields, **{key: cp.Constant(evaluate(setting, given))})
+    return node
 
 
 def _needed(node: Any) -> list[Any]:

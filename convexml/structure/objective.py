@@ -22,7 +22,7 @@ from convexml.structure.functions import (
 )
 from convexml.structure.linear import AffineReader, elementwise_factor, factor, finite, flat
 from convexml.structure.nodes import UnknownExpressionError
-from convexml.structure.pieces import envelope, hinges, magnitude, pieces
+from convexml.structure.pieces import envelope, finite_pieces, hinges, magnitude, pieces
 from convexml.structure.written import Draft
 
 Weighted = list[tuple[Any, np.ndarray]]
@@ -133,11 +133,12 @@ class SumReader:
         if arg.is_affine():
             self._add(Piecewise.of(-slope, slope, m, weight), self.reader.read(arg), node)
             return
-        split = hinges(magnitude(self.reader, arg))
-        if split is None or split[0].parts or split[0].offset.any():
-            raise UnknownExpressionError(node)
-        for excess in split[1]:
-            self._add(Piecewise.of(0.0, slope, m, weight), excess, node)
+        for rows, found in finite_pieces(magnitude(self.reader, arg)):
+            split = hinges(found)
+            if split is None or split[0].parts or split[0].offset.any():
+                raise UnknownExpressionError(node)
+            for excess in split[1]:
+                self._add(Piecewise.of(0.0, slope, m, weight[rows]), excess, node)
 
     def _squares(self, node: Any, arg: Any, weight: np.ndarray) -> None:
         if _is_euclidean(arg):
@@ -170,12 +171,13 @@ class SumReader:
         self._even(node, node.args[0], 2 * float(flat(node.M)[0]), 0.5, weight)
 
     def _extreme(self, node: Any, weight: np.ndarray) -> None:
-        found = pieces(self.reader, node, 1.0 if type(node) is cp.maximum else -1.0)
-        if (split := hinges(found) or envelope(found)) is None:
-            raise UnknownExpressionError(node)
-        for excess in split[1]:
-            self._add(Piecewise.of(0.0, 1.0, 0.0, np.abs(weight)), excess, node)
-        self.linear(split[0], np.abs(weight), node)
+        every = pieces(self.reader, node, 1.0 if type(node) is cp.maximum else -1.0)
+        for rows, found in finite_pieces(every):
+            if (split := hinges(found) or envelope(found)) is None:
+                raise UnknownExpressionError(node)
+            for excess in split[1]:
+                self._add(Piecewise.of(0.0, 1.0, 0.0, np.abs(weight[rows])), excess, node)
+            self.linear(split[0], np.abs(weight[rows]), node)
 
     def _norm(self, node: Any, weight: np.ndarray) -> Weighted | None:
         if node.size == node.args[0].size and node.is_convex():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import cvxpy as cp
@@ -117,6 +118,19 @@ def opposed(left: Affine, right: Affine) -> np.ndarray | None:
     """
     ratio = left.ratio_to(right)
     return None if ratio is None or ratio.max() >= 0 else left.offset - ratio * right.offset
+
+
+def finite_pieces(found: Pieces) -> list[tuple[np.ndarray | slice, Pieces]]:
+    """Groups of rows, each with the pieces that are not −∞ there. Such a piece is never the largest."""
+    idle = np.array([piece.offset == -np.inf for piece in found])
+    if not idle.any():
+        return [(slice(None), found)]
+    patterns, group = np.unique(idle & ~idle.all(axis=0), axis=1, return_inverse=True)
+    groups = [np.flatnonzero(group.ravel() == k) for k in range(patterns.shape[1])]
+    return [
+        (rows, [piece.take(rows) for piece in compress(found, ~pattern)])
+        for rows, pattern in zip(groups, patterns.T, strict=True)
+    ]
 
 
 def hinges(found: list[Affine]) -> tuple[Affine, list[Affine]] | None:

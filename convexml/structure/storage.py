@@ -15,6 +15,9 @@ SMALL = 40_000
 """Up to this many entries, the cost of a call outweighs that of the arithmetic."""
 
 
+_EPS = float(np.finfo(float).eps)
+
+
 def is_sparse(block: Storage) -> bool:
     """Faster than `scipy.sparse.issparse`, which matters on small problems."""
     return not isinstance(block, np.ndarray)
@@ -92,6 +95,45 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     parts = [slice(start, start + step) for start in range(0, right.shape[1], step)]
     in_parallel(lambda some: np.matmul(left, right[:, some], out=result[:, some]), parts)
     return result
+
+
+def unless_cancelled(total: np.ndarray, size: np.ndarray, count: Any) -> np.ndarray:
+    """Sums of `count` terms whose magnitudes add up to `size`, with 0 for those that cancelled.
+
+    Such a sum errs by up to count · ε · size (Higham's γ), and one within that has no digit left.
+    """
+    return np.where(np.abs(total) < count * _EPS * size, 0.0, total)
+
+
+def summed(place: np.ndarray, terms: np.ndarray, length: int = 0) -> np.ndarray:
+    """The sum of the terms at each place, with 0 where they cancel."""
+    total, count = np.bincount(place, terms, length), np.bincount(place, minlength=length)
+    if count.max(initial=0) < 2:
+        return total
+    return unless_cancelled(total, np.bincount(place, np.abs(terms), length), count)
+
+
+def cancelling(C: Storage, B: Storage) -> Storage:
+    """CB, with 0 for each entry that is only the rounding of |C||B|."""
+    result = C @ B
+    entries = result.tocoo() if is_sparse(result) else None
+    values = result if entries is None else entries.data
+    # Nearly always every entry is above a bound on all of |C||B|, which then is not needed.
+    largest = max(B.max(), -B.min()) * abs(C).sum(axis=1).max()
+    suspect = (np.abs(values) < C.shape[1] * _EPS * largest) & (values != 0)
+    if not suspect.any():
+        return result
+    count = (C != 0).sum(axis=1)
+    if entries is None:
+        some = np.flatnonzero(suspect.any(axis=0))
+        result[:, some] = unless_cancelled(
+            result[:, some], abs(C) @ abs(B[:, some]), count[:, None]
+        )
+        return result
+    i, j = entries.row[suspect], entries.col[suspect]
+    values[suspect] = unless_cancelled(values[suspect], (abs(C) @ abs(B)).tocsr()[i, j], count[i])
+    entries.eliminate_zeros()
+    return entries.tocsr()
 
 
 def squares_times(block: Storage, v: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import cvxpy as cp
 
 from convexml.explain.optimality.derivatives import Derivatives
 from convexml.explain.optimality.residuals import Residuals
+from convexml.leaves import attributes_of
 from convexml.notation import Math, Symbols, atoms, symbol, words
 from convexml.notation import typeset as ts
 from convexml.notation.display import Statement
@@ -189,7 +190,7 @@ class _Writer:
                 terms.append(ts.fill("∇%s", r"\nabla %s", cost))
             else:
                 terms += self._share(derivatives, priced)
-        if any(v is not None and v is not False for v in variable.attributes.values()):
+        if attributes_of(variable):
             terms.append(ts.call("normalcone", self.symbols.math(variable)))
             derivatives.is_set = True
         total = ts.added(terms)

@@ -9,6 +9,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
@@ -18,7 +20,6 @@ from cvxpy.constraints import Inequality
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from convexml.data import dense
-from convexml.errors import NotConvexError
 
 
 def with_sums_of_squares(problem: cp.Problem) -> cp.Problem:
@@ -88,6 +89,13 @@ class _Copier(_Rewriter):
     def branch(self, node: Any, args: list[Any], top: bool) -> Any:
         if isinstance(node, Inequality):
             return _finite_inequality(args[0], args[1], node.id)
+        if isinstance(node, cp.maximum | cp.minimum):
+            args = _finite_pieces(args, 1 if isinstance(node, cp.maximum) else -1)
+        if isinstance(node, cp.SOC) and (height := _infinities(args[0]))[1].any():
+            (t, level), X = height, args[1]
+            kept = 1.0 * (level == 0)
+            across = kept.reshape(-1, 1) if node.axis and X.ndim == 2 else kept
+            args = [cp.multiply(kept, t) + level, cp.multiply(across, X)]
         if isinstance(node, PartialProblem):
             inner, outer = (self.visit(list(vs)) for vs in (node.opt_vars, node.dont_opt_vars))
             free = [v for v in outer if isinstance(v, cp.Variable)]
@@ -128,15 +136,40 @@ def _twin(leaf: cp.Variable | cp.Parameter) -> cp.Expression:
 
 def _finite_inequality(low: cp.Expression, high: cp.Expression, key: int) -> Inequality:
     """low ≤ high, with 0 ≤ 1 in the rows that an infinite side makes true, 0 ≤ −1 if false."""
-    for side, sign in ((high, 1), (low, -1)):
-        if side.is_constant() and np.isinf(bound := sign * dense(side.value)).any():
-            other = low if sign == 1 else -high
-            finite = ~np.isinf(bound)
-            limit = cp.Constant(np.where(finite, bound, np.sign(bound)))
-            if other.is_constant():
-                return Inequality(cp.Constant(np.where(finite, other.value, 0.0)), limit, key)
-            return Inequality(cp.multiply(finite.astype(float), other), limit, key)
-    return Inequality(low, high, key)
+    (low, below), (high, above) = _infinities(low), _infinities(high)
+    if not (below.any() or above.any()):
+        return Inequality(low, high, key)
+    kept = 1.0 * ((below == 0) & (above == 0))
+    return Inequality(cp.multiply(kept, low - high), cp.Constant(np.sign(above - below)), key)
+
+
+def _finite_pieces(args: list[Any], sign: int) -> list[Any]:
+    """The arguments of a maximum, with another one's entries where one is −∞; so for a minimum."""
+    for k, arg in enumerate(args):
+        finite, level = _infinities(arg)
+        if level.any() and (idle := sign * level < 0).sum() == np.count_nonzero(level):
+            others = [_infinities(other) for other in args[:k] + args[k + 1 :]]
+            for other, its_level in others:
+                taken = idle & (its_level == 0)
+                finite, idle = (
+                    cp.multiply(1.0 * ~taken, finite) + cp.multiply(1.0 * taken, other),
+                    idle & ~taken,
+                )
+            args = args if idle.any() else [*args[:k], finite, *args[k + 1 :]]
+    return args
+
+
+def _infinities(node: Any) -> tuple[Any, np.ndarray]:
+    """A sum with zeros for the infinite entries of its constants, and the signs of those."""
+    if node.is_constant() and not sp.issparse(value := node.value):
+        if (infinite := np.isinf(value)).any():
+            return cp.Constant(np.where(infinite, 0.0, value)), np.sign(value) * infinite
+    elif type(node) in (AddExpression, NegExpression):
+        args, levels = zip(*map(_infinities, node.args), strict=True)
+        if any(level.any() for level in levels):
+            level = np.sign(node.numeric(list(levels)))
+            return node.copy(list(args)), np.broadcast_to(level, node.shape)
+    return node, np.zeros(())
 
 
 def _root(P: np.ndarray) -> np.ndarray:
@@ -145,7 +178,5 @@ def _root(P: np.ndarray) -> np.ndarray:
     scale = np.sqrt(np.abs(np.diag(P)))
     scale[scale == 0] = 1.0
     values, vectors = np.linalg.eigh((P + P.T) / 2 / np.outer(scale, scale))
-    if values[0] < -1e-6 * values[-1]:
-        raise NotConvexError("The matrix of a quadratic form is not positive semidefinite.")
     keep = values >= len(P) * np.finfo(float).eps * values[-1]
     return (vectors[:, keep] * np.sqrt(values[keep])).T * scale

@@ -1,0 +1,69 @@
+"""Whether a user's formulation fitted its model to X itself, which is what `predict` is given."""
+
+from typing import Any
+
+import numpy as np
+
+from convexml.data import Matrix, aligned
+from convexml.estimators.base import Training
+from convexml.leaves import Coefficients, Data, Gram
+from convexml.problem import notes_of
+from convexml.result import Result
+from convexml.structure import nodes
+
+# A row's key is a sum of products, whose rounding is well within this much of its terms.
+_ROUNDING = 1e-13
+
+
+def require_raw_rows(result: Result, data: Training) -> None:
+    """Raise unless the model's rows are those of X.
+
+    They may be reordered, repeated, left out or added to, and carry their signs t or their weights.
+    """
+    model, width = result.model, data.table.shape[1]
+    fitted = _fitted_rows(result.problem, len(data.y))
+    names, given = model.features, data.table.names
+    same_columns = (getattr(model, "n_features", None) or len(model.coef)) == width
+    if same_columns and (names is None or given is None or set(names) == set(given)):
+        X = aligned(data.table, names, width)
+        scales = [1.0] if data.classes is None else [1.0, data.y]
+        scales += [] if data.weights is None else [np.sqrt(data.weights)]
+        if not fitted or any(_share_rows(rows, X, by) for rows in fitted for by in scales):
+            return
+    raise ValueError(
+        "The formulation transforms X before it builds its model, so the model cannot predict from "
+        "X as it is given. Move the transformation in front, as in "
+        "make_pipeline(StandardScaler(), estimator), and build the model on the X that it receives."
+    )
+
+
+def _fitted_rows(problem: Any, count: int) -> list[Matrix]:
+    """The matrices that the model was built on or, failing those, that multiply w row by row."""
+    if (rows := notes_of(problem).rows) is not None:
+        return [rows]
+    own, by_hand = [], []
+    for node in nodes.every([problem.objective, *problem.constraints]):
+        if type(node) is Gram:
+            own.append(node.matrix.X)
+        elif type(node) is nodes.MatMul and isinstance(node.args[1], Coefficients):
+            left = node.args[0]
+            if type(left) is Data:
+                own.append(left.value)
+            elif left.ndim == 2 and left.shape[0] == count != left.shape[1]:
+                by_hand.append(left.value)
+    return own or by_hand
+
+
+def _share_rows(rows: Matrix, X: Matrix, scale: Any) -> bool:
+    """Whether the rows of one are among those of the other, once X's are scaled."""
+    if rows.ndim != 2 or rows.shape[1] != X.shape[1]:
+        return False
+    # Each column counts alike in a row's key, whatever its units.
+    size = np.ones(X.shape[0]) @ abs(X) / X.shape[0]
+    mix = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, 1)
+    short, long = sorted([np.sort(rows @ mix), np.sort(scale * (X @ mix))], key=len)
+    rounding = _ROUNDING * (mix @ size + np.abs(short))
+    if len(short) == len(long) and (np.abs(short - long) <= rounding).all():
+        return True
+    nearest = long[np.searchsorted(long[:-1], short - rounding)]
+    return bool((np.abs(nearest - short) <= rounding).all())
