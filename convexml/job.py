@@ -13,7 +13,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml import diagnosis
+from convexml import diagnosis, integers
 from convexml.blocks import ONE_BLAS_THREAD
 from convexml.certificate.attainment import surely_attained
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
@@ -33,11 +33,6 @@ _LONGEST_SEARCH = 120.0
 _ADVICE = (
     "Standardising the data, a stronger penalty or a larger tol may help. Check too that no "
     "constraint is missing, without which the objective could improve for ever."
-)
-
-_NO_RAY_FOR_INTEGERS = (
-    " Such a claim can be checked only if it holds without the integer conditions too, and this "
-    "one was not found to. If it is true, those conditions may be the cause."
 )
 
 
@@ -88,6 +83,8 @@ class Job:
 
     def auto(self, task: Task) -> Outcome:
         """The first certified outcome of the solvers that `auto` tries."""
+        if integers.has_integers(self.problem):
+            return self._with_integers(task)
         failures = []
         for solver, attempt in automatic(task):
             try:
@@ -120,7 +117,21 @@ class Job:
             able = [other.name for other in every_solver() if other.refusal(task) is None]
             advice = f"These can: {', '.join(able)}." if able else "No installed solver can."
             raise SolveError(f"{solver.name} cannot take this problem: {reason}. {advice}")
+        if integers.has_integers(self.problem):
+            return self._with_integers(task, solver)
         return self._run(solver, task, polish)
+
+    def _with_integers(self, task: Task, solver: Solver | None = None) -> Outcome:
+        try:
+            found = integers.solve(task, solve_continuous, solver)
+        except UnboundedError:
+            raise
+        except SolveError:
+            self._diagnose(briefly(task, _LONGEST_SEARCH))
+            raise
+        if found.failure is not None:
+            raise SolveError(found.failure)
+        return Outcome(found.solver, found.answer, found.verdict)
 
     def _run(self, solver: Solver, task: Task, polish: bool) -> Outcome:
         """Run a solver and judge its answer. Raises if the evidence shows that there is none."""
@@ -145,10 +156,7 @@ class Job:
             ours = self.judge is None and isinstance(solver, OutsideSolver)
             checked = ours and answer.certificate is not None and answer.certificate.ok
             self._diagnose(briefly(task, _LONGEST_SEARCH), answer if checked else None)
-            raise SolveError(
-                f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed."
-                + _NO_RAY_FOR_INTEGERS * self.problem.is_mixed_integer()
-            )
+            raise SolveError(f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed.")
         verdict = self._judged(solver, answer, task, polish)
         if verdict.certificate.ok:
             self.require_attained(verdict, task)
@@ -226,6 +234,12 @@ class Job:
         except diagnosis.UndecidedError:
             return False
         return True
+
+
+def solve_continuous(problem: cp.Problem, task: Task) -> Verdict:
+    """The certified answer to what is left of a task's problem once its integers are fixed."""
+    job = Job(problem, task.tol)
+    return job.auto(replace(job.task, deadline=task.deadline)).verdict
 
 
 def _quiet_blas(structure: Structure | None) -> AbstractContextManager[None]:

@@ -11,9 +11,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml import integers
 from convexml.certificate import Certificate
 from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError, warn
-from convexml.job import Job, deadline_after
+from convexml.job import Job, deadline_after, solve_continuous
 from convexml.notation import Symbols
 from convexml.problem import find
 from convexml.result import Result
@@ -114,7 +115,17 @@ def certify(
     (True, False)
     """
     job = Job(problem, tol, names=names)
-    given = _given(problem, values, names)
+    return _certified(job, _given(problem, values, names))
+
+
+def _certify_continuous(problem: cp.Problem, given: Mapping[int, Any], task: Task) -> Certificate:
+    return _certified(Job(problem, task.tol), dict(given))
+
+
+def _certified(job: Job, given: dict[int, np.ndarray]) -> Certificate:
+    problem, tol = job.problem, job.task.tol
+    if integers.has_integers(problem):
+        return integers.certify(job.task, given, solve_continuous, _certify_continuous)
     if job.judge is None:
         return certify_values(problem, given, tol)
     reading = job.judge.reading

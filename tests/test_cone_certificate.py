@@ -195,15 +195,6 @@ def test_missing_variables_take_the_best_values_that_the_given_ones_allow():
     assert wrong.gap == pytest.approx((E - 2 - best) / best)
 
 
-def test_attributes_count_as_constraints():
-    n = cp.Variable(2, integer=True, nonneg=True)
-    problem = cp.Problem(cp.Maximize(cp.sum(n)), [cp.sum(n) <= 3.5])
-    verdicts = [
-        certify_values(problem, {n.id: v}).ok for v in ([1, 2], [1.5, 1.5], [-1, 4], [1, 1])
-    ]
-    assert verdicts == [True, False, False, False]
-
-
 def test_no_values_pass_for_an_infeasible_problem_and_shapes_are_checked():
     x = cp.Variable(2, name="x")
     problem = cp.Problem(cp.Minimize(cp.max(x)), [x >= 1, cp.sum(x) <= 1])

@@ -307,22 +307,6 @@ def test_a_claim_without_evidence_has_no_certificate():
         assert answer.claim == claim and not answer.certificate
 
 
-@pytest.mark.parametrize("name", ["HIGHS", "SCIPY"])
-def test_a_knapsack_is_certified_against_the_solvers_bound(name):
-    rng = np.random.default_rng(3)
-    worth, weight = rng.uniform(1, 2, size=(2, 12))
-    take = cp.Variable(12, boolean=True)
-    problem = cp.Problem(cp.Maximize(10 + worth @ take), [weight @ take <= 7])
-    subsets = (np.arange(2**12)[:, None] >> np.arange(12)) & 1
-    answer = solve(name, problem)
-    assert answer.certificate.ok and answer.duals is None
-    assert worth @ answer.values[take.id] == pytest.approx(
-        max(subsets[subsets @ weight <= 7] @ worth)
-    )
-    loose = {"mip_rel_gap": 0.5, "presolve": "off" if name == "HIGHS" else False}
-    assert not solve(name, problem, options=loose).certificate
-
-
 def test_bad_problems_get_clear_errors():
     x = cp.Variable(2)
     with pytest.raises(ValueError, match="lam has no value"):

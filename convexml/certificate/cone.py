@@ -172,12 +172,6 @@ class ConeProgram:
         gap = abs(y @ (scaled.b - scaled.A @ x)) + abs(x @ gradient)
         return Certificate(scaled._infeasibility(x), dual, relative(gap, scale), tol, "residuals")
 
-    def certify_bound(self, x: np.ndarray, bound: float, tol: float) -> Certificate:
-        """Measure x against a lower bound, where there are no multipliers."""
-        scaled, _, columns = self._scaling
-        gap = relative(abs(self.value(x) - bound), self.objective_scale(x))
-        return Certificate(scaled._infeasibility(x / columns), 0.0, gap, tol, "residuals")
-
     def certify_infeasible(self, y: np.ndarray, tol: float) -> Certificate:
         """Test Farkas's proof that no x is feasible: y ∈ K*, Aᵀy = 0 and bᵀy < 0."""
         scaled, rows, _ = self._scaling

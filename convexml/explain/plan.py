@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from convexml import integers
 from convexml.job import Job
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
@@ -99,12 +100,14 @@ def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
     job, symbols = Job(problem, names=names), Symbols(problem, names)
     reasons = {solver.name: solver.refusal(job.task) for solver in every_solver()}
     reading = job.judge.reading if job.judge else None
+    order = [solver.name for solver, _ in automatic(job.task)]
+    order += [integers.FALLBACK] * integers.has_integers(problem)
     return Plan(
         terms=_parts(reading, symbols) if reading else [],
         size=reading.structure.width if reading else 0,
         folded=_folded(reading, symbols) if reading else [],
         unknown=None if reading else _culprit(job.unknown, symbols),
-        order=list(dict.fromkeys(solver.name for solver, _ in automatic(job.task))),
+        order=list(dict.fromkeys(order)),
         solvers=[name for name, reason in reasons.items() if reason is None],
         refusals={name: reason for name, reason in reasons.items() if reason is not None},
     )

@@ -15,12 +15,17 @@ from cvxpy.constraints import PSD
 from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
-from convexml.certificate import Certificate
+from convexml.certificate.cone import ConeProgram
 from convexml.errors import NotConvexError, SolveError
 from convexml.solvers.outside.compiled import Compiled
 from convexml.solvers.outside.dialects import DIALECTS, Call, Dialect
 from convexml.solvers.outside.quiet import quietly
-from convexml.solvers.outside.refusal import choose_interface, form_of, memory_refusal
+from convexml.solvers.outside.refusal import (
+    choose_interface,
+    form_of,
+    has_integers,
+    memory_refusal,
+)
 from convexml.solvers.protocol import Answer, Step, Task
 from convexml.structure import nodes
 
@@ -119,6 +124,19 @@ def _largest_square(problem: cp.Problem, answer: Answer) -> float:
     return largest
 
 
+def compiled_for(problem: cp.Problem, interface: Any) -> Compiled:
+    """The problem's cone program, in the layout of one of cvxpy's interfaces."""
+    with _compiler, quietly():
+        compiled = Compiled(problem, interface, (), None)
+    _require_finite(compiled.cone)
+    return compiled
+
+
+def _require_finite(cone: ConeProgram) -> None:
+    if not all(np.isfinite(part).all() for part in (cone.P.data, cone.c, cone.A.data, cone.b)):
+        raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
+
+
 class Attempt:
     """One solver at work on one task. After `answer`, `x` is the point it found, if any."""
 
@@ -136,8 +154,7 @@ class Attempt:
             interface, _ = choose_interface(self.name, task.problem)
             self.compiled = Compiled(task.problem, interface, self.dialect.stalled, near)
             cone = self.compiled.cone
-        if not all(np.isfinite(part).all() for part in (cone.P.data, cone.c, cone.A.data, cone.b)):
-            raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
+        _require_finite(cone)
         if task.structure is None and self.dialect.conic and not self.compiled.integer:
             self.compiled.normalise()
 
@@ -151,10 +168,23 @@ class Attempt:
             elif solution.status in cp.settings.INF_OR_UNB:
                 answer = self._unbounded(raw)
             else:
-                answer = self._solved(raw, solution)
+                answer = self._solved(solution)
         answer.iterations = max(int(solution.attr.get(cp.settings.NUM_ITERS) or 0), 0)
         answer.history = [step._replace(value=compiled.objective(step.value)) for step in history]
         return answer
+
+    def bounded(self) -> tuple[Answer, float | None]:
+        """Run the solver on an integer problem: its unchecked answer, and any bound it reports."""
+        with self._guard():
+            raw, solution, _ = self._run(self.compiled.data)
+            if solution.status in cp.settings.INF_OR_UNB:
+                claim = "infeasible" if solution.status in _INFEASIBLE else "unbounded"
+                return Answer(claim=claim), None  # type: ignore[arg-type]
+            answer = self._solved(solution)
+            answer.iterations = max(int(solution.attr.get(cp.settings.NUM_ITERS) or 0), 0)
+            if self.dialect.bound is None or not self.compiled.integer:
+                return answer, None
+            return answer, self.compiled.objective(self.dialect.bound(raw))
 
     def _run(self, data: dict[str, Any]) -> tuple[Any, Solution, list[Step]]:
         task, compiled = self.task, self.compiled
@@ -163,15 +193,16 @@ class Attempt:
         raw, history = self.dialect.run(call)
         return raw, compiled.read(raw), history
 
-    def _solved(self, raw: Any, solution: Solution) -> Answer:
+    def _solved(self, solution: Solution) -> Answer:
         compiled = self.compiled
         self.x = x = compiled.point(solution)
         if x is None:
             late = self.task.seconds_left <= 0
             cause = "ran out of time" if late else f"stopped with the status {solution.status}"
             raise SolveError(f"{self.name} {cause}, and has no point to return.")
-        certificate = self._certify(raw, solution, x)
-        if self.task.structure is None:
+        y = None if compiled.integer else compiled.multipliers(solution)
+        certificate = None if y is None else compiled.cone.certify(x, y, self.task.tol)
+        if certificate is not None and self.task.structure is None:
             certificate = compiled.confirm(certificate, x)
         return Answer(
             values=compiled.values(x),
@@ -180,14 +211,6 @@ class Attempt:
             # SCS calls whatever it holds at a limit "optimal_inaccurate".
             claim="solved" if solution.status == cp.OPTIMAL else "stopped",
         )
-
-    def _certify(self, raw: Any, solution: Solution, x: np.ndarray) -> Certificate:
-        compiled, tol = self.compiled, self.task.tol
-        y = None if compiled.integer else compiled.multipliers(solution)
-        if y is not None:
-            return compiled.cone.certify(x, y, tol)
-        bound = self.dialect.bound(raw) if compiled.integer and self.dialect.bound else -math.inf
-        return compiled.cone.certify_bound(x, bound, tol)
 
     def _infeasible(self) -> Answer:
         """Ask again without the objective, whose huge values can pass for infeasibility."""
@@ -248,10 +271,12 @@ class Attempt:
 
 
 def in_order_for(problem: cp.Problem) -> list[OutsideSolver]:
-    """The solvers that are installed with us, those most apt for this problem first."""
+    """The solvers that `auto` may try, those most apt for this problem first."""
     names = [cp.CLARABEL, cp.ECOS, cp.SCS, cp.HIGHS]
-    if problem.is_mixed_integer():
-        names = [cp.HIGHS]
+    if has_integers(problem):
+        # ECOS_BB gives wrong answers to problems of a few variables.
+        names = [cp.HIGHS, cp.SCIP, cp.GLPK_MI, *_installed()]
+        names = [name for name in dict.fromkeys(names) if name != cp.ECOS_BB]
     elif PSD in form_of(problem).cones():
         names = [cp.SCS, cp.CLARABEL]
     return [solver for name in names for solver in outside_solvers() if solver.name == name]

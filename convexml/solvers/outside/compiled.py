@@ -82,7 +82,15 @@ class Compiled:
 
     def point(self, solution: Solution) -> np.ndarray | None:
         """The x of a solution, if it has a finite one."""
-        return _finite(list((solution.primal_vars or {}).values()), self._program.x.size)
+        # cvxpy's interface to SCIP appends a column for each row of a second-order cone.
+        size = self._program.x.size
+        return _finite([np.ravel(x)[:size] for x in (solution.primal_vars or {}).values()], size)
+
+    def integers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which entries of x are boolean, and which are integer."""
+        x = self._program.x
+        boolean, integer = (np.isin(np.arange(x.size), at) for at in (x.boolean_idx, x.integer_idx))
+        return boolean, integer
 
     def multipliers(self, solution: Solution) -> np.ndarray | None:
         """The y of a solution, if it has a finite one."""

@@ -81,6 +81,8 @@ class Dialect:
     """Reads the ray of an unbounded problem from the raw output."""
     bound: Callable[[Any], float] | None = None
     """Reads the lower bound of a mixed-integer problem from the raw output."""
+    bounds_integers: bool = False
+    """Whether we know how to make it close the gap on integers, and take its word that it has."""
     psd_bytes: Callable[[int], float] = lambda side: 6.0 * side**4
     """Memory for a semidefinite block: an interior-point method factors (side²/2)² numbers."""
 
@@ -144,16 +146,32 @@ DIALECTS = {
         # The default regularisation of a QP moves its answer, and the QP method can cycle.
         _FEASIBILITY | {"qp_regularization_value": 1e-13},
         {"qp_iteration_limit": 200_000},
-        lambda aim: {"mip_rel_gap": aim, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": aim},
+        lambda aim: {"mip_rel_gap": 0.0, "mip_abs_gap": aim, "mip_feasibility_tolerance": aim},
         time_limit="time_limit",
         nest="highs_options",
         bound=lambda raw: raw["info"].mip_dual_bound,
+        bounds_integers=True,
     ),
     cp.SCIPY: Dialect(
         _FEASIBILITY,
-        integer_settings=lambda aim: {"mip_rel_gap": aim},
+        integer_settings=lambda aim: {"mip_rel_gap": 0.0},
         time_limit="time_limit",
         nest="scipy_options",
         bound=lambda raw: raw["mip_dual_bound"],
+        bounds_integers=True,
     ),
+    cp.SCIP: Dialect(
+        # With no gap allowed, it cuts at a cone for ever. Its LP solver prints a complaint at each
+        # tolerance below 1e-10, and SCIP may ask it for a thousandth of ours, or tighten it freely.
+        {"numerics/feastol": 1e-7, "limits/absgap": 1e-7},
+        {"constraints/nonlinear/tightenlpfeastol": False},
+        time_limit="limits/time",
+        nest="scip_params",
+        bound=lambda raw: raw["model"].getDualbound(),
+        bounds_integers=True,
+    ),
+    cp.GLPK_MI: Dialect(
+        integer_settings=lambda aim: {"tol_int": aim, "tol_obj": 1e-14}, bounds_integers=True
+    ),
+    cp.ECOS_BB: Dialect(integer_settings=lambda aim: {"mi_rel_eps": aim}),
 }

@@ -33,6 +33,11 @@ _BYTES_PER_GRAM_ENTRY = 120
 _BYTES_PER_PRODUCT_ENTRY = 280
 
 
+def has_integers(problem: cp.Problem) -> bool:
+    """Whether a variable is an integer, or must lie in a finite set."""
+    return problem.is_mixed_integer() or any(type(c) is cp.FiniteSet for c in problem.constraints)
+
+
 def form_of(problem: cp.Problem) -> ProblemForm:
     """cvxpy's account of the cones that the problem needs."""
     # With `eval_params` constant expressions need no cone, but cvxpy trips on an inner problem.

@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.wraps import psd_wrap
+from cvxpy.atoms.elementwise.logic import LogicExpression
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.atoms.quad_form import QuadForm
@@ -40,8 +41,8 @@ def private_copy(
     return _Copier({}, near=_Copier(near or zero)).problem(problem)
 
 
-def with_values(problem: cp.Problem, values: Mapping[int, np.ndarray]) -> cp.Problem:
-    """A private copy of the problem in which the variables with these ids are constants."""
+def with_values(problem: cp.Problem, values: Mapping[int, Any]) -> cp.Problem:
+    """A private copy of the problem, with arrays or expressions for the variables of these ids."""
     return _Copier(values).problem(problem)
 
 
@@ -76,18 +77,20 @@ class _Rewriter:
 class _Copier(_Rewriter):
     def __init__(self, fixed: Mapping[int, np.ndarray], near: "_Copier | None" = None) -> None:
         self.near = near
-        self.leaves = {key: cp.Constant(value) for key, value in fixed.items()}
+        self.leaves = {key: cp.Expression.cast(value) for key, value in fixed.items()}
 
     def leaf(self, node: Any) -> Any:
         if isinstance(node, cp.Constant):
             return node
         if node.id not in self.leaves:
-            self.leaves[node.id] = _twin(node)
+            self.leaves[node.id] = twin(node)
         return self.leaves[node.id]
 
     def branch(self, node: Any, args: list[Any], top: bool) -> Any:
         if isinstance(node, Inequality):
             return _finite_inequality(args[0], args[1], node.id)
+        if isinstance(node, LogicExpression) and all(arg.is_constant() for arg in args):
+            return cp.Constant(node.numeric([arg.value for arg in args]))
         if isinstance(node, PartialProblem):
             inner, outer = (self.visit(list(vs)) for vs in (node.opt_vars, node.dont_opt_vars))
             free = [v for v in outer if isinstance(v, cp.Variable)]
@@ -115,10 +118,11 @@ class _Copier(_Rewriter):
         return s * node.copy([e, s * divisor]) if 0 < s < np.inf else node
 
 
-def _twin(leaf: cp.Variable | cp.Parameter) -> cp.Expression:
+def twin(leaf: cp.Variable | cp.Parameter, **changes: Any) -> cp.Expression:
+    """A parameter's value, or a new variable of the same id, with `changes` to its attributes."""
     if isinstance(leaf, cp.Parameter):
         return cp.Constant(leaf.value)
-    attributes = dict(leaf.attributes)
+    attributes = leaf.attributes | changes
     if leaf.bounds is not None:
         attributes["bounds"] = [
             bound.value if isinstance(bound, cp.Expression) else bound for bound in leaf.bounds

@@ -30,11 +30,11 @@ def worst_violation(
         errors += _attribute_errors(variable, value, _size(variable, units))
     for constraint in constraints:
         size = max(_size(arg, units) for arg in constraint.args)
-        errors.append(relative(_violation(constraint), size))
+        errors.append(relative(violation(constraint), size))
     return max(errors)
 
 
-def _violation(constraint: cp.Constraint) -> float:
+def violation(constraint: cp.Constraint) -> float:
     """cvxpy measures the exponential and power cones by a loose solve, so we do not ask it."""
     if not isinstance(constraint, ExpCone | PowCone3D | PowConeND):
         return constraint.violation()
@@ -59,11 +59,10 @@ def _attribute_errors(variable: cp.Variable, value: np.ndarray, size: float) -> 
     errors = []
     symmetric = variable.is_symmetric() and variable.ndim > 1
     attributes = variable.attributes | {"symmetric": symmetric}
-    for name in ("boolean", "integer", "symmetric", "hermitian", "diag", "sparsity"):
+    for name in ("symmetric", "hermitian", "diag", "sparsity"):
         if attributes[name]:
             nearest = cp.Variable(variable.shape, **{name: attributes[name]}).project(value)
-            scale = 1.0 if name in ("boolean", "integer") else size
-            errors.append(relative(_largest(dense(nearest) - value), scale))
+            errors.append(relative(_largest(dense(nearest) - value), size))
     return errors
 
 

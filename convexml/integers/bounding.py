@@ -1,0 +1,130 @@
+"""Ask a solver for a point of a scaled program, and for a lower bound on its objective."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.wraps import psd_wrap
+from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
+
+from convexml.certificate.cone import ConeProgram
+from convexml.integers.scaling import ACCURACY, NEAR, Scaled
+from convexml.solvers.outside import OutsideSolver
+from convexml.solvers.outside.adapter import Attempt
+from convexml.solvers.outside.dialects import DIALECTS, Call
+from convexml.solvers.protocol import Task
+
+
+@dataclass
+class Claim:
+    """A solver's point, if it has one, and its bound, which is +∞ if it says that there is none.
+
+    It has `stopped` if the user's options made it leave a gap.
+    """
+
+    y: np.ndarray | None
+    bound: float
+    iterations: int = 0
+    stopped: bool = False
+
+
+@dataclass
+class _Dims:
+    """The sizes of the cones, as cvxpy's interface to Clarabel reads them."""
+
+    zero: int
+    nonneg: int
+    soc: list[int]
+    psd: list[int]
+    exp: int
+    pnd: list[list[float]]
+    p3d: list[float] = field(default_factory=list)
+
+
+def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
+    """Clarabel's claim about the program without its integer conditions."""
+    cones, dialect = cone.cones, DIALECTS[cp.CLARABEL]
+    powers = [list(alpha) for alpha in cones.power]
+    dims = _Dims(cones.zero, cones.nonneg, list(cones.soc), list(cones.psd), cones.exp, powers)
+    data = {"P": cone.P.tocsc(), "c": cone.c, "A": cone.A.tocsc(), "b": cone.b, "dims": dims}
+    options = dialect.options(ACCURACY / 100, task.seconds_left, False, {})
+    raw, _ = dialect.run(Call(SOLVER_MAP_CONIC[cp.CLARABEL], data, options, False, math.inf))
+    y, multipliers, status = np.array(raw.x), np.array(raw.z), str(raw.status)
+    if status == "PrimalInfeasible":
+        return Claim(None, math.inf, raw.iterations)
+    if "DualInfeasible" in status or not np.isfinite(y).all():
+        return Claim(None, -math.inf, raw.iterations)
+    # Weak duality holds at any iterate, up to what the dual residual is worth at the optimum.
+    residual = cone.P @ y + cone.A.T @ multipliers + cone.c
+    bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - np.abs(residual) @ (1 + 2 * np.abs(y))
+    return Claim(y, bound if status.endswith("Solved") else -math.inf, raw.iterations)
+
+
+def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
+    """The relaxation's optimum, sought in units that suit the offsets among its constants."""
+    cone = scaled.cone
+    # A row that the centre breaks shows an offset. One that it meets may be a far bound.
+    sizes = np.abs(cone.b[~scaled.far])
+    size = float(sizes.max(initial=1.0))
+    cone = scaled.without(scaled.big_m | (scaled.far & (cone.b > NEAR * size)))
+    weight = max(np.abs(cone.c).max(initial=0), size * cone.P.diagonal().max(initial=0)) or 1.0
+    shrunk = replace(cone, P=cone.P * (size / weight), c=cone.c / weight, b=cone.b / size)
+    y = of_relaxation(shrunk, task).y if size > NEAR and len(cone.c) else None
+    return None if y is None else size * y
+
+
+def of_integers(solver: OutsideSolver, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
+    """An integer solver's claim about the program."""
+    entries = [(j,) for j in np.flatnonzero(integer).tolist()]
+    y = cp.Variable(len(integer), integer=entries or False)
+    attempt = Attempt(solver, replace(task, problem=_problem(cone, y)), ACCURACY)
+    answer, bound = attempt.bounded()
+    if answer.values is None:
+        return Claim(None, math.inf if answer.claim == "infeasible" else -math.inf)
+    found = answer.values[y.id]
+    value = cone.value(found)
+    # A solver that reports no bound has been told to allow no gap.
+    if bound is None or math.isnan(bound):
+        bound = value if answer.claim == "solved" else -math.inf
+    stopped = answer.claim != "solved" or value - bound > (1 + abs(value)) / NEAR
+    return Claim(found, bound, answer.iterations, stopped and bool(task.options))
+
+
+def _problem(cone: ConeProgram, y: cp.Variable) -> cp.Problem:
+    """The program in cvxpy's terms."""
+    cones, start = cone.cones, 0
+
+    def take(count: int) -> cp.Expression:
+        nonlocal start
+        rows, start = slice(start, start + count), start + count
+        return cone.b[rows] - cone.A[rows] @ y
+
+    constraints: list[cp.Constraint] = [take(cones.zero) == 0] if cones.zero else []
+    constraints += [take(cones.nonneg) >= 0] if cones.nonneg else []
+    constraints += [cp.SOC(s[0], s[1:]) for s in map(take, cones.soc)]
+    for side in cones.psd:
+        # The upper triangle by columns is the lower one by rows.
+        i, j = np.tril_indices(side)
+        place = np.zeros((side, side), int)
+        place[i, j] = place[j, i] = np.arange(len(i))
+        constraints.append(cp.multiply(take(len(i)), np.where(i == j, 1, 0.5**0.5))[place] >> 0)
+    if cones.exp:
+        s = take(3 * cones.exp)
+        constraints.append(cp.ExpCone(s[0::3], s[1::3], s[2::3]))
+    for alpha in cones.power:
+        s = take(len(alpha) + 1)
+        constraints.append(cp.PowConeND(s[:-1], s[-1], np.array(alpha)))
+    cost = cone.c @ y
+    if cone.P.count_nonzero():
+        curved = np.flatnonzero(diagonal := cone.P.diagonal())
+        if cone.P.count_nonzero() == len(curved):
+            # As a cone, ‖e‖² ≤ t adds t to 1, which loses digits unless t is moderate.
+            weight = diagonal[curved].mean()
+            e = cp.multiply(np.sqrt(diagonal[curved] / weight), y[curved])
+            cost += weight / 2 * cp.sum_squares(e)
+        else:
+            cost += cp.quad_form(y[curved], psd_wrap(cone.P[curved][:, curved].toarray() / 2))
+    return cp.Problem(cp.Minimize(cost), constraints)

@@ -1,0 +1,112 @@
+"""Fix a problem's integers, which leaves constraints to check and a continuous problem."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.certificate.cone import relative
+from convexml.data import dense
+from convexml.integers.program import ROUNDING
+from convexml.solvers.outside.rewrite import twin, with_values
+from convexml.solvers.outside.violation import violation
+from convexml.structure import nodes
+
+Values = Mapping[int, np.ndarray]
+
+
+def entries(variable: cp.Variable, *kinds: str) -> np.ndarray:
+    """Which entries of a variable are "boolean" or "integer", by default either."""
+    found = np.zeros(variable.shape, bool)
+    for kind in kinds or ("boolean", "integer"):
+        if variable.attributes[kind]:
+            index = variable._discrete_numpy_index(getattr(variable, f"{kind}_idx"))
+            np.atleast_1d(found)[index] = True
+    return found
+
+
+def rounded(problem: cp.Problem, values: Values) -> dict[int, np.ndarray]:
+    """The values, with each entry that must be an integer at the nearest that it may be."""
+    found = dict(values)
+    for v in problem.variables():
+        if v.id in values:
+            x = np.where(entries(v, "boolean"), np.clip(np.real(values[v.id]), 0, 1), values[v.id])
+            found[v.id] = np.where(entries(v), np.round(x) + 0.0, x)
+    return found
+
+
+@dataclass
+class Fixed:
+    """What is left of a problem at given integers.
+
+    Attributes:
+        rest: the problem in the other variables.
+        broken: the worst relative violation, beyond rounding, of a constraint on integers alone.
+    """
+
+    rest: cp.Problem
+    broken: float
+
+    @classmethod
+    def at(cls, problem: cp.Problem, values: Values) -> Fixed:
+        """Fix the integers at their entries of `values`, which have been rounded."""
+        whole = {v.id for v in problem.variables() if entries(v).all()}
+        stand_ins: dict[int, Any] = {key: values[key] for key in whole}
+        held, checks = [], list(problem.constraints)
+        for v in problem.variables():
+            if v.id in whole:
+                checks += v.domain + ([v == v.T] if v.ndim == 2 and v.is_symmetric() else [])
+            elif (mask := entries(v)).any():
+                relaxed = twin(v, boolean=False, integer=False)
+                # As constants, the integers cannot leak through a tolerance into a big-M.
+                stand_ins[v.id] = cp.multiply(1.0 - mask, relaxed) + np.where(mask, values[v.id], 0)
+                held.append(relaxed[mask] == values[v.id][mask])
+        for part in [problem.objective, *problem.constraints]:
+            checks += [c for arg in part.args for c in arg.domain]
+        checks = [c for c in checks if all(v.id in whole for v in c.variables())]
+        broken = max((_broken(c, values) for c in checks), default=0.0)
+        fixed = with_values(problem, stand_ins)
+        rest = [c for c in fixed.constraints if c.variables()]
+        return cls(cp.Problem(fixed.objective, rest + held), broken)
+
+
+def _broken(constraint: cp.Constraint, values: Values) -> float:
+    """The worst violation of a row, over that row's own terms, or 0 if it may be their rounding."""
+    sizes = [terms(arg, values) for arg in constraint.args]
+    if type(constraint) in nodes.SIDES:
+        excess, size = nodes.excess(constraint, values, {})[0], sum(sizes)
+    else:
+        sides = [cp.Constant(nodes.evaluate(arg, values)) for arg in constraint.args]
+        excess, size = np.max(violation(constraint.copy(sides))), max(map(np.max, sizes))
+    excess, size = np.broadcast_arrays(excess, size)
+    bad = ~(excess <= ROUNDING * size)
+    return max(map(relative, excess[bad], size[bad]), default=0.0)
+
+
+def terms(expression: cp.Expression, values: Values) -> np.ndarray:
+    """The size of each entry's terms before they cancel, which its rounding error follows."""
+    done: dict[int, Any] = {}
+    nodes.evaluate(expression, values, done)
+
+    def size(node: Any, below: list[np.ndarray]) -> np.ndarray:
+        value = dense(done[id(node)]) if below else dense(nodes.evaluate(node, values))
+        found = np.abs(value)
+        if below and node.is_atom_affine() and not node.is_constant():
+            found = np.maximum(found, np.abs(dense(node.numeric(below))))
+        elif below:
+            # A function passes on what the rounding of its arguments does to it.
+            pairs = zip(node.args, below, strict=True)
+            moved = [
+                done[id(a)] if a.is_constant() else done[id(a)] + ROUNDING * s for a, s in pairs
+            ]
+            found = found + np.nan_to_num(np.abs(dense(node.numeric(moved)) - value)) / ROUNDING
+        return np.where(np.isfinite(found), found, 0.0)
+
+    def children(node: Any) -> list[Any]:
+        return [] if node.is_constant() or not isinstance(node, cp.atoms.atom.Atom) else node.args
+
+    return nodes.bottom_up(expression, children, size, {})

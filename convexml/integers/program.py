@@ -1,0 +1,132 @@
+"""A mixed-integer cone program, and the sound ways to tighten it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexml.certificate.cone import ConeProgram
+
+ROUNDING = 16 * float(np.finfo(float).eps)
+"""The relative error of a sum: √n roundings for a few hundred terms, the data's own included."""
+
+_ROUNDS = 20
+"""Propagation may converge only in the limit, and it is sound to stop at any round."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A cone program plus `offset`, in the box lo ≤ x ≤ hi, with some entries of x `integer`."""
+
+    cone: ConeProgram
+    offset: float
+    integer: np.ndarray
+    lo: np.ndarray
+    hi: np.ndarray
+
+    @property
+    def linear(self) -> int:
+        """The number of rows, at the top, that are equations or inequalities."""
+        return self.cone.cones.zero + self.cone.cones.nonneg
+
+    @property
+    def free(self) -> np.ndarray:
+        """The integers that the box does not fix."""
+        return self.integer & (self.lo < self.hi)
+
+    def within(self, lo: np.ndarray, hi: np.ndarray) -> Program:
+        """The program on the part of its box that lies in another."""
+        return replace(self, lo=np.maximum(self.lo, lo), hi=np.minimum(self.hi, hi))
+
+    def inequalities(self) -> Rows:
+        """The linear rows, each equation as two, and the signs that second-order cones imply."""
+        A, b, cones = self.cone.A, self.cone.b, self.cone.cones
+        heads = cones.starts[self.linear : self.linear + len(cones.soc)]
+        rows = np.r_[: self.linear, heads]
+        return Rows(
+            sp.vstack([A[rows], -A[: cones.zero]], format="csr"), np.r_[b[rows], -b[: cones.zero]]
+        )
+
+    def propagated(self, rows: Rows) -> Program | None:
+        """The program in the smaller box that these rows imply, or None if that is empty."""
+        lo, hi, j, a = self.lo, self.hi, rows.column, rows.A.data
+        for _ in range(_ROUNDS):
+            least = a * np.where(a > 0, lo[j], hi[j])
+            endless = np.isinf(least)
+            least[endless] = 0
+            room = rows.b - rows.sum(least) + ROUNDING * (np.abs(rows.b) + rows.sum(np.abs(least)))
+            count = rows.sum(endless)
+            if (room[count == 0] < 0).any():
+                return None
+            limit, known = (room[rows.row] + least) / a, count[rows.row] == endless
+            low, high = lo.copy(), hi.copy()
+            np.minimum.at(high, j[known & (a > 0)], limit[known & (a > 0)])
+            np.maximum.at(low, j[known & (a < 0)], limit[known & (a < 0)])
+            low, high = (
+                np.where(self.integer, f(x), x) for f, x in ((np.ceil, low), (np.floor, high))
+            )
+            if (low > high).any():
+                return None
+            settled = np.array_equal(np.isinf([lo, hi]), np.isinf([low, high]))
+            settled = settled and not (high - low < 0.9 * (hi - lo)).any()
+            lo, hi = low, high
+            if settled:
+                break
+        return replace(self, lo=lo, hi=hi)
+
+    def without_big_m(self, unit: np.ndarray) -> tuple[Program, np.ndarray]:
+        """The same points, with each needlessly large coefficient of an integer made smaller.
+
+        If aᵀx ≤ b can be broken by at most e in the box, then one step of an integer with |aⱼ| ≥ e
+        away from its worst bound satisfies it, and would with |aⱼ| = e too. Also gives the columns
+        on whose bounds that rests.
+        """
+        rows = Rows(self.cone.A.copy(), self.cone.b)
+        i, j, a = rows.row, rows.column, rows.A.data
+        worst = np.where(a > 0, self.hi[j], self.lo[j])
+        error = ROUNDING * (np.abs(rows.b) + rows.sum(np.abs(a * worst)))
+        # Twice what is needed, and no less than the row's other terms, keeps clear of rounding.
+        enough = 2 * (rows.sum(a * worst) - rows.b + error)
+        enough = np.maximum(enough, -rows.largest(-np.abs(a) * unit[j], -np.inf))[i]
+        big = self.free[j] & (np.abs(a) > 2 * enough) & (self.cone.cones.zero <= i)
+        big &= i < self.linear
+        b = rows.b - rows.sum(np.where(big, a * worst, 0))
+        a[big] = np.copysign(enough, a)[big]
+        b += rows.sum(np.where(big, a * worst, 0))
+        used = np.bincount(j, rows.sum(big)[i], len(unit)) > 0
+        return replace(self, cone=replace(self.cone, A=rows.A, b=b)), used
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Ax ≤ b, with reductions over the stored entries of each row."""
+
+    A: sp.csr_array
+    b: np.ndarray
+
+    @cached_property
+    def row(self) -> np.ndarray:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self.b)), np.diff(self.A.indptr))
+
+    @property
+    def column(self) -> np.ndarray:
+        """The column of each entry."""
+        return self.A.indices
+
+    def sum(self, entries: np.ndarray) -> np.ndarray:
+        """The sum in each row."""
+        return np.bincount(self.row, entries, len(self.b)).astype(float)
+
+    def largest(self, entries: np.ndarray, least: float = 0.0) -> np.ndarray:
+        """The maximum in each row."""
+        found = np.full(len(self.b), least)
+        np.maximum.at(found, self.row, entries)
+        return found
+
+    def plus(self, a: np.ndarray, b: float) -> Rows:
+        """These rows and aᵀx ≤ b."""
+        return Rows(sp.vstack([self.A, sp.csr_array(a[None])], format="csr"), np.r_[self.b, b])

@@ -1,0 +1,179 @@
+"""Take the units and offsets out of an integer program, since solvers' tolerances are absolute."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexml.certificate.cone import ConeProgram
+from convexml.integers.program import ROUNDING, Program, Rows
+
+ACCURACY = 1e-9
+"""The tolerance that the solvers are given, on numbers near 1."""
+
+LARGE = 1e6
+"""Beyond this, a number's rounding error exceeds a tenth of `ACCURACY`."""
+
+NEAR = 1e3
+"""A distance, in natural units, whose square is not yet `LARGE`."""
+
+_DUST = 1e3 * ROUNDING
+"""A term this far below its neighbours has no more than three digits left in their sum."""
+
+
+def natural_units(program: Program, centre: np.ndarray) -> np.ndarray:
+    """For each column, the least step that matters in one of its rows. An integer's is 1."""
+    cone, known = program.cone, np.where(program.integer, 1.0, np.inf)
+    unit = spread(program, known, np.abs(cone.b))
+    if centre.any():
+        unit = np.minimum(unit, spread(program, known, np.abs(_shifted(cone, centre, _DUST))))
+    # A column of which no row tells is made to cost what the others do.
+    costs = np.where(np.isfinite(unit), unit, 0.0)
+    costs = np.maximum(np.abs(cone.c) * costs, cone.P.diagonal() * costs**2)
+    typical = float(np.median(costs[costs > 0])) if costs.any() else 1.0
+    unit = np.where(np.isfinite(unit), unit, steps_costing(cone, typical))
+    return np.where(np.isfinite(unit), unit, 1.0)
+
+
+def steps_costing(cone: ConeProgram, cost: float) -> np.ndarray:
+    """For each column, the step that changes the objective by about this much."""
+    return np.minimum(cost / np.abs(cone.c), np.sqrt(cost / np.abs(cone.P.diagonal())))
+
+
+def spread(program: Program, unit: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Carry the finite units to other columns, through the rows whose constants are `sides`.
+
+    A row's size is the lower median of its known terms. A column takes the least step that its
+    rows suggest, because big-Ms, far bounds and offsets all err upwards.
+    """
+    rows, count = Rows(abs(program.cone.A), sides), len(sides)
+    i, j, a = rows.row, rows.column, rows.A.data
+    changes = 2 * np.isfinite(unit)
+    while True:
+        size = _lower_medians(np.r_[a * unit[j], sides], np.r_[i, :count], count)
+        step = np.full(len(unit), np.inf)
+        np.minimum.at(step, j, size[i] / a)
+        # A column may first hear only of a big-M. More than one correction could go on for ever.
+        better = (step < unit / NEAR) & (changes < 2)
+        if not better.any():
+            return unit
+        unit, changes = np.where(better, step, unit), changes + better
+
+
+def _lower_medians(terms: np.ndarray, row: np.ndarray, count: int) -> np.ndarray:
+    """For each row, the lower median of its finite terms that are not dust, or else infinity."""
+    terms, largest = np.where(np.isfinite(terms), terms, 0), np.zeros(count)
+    np.maximum.at(largest, row, terms)
+    kept = terms > _DUST * largest[row]
+    terms, row = terms[kept], row[kept]
+    sizes = np.bincount(row, minlength=count)
+    ordered = np.r_[terms[np.lexsort((terms, row))], np.inf]
+    return ordered[np.where(sizes > 0, np.cumsum(sizes) - sizes + (sizes - 1) // 2, -1)]
+
+
+def _shifted(cone: ConeProgram, centre: np.ndarray, lost: float = ROUNDING) -> np.ndarray:
+    """b − A·centre, with zero for what is only the rounding of a cancellation."""
+    b = cone.b - cone.A @ centre
+    return np.where(np.abs(b) > lost * (abs(cone.A) @ np.abs(centre)), b, 0.0)
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """A program in y, where x = centre + unit·y, whose objective is counted in `cost` from `base`.
+
+    Attributes:
+        cone: has no fixed integer, and has the box among its inequalities.
+        kept: the columns of x that y stands for.
+        integer: which entries of y are integers.
+        big_m: the rows in which the tolerance on an integer hides a step of the other terms.
+        far: the inequalities that have a `LARGE` slack at the centre.
+    """
+
+    cone: ConeProgram
+    kept: np.ndarray
+    integer: np.ndarray
+    centre: np.ndarray
+    unit: np.ndarray
+    cost: float
+    base: float
+    big_m: np.ndarray
+    far: np.ndarray
+
+    @classmethod
+    def of(cls, program: Program, centre: np.ndarray, natural: np.ndarray) -> Scaled:
+        """The program with tight coefficients, seen from the point of its box nearest to `centre`."""
+        program, used = program.without_big_m(natural)
+        cone, integer, lo, hi = program.cone, program.integer, program.lo, program.hi
+        centre, kept = np.clip(centre, lo, hi), program.free | ~integer
+        narrow = ~integer & (hi - lo > _DUST * (np.abs(centre) + natural))
+        # Powers of two scale without rounding.
+        unit = _power(np.where(narrow, np.minimum(natural, hi - lo), natural))
+        columns = sp.diags_array(unit, format="csr")[:, kept]
+        P, c = columns.T @ cone.P @ columns, columns.T @ (cone.c + cone.P @ centre)
+        curvature = P.diagonal()
+        # Units err downwards, and squares would square that error.
+        typical = np.median(curvature[curvature > 0]) if curvature.any() else 0.0
+        costs = np.maximum(np.abs(cone.c * unit)[kept], typical * (curvature > 0))
+        # The least cost is 1, as far as the largest then leaves `ACCURACY` of it any digits.
+        cost = max(costs[costs > 0].min(initial=np.inf), ACCURACY * costs.max(initial=0))
+        cost = float(_power(cost))
+
+        upper, lower = ((used | integer)[kept] & np.isfinite(side[kept]) for side in (hi, lo))
+        eye, b, end = sp.eye_array(len(c), format="csr"), _shifted(cone, centre), program.linear
+        A = cone.A @ columns
+        rows = Rows(
+            sp.vstack([A[:end], eye[upper], -eye[lower], A[end:]], format="csr"),
+            np.r_[
+                b[:end],
+                ((hi - centre) / unit)[kept][upper],
+                ((centre - lo) / unit)[kept][lower],
+                b[end:],
+            ],
+        )
+        cones = replace(cone.cones, nonneg=cone.cones.nonneg + int(upper.sum() + lower.sum()))
+        terms, j = np.abs(rows.A.data), rows.column
+        largest = rows.largest(terms)
+        # What an integer switches is the continuous terms, or else the integers of wide range.
+        size = rows.largest(terms * ~integer[kept][j])
+        size = np.where(size > 0, size, rows.largest(terms * (hi - lo > 1)[kept][j]))
+        size = np.where(size > 0, size, largest)
+        index = np.arange(len(size))
+        linear = index < cones.zero + cones.nonneg
+        big_m = linear & (index >= cones.zero) & (largest > LARGE * size)
+        size = np.maximum(size, largest / LARGE)
+        size = np.where(linear & (size == 0), np.abs(rows.b), size)
+        if len(size):
+            size = _power(np.maximum.reduceat(size, cones.starts).repeat(cones.sizes))
+        A, b = sp.csr_array(sp.diags_array(1 / size) @ rows.A), rows.b / size
+        far = linear & (index >= cones.zero) & (b > LARGE * np.maximum(largest / size, 1))
+        scaled = ConeProgram(sp.csr_array(P / cost), c / cost, A, b, cones)
+        base = program.offset + cone.value(centre)
+        return cls(scaled, kept, integer[kept], centre, unit, cost, base, big_m, far)
+
+    @property
+    def bulk(self) -> float:
+        """The digits that its constants take up, beyond those of numbers `NEAR` 1."""
+        return float(np.log1p(np.abs(np.r_[self.cone.b, self.cone.c]) / NEAR).sum())
+
+    def without(self, rows: np.ndarray) -> ConeProgram:
+        """The relaxation that leaves out some inequalities."""
+        cone, cones = self.cone, self.cone.cones
+        cones = replace(cones, nonneg=cones.nonneg - int(rows.sum()))
+        return replace(cone, A=cone.A[~rows], b=cone.b[~rows], cones=cones)
+
+    def bound(self, reported: float, tol: float) -> float:
+        """A solver's bound in the problem's units, less what the solver cannot resolve."""
+        return float(self.base + self.cost * (reported - min(ACCURACY, tol / NEAR) / 2))
+
+    def point(self, y: np.ndarray) -> np.ndarray:
+        """The x of a y."""
+        x = self.centre.copy()
+        x[self.kept] += self.unit[self.kept] * y
+        return x
+
+
+def _power(sizes: np.ndarray | float) -> np.ndarray:
+    """The powers of two just below these sizes, and 1 for a size that is zero or infinite."""
+    return np.where((sizes > 0) & np.isfinite(sizes), np.ldexp(0.5, np.frexp(sizes)[1]), 1.0)

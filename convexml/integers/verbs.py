@@ -1,0 +1,222 @@
+"""`solve` and `certify` for a problem with integer variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedint
+
+from convexml.certificate import Certificate
+from convexml.errors import SolveError, UnboundedError
+from convexml.integers.fixing import Fixed, Values, entries, rounded
+from convexml.integers.search import Search, SolveContinuous
+from convexml.judging import Verdict, objective_at
+from convexml.solvers.outside import OutsideSolver, in_order_for
+from convexml.solvers.outside.quiet import quietly
+from convexml.solvers.protocol import Answer, Solver, Task
+from convexml.structure import nodes
+
+CertifyContinuous = Callable[[cp.Problem, Values, Task], Certificate]
+"""Gives the certificate of values on a problem that has no integers, filling in any left out."""
+
+FALLBACK = "branch_and_bound"
+"""The name of our own search over continuous relaxations."""
+
+_UNCONFIRMED = (
+    "it says 'infeasible', unconfirmed. Such a claim can be checked only if it holds without the "
+    "integer conditions too. If it is true, those conditions may be the cause"
+)
+_INSTALL = "SCIP is much faster on quadratic and second-order problems: pip install pyscipopt"
+
+
+class Found(NamedTuple):
+    """The solver that ran, its answer, the verified point, and why `auto` did not certify it."""
+
+    solver: str
+    answer: Answer
+    verdict: Verdict
+    failure: str | None
+
+
+def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None = None) -> Found:
+    """The best point that is found, or the one with a named `solver`'s integers.
+
+    Raises:
+        SolveError: no point was found.
+    """
+    with quietly():
+        search = Search(_minimisation(task.problem), task, solve_continuous)
+        if solver is None:
+            (name, failure), verdict = _automatic(search, task), search.best
+        else:
+            name, failure, verdict = solver.name, None, _named(search, solver, task)
+        if verdict is None:
+            raise SolveError(failure)
+        values = {v.id: verdict.values[v.id] for v in task.problem.variables()}
+        certificate = _certificate(search, verdict.value, verdict.certificate)
+        verdict = Verdict(values, {}, objective_at(task.problem, values), certificate)
+    return Found(name, Answer(values=values, iterations=search.iterations), verdict, failure)
+
+
+def certify(
+    task: Task,
+    values: Values,
+    solve_continuous: SolveContinuous,
+    certify_continuous: CertifyContinuous,
+) -> Certificate:
+    """The certificate of values by variable id. Variables that are left out take their best."""
+    failed = Certificate(math.inf, 0.0, math.inf, task.tol, "solver's bound")
+    if not all(np.isfinite(value).all() for value in values.values()):
+        return failed
+    with quietly():
+        search = Search(_minimisation(task.problem), task, solve_continuous)
+        _, failure = _automatic(search, task)
+        if search.best is None and search.lower == math.inf:
+            return failed
+        if failure is not None:
+            raise SolveError(failure)
+        problem, whole = search.problem, rounded(search.problem, values)
+        fraction = max((np.abs(whole[key] - values[key]).max() for key in values), default=0.0)
+        found = []
+        for point in _fillings(search, whole, solve_continuous):
+            fixed = Fixed.at(problem, point)
+            own = Certificate(0.0, 0.0, 0.0, task.tol)
+            if fixed.rest.variables() and not fixed.broken:
+                given = {v.id: whole[v.id] for v in fixed.rest.variables() if v.id in whole}
+                own = certify_continuous(fixed.rest, given, task) if given else own
+            # The continuous certificate measures the rest against the best for these integers.
+            best = search.completed(point)
+            own = replace(own, primal=max(own.primal, fraction, _failing(fixed.broken, task.tol)))
+            found.append(_certificate(search, math.inf if best is None else best.value, own))
+            if found[-1].ok:
+                break
+    return min(found, key=lambda certificate: (not certificate.ok, certificate.primal))
+
+
+def _fillings(search: Search, given: Values, solve_continuous: SolveContinuous) -> Iterator[Values]:
+    """The given values, with integers that are left out from the optimum, then from a search."""
+    assert search.best is not None
+    yield {**search.best.values, **given}
+    problem = search.problem
+    if any(entries(v).any() and v.id not in given for v in problem.variables()):
+        held = [v == given[v.id] for v in problem.variables() if v.id in given]
+        task = replace(
+            search.task, problem=cp.Problem(problem.objective, problem.constraints + held)
+        )
+        with suppress(SolveError):
+            yield {**solve(task, solve_continuous).verdict.values, **given}
+
+
+def _failing(broken: float, tol: float) -> float:
+    """Integers are exact, so a violation beyond rounding fails, however far below `tol` it is."""
+    return max(broken, 2 * tol) if broken else 0.0
+
+
+def _minimisation(problem: cp.Problem) -> cp.Problem:
+    """The problem as a minimisation with no constant term, and booleans for its finite sets."""
+    sign = 1 if isinstance(problem.objective, cp.Minimize) else -1
+    cost = _varying(problem.objective.expr)
+    stated = cp.Problem(cp.Minimize(cost if sign == 1 else -cost), problem.constraints)
+    has_sets = any(type(c) is cp.FiniteSet for c in stated.constraints)
+    return Valinvec2mixedint().apply(stated)[0] if has_sets else stated
+
+
+def _varying(cost: cp.Expression) -> cp.Expression:
+    """A sum without its constants, in whose rounding the rest could be lost."""
+    if type(cost) is not nodes.Add or cost.is_constant():
+        return cost
+    return nodes.Add([_varying(term) for term in cost.args if not term.is_constant()])
+
+
+def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
+    """Close the gap. Gives the name of the last solver to run, and what went wrong if all did."""
+    task = replace(task, options={})
+    able = [solver for solver in in_order_for(task.problem) if solver.refusal(task) is None]
+    bounding = [solver for solver in able if solver.dialect.bounds_integers]
+    failures, refuted = [], False
+    for solver in [*bounding, None]:
+        if solver is None and refuted:
+            break
+        name = FALLBACK if solver is None else solver.name
+        for other in able if solver is None else ():
+            if other not in bounding and search.best is None:
+                with suppress(SolveError):
+                    _proposed(search, other, task)
+        try:
+            search.run(solver, task)
+        except UnboundedError:
+            raise
+        except SolveError as error:
+            failures.append(str(error) if str(error).startswith(name) else f"{name}: {error}")
+            continue
+        if search.best is None:
+            refuted = search.lower == math.inf
+            failures.append(f"{name}: {_UNCONFIRMED if refuted else 'it found no point'}")
+        elif (found := _certificate(search, search.best.value, search.best.certificate)).ok:
+            return name, None
+        else:
+            failures.append(f"{name}: {found}")
+        if task.seconds_left <= 0:
+            break
+    late = task.seconds_left <= 0
+    lines = ["The time limit passed with no" if late else "No solver reached a", *failures]
+    lines[0] += " certified answer."
+    return name, "\n  ".join(lines + [_INSTALL] * (not bounding and not refuted))
+
+
+def _named(search: Search, solver: Solver, task: Task) -> Verdict:
+    """A solver's own integers. Where its bound is not to be had or trusted, another's is used."""
+    if isinstance(solver, OutsideSolver) and solver.dialect.bounds_integers:
+        try:
+            search.run(solver, task)
+        except UnboundedError:
+            raise
+        except SolveError as error:
+            if search.best is None:
+                named = str(error).startswith(solver.name)
+                raise SolveError(str(error) if named else f"{solver.name}: {error}.") from error
+        if search.best is None:
+            why = _UNCONFIRMED if search.lower == math.inf else "it stopped before it found one"
+            raise SolveError(f"{solver.name} gave no point: {why}.")
+        return search.best
+    verdict = _proposed(search, solver, task)
+    iterations = search.iterations
+    _automatic(search, task)
+    search.iterations = iterations
+    return verdict
+
+
+def _proposed(search: Search, solver: Solver, task: Task) -> Verdict:
+    """A solver's point, verified if it can be, and offered to the search."""
+    if isinstance(solver, OutsideSolver):
+        values = search.propose(solver, task)
+    else:
+        answer = solver.solve(replace(task, problem=search.problem))
+        values, search.iterations = answer.values, answer.iterations
+    if not values or any(v.id not in values for v in search.problem.variables()):
+        raise SolveError(f"{solver.name} gave no point.")
+    if (verdict := search.completed(values)) is not None:
+        search.offer(verdict)
+        return verdict
+    failed = Certificate(math.inf, 0.0, math.inf, task.tol)
+    return Verdict(dict(values), {}, math.inf, failed)
+
+
+def _certificate(search: Search, value: float, own: Certificate) -> Certificate:
+    """The certificate of a point whose integers allow `value`, and whose rest has its `own`."""
+    if (best := search.best) is None:
+        return Certificate(own.primal, own.dual, math.inf, own.tol, "solver's bound")
+    problem, lower = search.task.problem, min(search.lower, best.value)
+    if search.gap(search.lower, best.value) > own.tol:
+        lower = -math.inf
+    gap = max(own.gap, search.gap(value, lower))
+    sign = 1 if isinstance(problem.objective, cp.Minimize) else -1
+    reached = objective_at(problem, best.values)
+    ends = sorted([reached, reached - sign * (best.value - lower)])
+    return Certificate(own.primal, own.dual, gap, own.tol, "solver's bound", *ends)
