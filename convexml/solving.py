@@ -12,9 +12,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml import integers
 from convexml.certificate import Certificate
 from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError, warn
-from convexml.job import Job, UncertifiedError, deadline_after
+from convexml.job import Job, UncertifiedError, deadline_after, solve_continuous
 from convexml.notation import Symbols
 from convexml.problem import find
 from convexml.result import Result
@@ -124,11 +125,21 @@ def certify(
     >>> certify(problem, x=3).ok, certify(problem, x=3.1).ok
     (True, False)
     """
-    began, job = time.perf_counter(), Job(problem, tol, names=names)
-    given, failed = _given(problem, values, names), Certificate(math.inf, math.inf, math.inf, tol)
+    job = Job(problem, tol, names=names)
+    return _certified(job, _given(problem, values, names))
+
+
+def _certify_continuous(problem: cp.Problem, given: Mapping[int, Any], task: Task) -> Certificate:
+    return _certified(Job(problem, task.tol), dict(given))
+
+
+def _certified(job: Job, given: dict[int, np.ndarray]) -> Certificate:
+    began, tol = time.perf_counter(), job.task.tol
+    if integers.has_integers(job.problem):
+        return integers.certify(job.task, given, solve_continuous, _certify_continuous)
+    failed, found = Certificate(math.inf, math.inf, math.inf, tol), []
     if not all(np.isfinite(value).all() for value in given.values()):
         return failed
-    found = []
     with suppress(InfeasibleError, UnboundedError), np.errstate(all="ignore"):
         for point in _completions(job, given):
             found.append(job.verify(Answer(values=point), job.task, False, began).certificate)
