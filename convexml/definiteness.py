@@ -20,6 +20,8 @@ def negative_eigenvalue(P: Any) -> float | None:
 
     None, if P is positive semidefinite but for the rounding of its entries.
     """
+    if not sp.issparse(P) and _is_definite(P, np.zeros(len(P))):
+        return None
     diagonal, sums = P.diagonal().real, abs(P).sum(axis=1)
     if (sums <= (2 + _NEGLIGIBLE) * diagonal).all():
         return None  # by Gershgorin's theorem

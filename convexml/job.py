@@ -83,7 +83,6 @@ class Job:
         if not 0 < tol < 1:
             raise ValueError(f"tol must lie between 0 and 1, but is {tol!r}.")
         diagnosis.check_problem(problem, names)
-        diagnosis.warn_of_broadcasts(problem, names)
         self.problem, self.names, self._inquiry = problem, names, diagnosis.Inquiry(names)
         self.judge: Judge | None = None
         self.unknown: cp.Expression | cp.Constraint | None = None

@@ -40,12 +40,10 @@ class Verdict:
         return self.certificate.worst if self.proof is None else self.proof.error
 
 
-def objective_at(
-    problem: cp.Problem, values: Mapping[int, Any], done: dict[int, Any] | None = None
-) -> float:
+def objective_at(problem: cp.Problem, values: Mapping[int, Any]) -> float:
     """cvxpy's own value of the objective."""
     with np.errstate(all="ignore"):
-        return float(np.sum(nodes.evaluate(problem.objective.expr, values, done)))
+        return float(np.sum(nodes.evaluate(problem.objective.expr, values)))
 
 
 @dataclass
@@ -102,7 +100,7 @@ class Judge:
             pairs = zip(self.prepared.structure.terms, hints, strict=True)
             clipped = [term.function.clip(np.asarray(a)) for term, a in pairs]
             duals = self.reading.duals(self.prepared.multipliers(z, clipped))
-        value = objective_at(self.problem, values, done)
+        value = self.check.value(values, done)
         if proof.certificate.ok:
             self.check.objective(z, proof.value, proof.size, value)
             self.check.at_optimum(z, values, duals, done)

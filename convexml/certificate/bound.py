@@ -14,11 +14,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexml.certificate.repair import Multipliers, Repair
+from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
 from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, LEGIBLE, Rows, Scales
 from convexml.structure import Hints, Structure, Term, storage
 from convexml.structure.core import ROUNDING
+from convexml.structure.functions import Quadratic
 from convexml.structure.functions.base import worst_ratio
 
 
@@ -46,11 +47,10 @@ def prove(structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: f
     """Test z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint."""
     with np.errstate(all="ignore"):
         residuals = structure.residuals(z)
-        hint = structure.completed(multipliers, residuals)
-        given = zip(structure.terms, hint, multipliers or [None] * len(hint), strict=True)
-        hint = [a if own is None else term.function.clip(a) for term, a, own in given]
+        hint = completed(structure, multipliers or [None] * len(residuals), residuals)
+        hint = [term.function.clip(a) for term, a in zip(structure.terms, hint, strict=True)]
         point = _Point(Scales(structure, z, residuals, hint), tol)
-        if not math.isfinite(point.value + z.sum() + sum(map(np.sum, hint))):
+        if not math.isfinite(point.value + z.sum() + sum(a.sum() for a in hint)):
             return Proof(Certificate(math.inf, math.inf, math.inf, tol), hint, point.value, 0.0)
         proofs = []
         for a, pull, exact in Repair(point.scales, point.size, tol).candidates():
@@ -65,7 +65,8 @@ def sharpest(structure: Structure, tol: float) -> float:
 
     The gap of a smooth term is the square of the error in its variables.
     """
-    cheap = sum(term.matrix.entries for term in structure.terms) <= storage.SMALL
+    entries = sum(term.matrix.entries for term in structure.terms)
+    cheap = max(entries, structure.width**2) <= storage.SMALL
     return min(tol, max(tol**2, COLUMN_ROUNDING)) if cheap else tol
 
 
@@ -78,12 +79,15 @@ class _Point:
         parts = [term.function.value(r) for term, r in self.rows] + [structure.linear @ scales.z]
         self.value, self.total = float(sum(parts)) + structure.constant, float(sum(map(abs, parts)))
         self.size = min(abs(self.value), self.total)
-        self.violation = max([0.0, *(self._violation(term, r) for term, r in self.rows)])
+        broken = (self._violation(term, r) for term, r in self.rows if term.function.constraint)
+        self.violation = max(broken, default=0.0)
 
     def _violation(self, term: Term, r: np.ndarray) -> float:
         """The worst violation beyond rounding. The scales are costly, so each is a last resort."""
         violation, scales, ones = term.function.violation, self.scales, np.ones(len(r))
-        if not (violation(r, ones, 0 * ones) and violation(r, ones, scales.rounding(term))):
+        if not violation(r, ones, ROUNDING * np.abs(term.offset)):
+            return 0.0
+        if not violation(r, ones, scales.rounding(term)):
             return 0.0
         return violation(r, scales.rows(term), scales.rounding(term, vanishing=True))
 
@@ -99,7 +103,7 @@ class _Point:
         rounding = ROUNDING * float(columns @ z + self.total + abs(self.value))
         for (term, _), some in pairs:
             rounding += float(np.abs(term.function.force(some)) @ term.blur(z, np.abs(term.offset)))
-        width = strict = float(sum(map(np.sum, gaps)))
+        width = strict = float(sum(gap.sum() for gap in gaps))
         if width > tol * self.size:
             width = sum(
                 float(term.function.gap(r, some, scales.rounding(term, vanishing=True)).sum())
@@ -136,11 +140,11 @@ class _Point:
         collinear goes further, and is told apart by having half of tol's digits left.
         """
         lost, z = 0.0, np.abs(self.scales.z)
-        if (self.scales.legible(z, LEGIBLE**0.5) < z).any():
-            for (term, r), some in zip(self.rows, a, strict=True):
-                cancelled = term.function.force_size(some) - np.abs(term.function.force(some))
-                lost += ROUNDING * float(cancelled @ np.abs(r))
-        return lost if lost > self.tol**0.5 * self.size else 0.0
+        for (term, r), some in zip(self.rows, a, strict=True):
+            if isinstance(f := term.function, Quadratic):
+                lost += ROUNDING * float((f.force_size(some) - np.abs(f.force(some))) @ np.abs(r))
+        far = lost > self.tol**0.5 * self.size and (self.scales.legible(z, LEGIBLE**0.5) < z).any()
+        return lost if far else 0.0
 
 
 def compared(
@@ -195,6 +199,8 @@ def _local_error(
     """
     load = np.zeros(scales.structure.width)
     for whole, r, some, gap in zip(scales.structure.terms, residuals, a, gaps, strict=True):
+        if not gap.any():
+            continue
         function = whole.function
         work = np.abs(function.force(some) * (1 if function.asymptotic else r))
         # A row that is within tol of its own part of the objective needs no other scale.
@@ -213,7 +219,7 @@ def _local_error(
 def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:
     """The term on fewer rows, among which are those wanted, if that saves a long pass."""
     block = term.function.block
-    if not term.function.separable or term.matrix.entries < 2e5 or wanted.mean() > 0.3:
+    if not term.function.separable or term.matrix.entries < storage.SMALL or wanted.mean() > 0.3:
         return term, EVERY
     rows = np.flatnonzero(wanted.reshape(-1, block).any(axis=1).repeat(block))
     return term.take(rows), rows

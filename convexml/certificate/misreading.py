@@ -14,12 +14,13 @@ from convexml.errors import SolveError
 from convexml.structure import Prepared, Reading, Selection, Term, nodes
 from convexml.structure.core import ROUNDING
 from convexml.structure.functions import Piecewise
+from convexml.structure.matrices import spaced
 
 _AGREEMENT = 1e-6
 """cvxpy evaluates as written, and (x + t) − t loses digits that the Structure keeps. Ten may go."""
 
-_MOST_MOVED = 256
-"""A probe moves about this many entries of z, so that a kernel need not be computed whole."""
+_MOST_MOVED = 32
+"""A probe moves about this many entries of z, so that products need only be updated."""
 
 
 class MisreadError(SolveError):
@@ -47,6 +48,16 @@ class ReadingCheck:
         pairs = zip(self.reading.variables, self.reading.attribute_rows, strict=True)
         return [(variable.domain, rows) for variable, rows in pairs]
 
+    def value(self, values: Mapping[int, Any], done: dict[int, Any]) -> float:
+        """cvxpy's own value of the objective."""
+        times = self.prepared.structure.data_times
+        return np.asarray(nodes.evaluate(self.problem.objective.expr, values, done, times)).item()
+
+    def _excess(
+        self, constraint: cp.Constraint, values: Mapping[int, Any], done: dict[int, Any]
+    ) -> tuple[np.ndarray, float]:
+        return nodes.excess(constraint, values, done, self.prepared.structure.data_times)
+
     def at_optimum(
         self,
         z: np.ndarray,
@@ -57,7 +68,7 @@ class ReadingCheck:
         """The conditions that show folded rows too: feasibility, signs and complementarity."""
         stated = [source.constraint for source in self.reading.sources]
         for constraint in stated + [c for domain, _ in self._domains for c in domain]:
-            excess, size = nodes.excess(constraint, values, done)
+            excess, size = self._excess(constraint, values, done)
             if type(constraint) is cp.SOC:
                 excess, multiplier = _heights(constraint, excess, duals[constraint.id])
             else:
@@ -108,8 +119,9 @@ class ReadingCheck:
         outer = self.prepared.outward(z + self._step(z, multipliers))
         z, done = self.prepared.inward(outer), {}  # type: ignore[var-annotated]
         residuals, values = structure.residuals(z), reading.split(reading.full(outer))
-        theirs = float(np.sum(nodes.evaluate(self.problem.objective.expr, values, done)))
-        self.objective(z, *structure.measure(z, residuals), theirs)
+        self.objective(z, *structure.measure(z, residuals), self.value(values, done))
+        if not (reading.sources or any(domain or rows.stop for domain, rows in self._domains)):
+            return
         # A row that was folded into others, or that is part of a ball, has no violation of its own.
         ours = np.zeros(len(reading.fixed))
         for term, written, r in zip(structure.terms, reading.written, residuals, strict=True):
@@ -121,11 +133,11 @@ class ReadingCheck:
             ours[step.ids] = np.nan
         for source in reading.sources:
             if source.combine is None and not np.isnan(mine := ours[source.ids].max(axis=0)).all():
-                excess, size = nodes.excess(source.constraint, values, done)
+                excess, size = self._excess(source.constraint, values, done)
                 self._violations(z, mine, np.maximum(excess, 0).ravel(), size)
         for domain, rows in self._domains:
             if (domain or rows.stop > rows.start) and not np.isnan(mine := ours[rows].sum()):
-                found = [nodes.excess(constraint, values, done) for constraint in domain]
+                found = [self._excess(constraint, values, done) for constraint in domain]
                 self._violations(z, mine, sum(np.maximum(e, 0).sum() for e, _ in found), mine)
 
     def _violations(self, z: np.ndarray, ours: Any, theirs: Any, size: float) -> None:
@@ -138,17 +150,17 @@ class ReadingCheck:
                 raise _misread("a constraint")
 
     def _step(self, z: np.ndarray, multipliers: list[np.ndarray] | None) -> np.ndarray:
-        """A move of no pattern, and of a tenth of z's size, out through the bounds that bind."""
-        structure = self.prepared.structure
-        step = np.sin(np.arange(1, len(z) + 1) ** 2.0)
+        """A move of a tenth of z's size: out through the bounds that bind, else away from zero."""
+        structure, unit = self.prepared.structure, self.prepared.structure.scales
+        step, moved = np.zeros(len(z)), spaced(len(z), _MOST_MOVED)
+        step[moved] = np.sin((moved + 1.0) ** 2)
+        step = np.where(z, np.copysign(step, z), step)
         for term, a in zip(structure.terms, multipliers or (), strict=False):
             if term.function.constraint and isinstance(term.matrix, Selection):
                 step = np.where(
                     outward := term.matrix.transposed(a), np.copysign(step, outward), step
                 )
-        if len(z) > _MOST_MOVED:
-            step *= np.sin(np.arange(len(z)) ** 2.0 / 2) > np.cos(np.pi * _MOST_MOVED / len(z))
-        return 0.1 * step * structure.shares(z)
+        return 0.1 * step * (np.abs(z * unit).max() or structure.natural_size) / unit
 
 
 def _heights(cone: cp.Constraint, *laid_out: Any) -> list[np.ndarray]:

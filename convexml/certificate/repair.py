@@ -10,7 +10,7 @@ import numpy as np
 
 from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Rows, Scales
 from convexml.errors import TooLargeError
-from convexml.structure import Design, Selection, Term
+from convexml.structure import Design, Hints, Selection, Structure, Term
 from convexml.structure.core import ROUNDING
 from convexml.structure.curvature import Curvature, Diagonal
 from convexml.structure.functions import Piecewise, Quadratic
@@ -41,15 +41,16 @@ class Repair:
         """At least one set of multipliers, the cheapest first."""
         structure, a = self.structure, self.scales.hint
         pull = structure.pull(a)
-        for ranges in (False, True):
-            self._columns = self.scales.columns(a, ranges=ranges, sampled=True)
-            if self._residual(pull) <= COLUMN_ROUNDING:
-                yield a, pull, True
-                break
-        if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:
-            yield [np.zeros(len(some)) for some in a], 0 * pull, True
+        self._columns = self.scales.columns(a, ranges=False, sampled=True)
+        if tried := self._residual(pull) <= COLUMN_ROUNDING:
+            yield a, pull, True
         if structure.width > _MANY_COLUMNS:
             yield from self._by_own_rows(a, pull)
+        self._columns = self.scales.columns(a, ranges=True, sampled=True)
+        if not tried and self._residual(pull) <= COLUMN_ROUNDING:
+            yield a, pull, True
+        if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:
+            yield [np.zeros(len(some)) for some in a], 0 * pull, True
         exact = False
         for moved, exact in self._by_least_change(a, pull, None):
             yield moved, structure.pull(moved), exact
@@ -152,14 +153,19 @@ class Repair:
         gives = [self._give(term, k, rows[k], a[k]) for k, term in enumerate(terms)]
         matrices = [term.matrix for term in terms]
         equations = system(matrices, gives, [], self.structure.width, free, _BUDGET)
+        narrow = None if free is None else [matrix.explicit(free).T for matrix in matrices]
         counted = np.zeros(len(pull))
         counted[equations.free] = 1
         factor, pull, residual = None, pull.copy(), np.inf
         for _ in range(_ROUNDS):
             factor = factor or equations.factor(gives)
             move = _Move.of(terms, gives, a, factor, pull)
-            for term, old, new in zip(terms, a, move.clipped, strict=True):
-                pull += term.matrix.transposed(term.function.force(new - old))
+            for k, (term, old, new) in enumerate(zip(terms, a, move.clipped, strict=True)):
+                change = term.function.force(new - old)
+                if narrow is None:
+                    pull += term.matrix.transposed(change)
+                else:
+                    pull[free] += narrow[k] @ change
             a, before, exact = move.clipped, residual, factor.hidden == 1
             # The test adds up afresh, so most of the allowance is left for the rounding of that.
             if (residual := self._residual(counted * pull)) <= ROUNDING or clock.is_late():
@@ -210,6 +216,18 @@ class _Move:
             if type(give) is Diagonal and (over := wanted != clipped).any():
                 give.weights[over], changed = 0, True
         return changed
+
+
+def completed(structure: Structure, given: Hints, residuals: list[np.ndarray]) -> Multipliers:
+    """Multipliers for the terms that have none. A variable on its kink takes up its own pull."""
+    a, terms = structure.completed(given, residuals), structure.terms
+    open_ = [
+        k for k, t in enumerate(terms) if given[k] is None and is_own(t) and not t.function.smooth
+    ]
+    if open_:
+        on_kinks = [(k, np.flatnonzero(residuals[k] == 0)) for k in open_]
+        absorb(terms, a, structure.pull(a), on_kinks)
+    return a
 
 
 def is_own(term: Term) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from convexml.structure import Design, Structure, Term
+from convexml.structure import Design, Structure, Term, storage
 from convexml.structure.core import EPSILON, ROUNDING
 
 COLUMN_ROUNDING = 64 * EPSILON
@@ -44,10 +45,7 @@ class Scales:
 
     @cached_property
     def _sample(self) -> list[tuple[Term, Rows]]:
-        """Each term, or a few of its rows if a pass over all of them is worth avoiding."""
-        return [
-            (t, EVERY) if (r := _few(t)) is None else (t.take(r), r) for t in self.structure.terms
-        ]
+        return [_few(term) for term in self.structure.terms]
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -205,9 +203,14 @@ class Scales:
         return objective + np.minimum(constraints, LEGIBLE * forces.max() * unit)
 
 
-def _few(term: Term) -> np.ndarray | None:
-    matrix = term.matrix
-    if not (term.function.separable and isinstance(matrix, Design)) or matrix.is_sparse:
-        return None
-    large = matrix.entries > 2e5 and matrix.copies == term.function.block
-    return matrix.few_rows if large else None
+def _few(term: Term) -> tuple[Term, Rows]:
+    """The term, or a few of its rows if a pass over all of them is worth avoiding."""
+    f, matrix = term.function, term.matrix
+    if not (f.separable and isinstance(matrix, Design)) or matrix.is_sparse:
+        return term, EVERY
+    if matrix.entries <= storage.SMALL or matrix.copies != f.block:
+        return term, EVERY
+    rows = matrix.few_rows
+    return replace(
+        term, function=f.take(rows), matrix=matrix.sample, offset=term.offset[rows]
+    ), rows

@@ -1,8 +1,7 @@
 """Why a problem has no answer, in the user's terms and on evidence that has been checked."""
 
-from convexml.diagnosis.broadcasting import warn_of_broadcasts
 from convexml.diagnosis.convexity import check_problem
 from convexml.diagnosis.inquiry import Inquiry
 from convexml.diagnosis.programs import UndecidedError
 
-__all__ = ["Inquiry", "UndecidedError", "check_problem", "warn_of_broadcasts"]
+__all__ = ["Inquiry", "UndecidedError", "check_problem"]

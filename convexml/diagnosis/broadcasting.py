@@ -9,16 +9,14 @@ from convexml.diagnosis.wording import Names
 from convexml.errors import BroadcastWarning, warn
 from convexml.notation import Symbols, console_safe
 from convexml.notation.atoms import kind, unbroadcast
-from convexml.notation.loops import nodes
 
 
-def warn_of_broadcasts(problem: cp.Problem, names: Names) -> None:
+def warn_of_broadcasts(problem: cp.Problem, tree: list[Any], names: Names) -> None:
     """Warn of the first such place. Beside a true n × n operand, it is taken to be meant."""
-    for node in nodes([problem.objective.expr, *problem.constraints]):
-        if isinstance(node, list) or len(node.args) < 2 or kind(node) == "MulExpression":
+    for node in tree:
+        if len(node.args) < 2 or len(shape := node.shape) != 2:
             continue
-        shape = node.shape
-        if len(shape) != 2 or not shape[0] == shape[1] > 1:
+        if not shape[0] == shape[1] > 1 or kind(node) == "MulExpression":
             continue
         n, found = shape[0], {part.shape: part for part in map(_unspread, node.args)}
         column, row = found.get((n, 1)), found.get((n,), found.get((1, n)))

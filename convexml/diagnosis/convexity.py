@@ -5,25 +5,29 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.diagnosis.broadcasting import warn_of_broadcasts
 from convexml.diagnosis.numbers import blame, check_finite, check_forms, place_of
 from convexml.diagnosis.wording import Names
 from convexml.errors import NotConvexError
 from convexml.notation import Symbols, console_safe
 from convexml.notation.atoms import kind, unbroadcast
+from convexml.structure import nodes
 
 _PRODUCTS = ("MulExpression", "multiply")
 _NORMS = ("Pnorm", "norm1", "norm_inf")
 
 
 def check_problem(problem: cp.Problem, names: Names) -> None:
-    """Raise if the problem is not one that can be solved as it is written."""
+    """Raise if the problem is not one that can be solved as it is written, or warn of a slip."""
     for parameter in problem.parameters():
         if parameter.value is None:
             name = Symbols(problem, names).name(parameter)
             raise ValueError(console_safe(f"The parameter {name} has no value."))
-    check_finite(problem, names)
+    tree = list(nodes.every([problem.objective.expr, *problem.constraints]))
+    check_finite(problem, tree, names)
     if problem.is_dcp():
-        return check_forms(problem, names)
+        check_forms(problem, tree, names)
+        return warn_of_broadcasts(problem, tree, names)
     symbols = Symbols(problem, names)
     part = next(p for p in [problem.objective, *problem.constraints] if not p.is_dcp())
     path: list[Any] = [part]

@@ -29,21 +29,21 @@ def place_of(part: Any) -> str:
     return f"the constraint {part.label!r}" if part.label else "a constraint"
 
 
-def check_finite(problem: cp.Problem, names: Names) -> None:
-    """Raise if the data is not finite where it must be, and say where."""
+def check_finite(problem: cp.Problem, tree: list[Any], names: Names) -> None:
+    """Raise if the data among the problem's nodes is not finite where it must be, and say where."""
     # Our own leaves were checked when they were made.
     if not all(
         _is_finite(leaf.value)
-        for leaf in nodes.every(_parts(problem))
+        for leaf in tree
         if not leaf.args and type(leaf) not in (Data, Gram) and isinstance(leaf, _NUMBERS)
     ):
         for part in _parts(problem):
             _require_numbers(part, problem, names)
 
 
-def check_forms(problem: cp.Problem, names: Names) -> None:
-    """Raise if the matrix of a quadratic form is not as definite as the rules of DCP took it to be."""
-    for form in nodes.every(_parts(problem)):
+def check_forms(problem: cp.Problem, tree: list[Any], names: Names) -> None:
+    """Raise if a quadratic form among the problem's nodes is not as definite as DCP assumed."""
+    for form in tree:
         if type(form) is nodes.QuadForm:
             _require_definite(form, problem, names)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexml.certificate.repair import absorb, is_own
+from convexml.certificate.repair import absorb, completed
 from convexml.structure import Hints, Matrix, Selection, Structure
 from convexml.structure.functions import Face
 from convexml.structure.matrices import design
@@ -42,7 +42,7 @@ def settle(
     Each round guesses which piece of each function holds, and solves on that guess.
     """
     terms, residuals = structure.terms, structure.residuals(z)
-    a = _completed(structure, hints, residuals)
+    a = completed(structure, hints, residuals)
     if one_face := all(term.function.quadratic for term in terms):
         reaches, size = [np.ones(term.height) for term in terms], 1.0
     else:
@@ -69,18 +69,6 @@ def settle(
         ):
             return Settled(z, a, not guess.factor.singular, consistent)
     return None
-
-
-def _completed(structure: Structure, given: Hints, residuals: list[np.ndarray]) -> list[np.ndarray]:
-    """Multipliers for the terms that have none. A variable on its kink takes up its own pull."""
-    a, terms = structure.completed(given, residuals), structure.terms
-    open_ = [
-        k for k, t in enumerate(terms) if given[k] is None and is_own(t) and not t.function.smooth
-    ]
-    if open_:
-        on_kinks = [(k, np.flatnonzero(residuals[k] == 0)) for k in open_]
-        absorb(terms, a, structure.pull(a), on_kinks)
-    return a
 
 
 def _agree(

@@ -97,8 +97,7 @@ def centring(structure: Structure) -> Centring | None:
     if matrix.is_sparse:
         return None
     if matrix.entries > storage.SMALL:
-        rows = matrix.few_rows
-        matrix, offset = matrix.take(rows), offset[rows]
+        matrix, offset = matrix.sample, offset[matrix.few_rows]
     data = storage.side_by_side([storage.to_dense(block) for block in matrix.blocks])
     at = matrix.intercept if matrix.intercept is not None else _constant_column(data)
     if at is None:

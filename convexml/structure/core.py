@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from convexml.structure import storage
 from convexml.structure.functions import Function
 from convexml.structure.matrices import Design, Matrix, spaced
 
@@ -111,6 +112,13 @@ class Structure:
     def with_terms(self, terms: list[Term]) -> Structure:
         """The same linear part with other terms."""
         return replace(self, terms=terms)
+
+    def data_times(self, data: storage.Storage, v: np.ndarray) -> np.ndarray:
+        """data @ v, which a term that holds this very array may have computed already."""
+        for term in self.terms:
+            if isinstance(term.matrix, Design) and term.matrix.blocks[0] is data:
+                return term.matrix.first_times(v)
+        return storage.times(data, v)
 
     def residuals(self, z: np.ndarray) -> list[np.ndarray]:
         """Each term's r."""

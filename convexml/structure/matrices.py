@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -101,7 +99,9 @@ class Design:
         for block in self.blocks:
             self._spans.append(slice(start, start + block.shape[1]))
             start += block.shape[1]
-        self._last: dict[str, Any] | None = {} if self.entries > 10**6 else None
+        first = self.blocks[0]
+        self.first_times = storage.remembering(first)
+        self._first_transposed = storage.remembering(first.T)
 
     @property
     def height(self) -> int:
@@ -125,31 +125,20 @@ class Design:
 
     def times(self, z: np.ndarray) -> np.ndarray:
         """Az."""
-        return self.scale * self._recalled(self.data_times, z[self.columns]).ravel()
+        return self.scale * self.data_times(z[self.columns]).ravel()
 
     def data_times(self, local: np.ndarray) -> np.ndarray:
         """[B₁ B₂ …] times a vector or a matrix."""
-        total = storage.times(self.blocks[0], local[self._spans[0]])
+        total = self.first_times(local[self._spans[0]])
         for block, span in zip(self.blocks[1:], self._spans[1:], strict=True):
-            total += storage.times(block, local[span])
+            total = total + storage.times(block, local[span])
         return total
 
     def transposed(self, a: np.ndarray) -> np.ndarray:
         """Aᵀa."""
-        return self._spread([self._recalled(self._data_transposed, self._by_row(self.scale * a))])
-
-    def _data_transposed(self, scaled: np.ndarray) -> np.ndarray:
-        parts = [storage.times(block.T, scaled) for block in self.blocks]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    def _recalled(self, product: Callable[[np.ndarray], np.ndarray], v: np.ndarray) -> np.ndarray:
-        """The product, which on large data is remembered: solver and checks ask for the same."""
-        if self._last is None:
-            return product(v)
-        asked, result = self._last.get(product.__name__, (None, None))
-        if asked is None or not np.array_equal(asked, v):
-            self._last[product.__name__] = v, (result := product(v))
-        return result
+        scaled = self._by_row(self.scale * a)
+        rest = (storage.times(block.T, scaled) for block in self.blocks[1:])
+        return self._spread([self._first_transposed(scaled), *rest])
 
     def column_squares(self, weights: np.ndarray) -> np.ndarray:
         """The diagonal of Aᵀ diag(weights) A."""
@@ -231,13 +220,18 @@ class Design:
     def norms(self) -> np.ndarray:
         """The norm of each column, estimated from a sample where that saves a long pass."""
         if self.entries > 10**6 and not self.is_sparse:
-            sample = self.take(self.few_rows)
+            sample = self.sample
             squares = sample.column_squares(np.full(sample.height, self.height / sample.height))
             if squares[self.columns].all():
                 return np.sqrt(squares)
         return np.sqrt(self.column_squares(np.ones(self.height)))
 
-    @property
+    @cached_property
+    def sample(self) -> Design:
+        """The `few_rows`."""
+        return self.take(self.few_rows)
+
+    @cached_property
     def few_rows(self) -> np.ndarray:
         """Enough rows to tell each column's size."""
         return spaced(self.height, min(max(10**5 // len(self.columns), 24), 1000), self.copies)

@@ -68,6 +68,8 @@ REARRANGEMENTS = WRAPS | {
 }
 """Nodes each of whose entries is one entry of an argument, or zero."""
 
+Times = Callable[[Any, np.ndarray], np.ndarray]
+
 
 class UnknownExpressionError(Exception):
     """Part of a problem that the Structure cannot hold."""
@@ -109,11 +111,12 @@ def evaluate(
     expression: cp.Expression,
     values: Mapping[int, Any] | None = None,
     done: dict[int, Any] | None = None,
+    times: Times = storage.times,
 ) -> Any:
     """cvxpy's value of an expression, with leaves replaced by `values`, which are keyed by id.
 
     Unlike `expression.value`, it reads no variable that is given and builds no kernel matrix.
-    Calls that share `done` evaluate a shared node once.
+    Calls that share `done` evaluate a shared node once. `times` multiplies data by variables.
     """
     given = values or {}
 
@@ -128,12 +131,9 @@ def evaluate(
             return np.ravel(args[0]) @ args[1].times(np.ravel(args[0]))
         if type(node) is MatMul and type(node.args[0]) is Gram and type(node.args[1]) is not Gram:
             return args[0].times(args[1])
-        if (
-            type(node) is MatMul
-            and type(node.args[0]) is Data
-            and np.ndim(args[1]) == 1 < args[0].ndim
-        ):
-            return storage.times(*args)
+        on_data = type(node) is MatMul and type(node.args[0]) is Data and args[0].ndim == 2
+        if on_data and type(args[1]) is np.ndarray and args[1].ndim <= 2:
+            return times(*args)
         pairs = zip(node.args, args, strict=True)
         args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
         value = _with_settings(node, given).numeric(args)
@@ -145,8 +145,8 @@ def evaluate(
 
 def _with_settings(node: Any, given: Mapping[int, Any]) -> Any:
     """The node with the given values in what it keeps beside its arguments, such as huber's M."""
-    for key in ("M", "p", "A"):
-        if isinstance(setting := vars(node).get(key), cp.Expression) and setting.parameters():
+    for key in vars(node).keys() & ("M", "p", "A"):
+        if isinstance(setting := vars(node)[key], cp.Expression) and setting.parameters():
             # cvxpy's own `copy` would share the setting.
             node, fields = object.__new__(type(node)), vars(node)
             vars(node).update(fields, **{key: cp.Constant(evaluate(setting, given))})
@@ -200,13 +200,16 @@ EQUATIONS = (Equality, cp.Zero)
 
 
 def excess(
-    constraint: cp.Constraint, values: Mapping[int, Any], done: dict[int, Any]
+    constraint: cp.Constraint,
+    values: Mapping[int, Any],
+    done: dict[int, Any],
+    times: Times = storage.times,
 ) -> tuple[np.ndarray, float]:
     """By how much each row of a constraint is broken, and the size of its largest finite side.
 
     Cones are laid out as their multipliers are: each one's excess, then a zero for each entry.
     """
-    found = (evaluate(arg, values, done) for arg in constraint.args)
+    found = (evaluate(arg, values, done, times) for arg in constraint.args)
     sides = [side.toarray() if sp.issparse(side) else np.asarray(side) for side in found]
     size = max(np.abs(side).max(initial=0.0, where=np.isfinite(side)) for side in sides)
     if type(constraint) is cp.SOC:

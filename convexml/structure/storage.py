@@ -1,6 +1,7 @@
 """The few operations that differ between a dense and a sparse array."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,33 @@ def times(block: Storage, v: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(v)
         return block[:, used] @ v[used]
     return _in_pieces(block, v, lambda piece: piece, 4)
+
+
+def remembering(block: Storage) -> Callable[[np.ndarray], np.ndarray]:
+    """v ↦ Bv. A solver and the checks ask for the same products, so large ones are kept."""
+    return _Products(block) if block.size > 10**6 else partial(times, block)
+
+
+class _Products:
+    """The last two products of a block. Results are shared, and must not be changed."""
+
+    def __init__(self, block: Storage) -> None:
+        self.block = block
+        self.known: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def __call__(self, v: np.ndarray) -> np.ndarray:
+        for asked, result in (pair for pair in self.known if pair[0].shape == v.shape):
+            changed = asked != v if v.ndim == 1 else (asked != v).any(axis=1)
+            if not changed.any():
+                return result
+            if 16 * np.count_nonzero(changed) < len(v) and not is_sparse(self.block):
+                # An entry that has shrunk would leave more than its own rounding behind.
+                old, new = asked[changed], v[changed]
+                if (np.abs(old) <= 2 * np.abs(new)).all():
+                    return result + self.block[:, np.flatnonzero(changed)] @ (new - old)
+        result = times(self.block, v)
+        self.known = [(v.copy(), result), *self.known[:1]]
+        return result
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

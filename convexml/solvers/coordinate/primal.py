@@ -10,9 +10,11 @@ from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
 from convexml.structure import Design, Structure, Term, storage
 from convexml.structure.curvature import Diagonal
+from convexml.structure.matrices import design
 
 _WIDEST_GRAM = 6000
 _NEWTON_STEPS = 50
+MOST_BARE = 10
 
 
 class WorkingSet:
@@ -102,6 +104,23 @@ class WorkingSet:
                 break
         return z
 
+    def level(self, own: Separable, z: np.ndarray) -> np.ndarray:
+        """One Newton step on the few variables that have no term of their own, such as intercepts.
+
+        Nothing can take up their gradient, so the certificate would pass over the data to mend it.
+        """
+        bare = (own.square == 0) & (own.left == own.right) & np.isinf([own.lower, own.upper]).all(0)
+        if self.term.function.quadratic and 0 < np.count_nonzero(bare) <= MOST_BARE:
+            A = storage.to_dense(self.B[:, bare]) * self.matrix.scale[:, None]
+            H = self.term.function.curvature(self.r).gram(
+                design(A, A.shape[1]), np.arange(A.shape[1])
+            )
+            step = np.linalg.lstsq(H, -(self.a @ A + (own.slope + own.left)[bare]))[0]
+            z[bare] += step
+            self.r += A @ step
+            self.loss, self.a = self.term.function.value_and_gradient(self.r)
+        return z
+
 
 def descend_columns(
     structure: Structure, term: Term, aim: float, max_iter: int, progress: Progress
@@ -125,7 +144,10 @@ def descend_columns(
     work.move_to(z[work.columns])
     for _ in range(max_iter):
         if len(columns := work.columns):
-            z[columns] = work.descend(own.take(columns), z[columns], precision, progress)
+            some = own.take(columns)
+            z[columns] = work.descend(some, z[columns], precision, progress)
+            if len(z) > SMALL:
+                z[columns] = work.level(some, z[columns])
         loss, a = work.loss, work.a
         slope = -np.minimum(*own.slopes(z, work.matrix.transposed(a)))
         work.push = push = slope / structure.scales

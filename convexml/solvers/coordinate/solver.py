@@ -4,7 +4,7 @@ import numpy as np
 
 from convexml.solvers.coordinate.bowl import SMALL
 from convexml.solvers.coordinate.dual import ascend_rows
-from convexml.solvers.coordinate.primal import descend_columns
+from convexml.solvers.coordinate.primal import MOST_BARE, descend_columns
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import unreadable
@@ -12,7 +12,6 @@ from convexml.solvers.separable import Separable, is_separable
 from convexml.structure import Design, Term
 from convexml.structure.functions import Loss, Piecewise
 
-_MOST_BARE = 10
 _POLISHED_ENTRIES = 1e6
 """On larger data the passes that polish takes cost more than the whole solve."""
 
@@ -41,7 +40,7 @@ class CoordinateDescent:
             and np.isinf(own.upper).all()
             and (own.left == own.right).all()
         )
-        if not (plain and own.square.any()) or np.count_nonzero(own.square == 0) > _MOST_BARE:
+        if not (plain and own.square.any()) or np.count_nonzero(own.square == 0) > MOST_BARE:
             return f"with {coupled[0].function.name} it needs a ridge penalty, and no other"
         return None
 

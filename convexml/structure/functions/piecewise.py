@@ -54,7 +54,7 @@ class Piecewise(Function):
             return "Huber's loss"
         if not (self.lo * self.hi).any():
             return "hinges"
-        return "absolute values" if np.allclose(self.lo, -self.hi, atol=0) else "pinball loss"
+        return "absolute values" if (self.lo == -self.hi).all() else "pinball loss"
 
     @property
     def smooth(self) -> bool:

@@ -1,0 +1,108 @@
+"""No offset, outlier, large cost or cancellation gets a wrong point certified, or a right refused."""
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import linprog
+from sklearn.datasets import load_diabetes
+
+import convexml as cm
+from convexml.estimators import QuantileRegressor
+
+
+def planted(outlier):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(150, 3))
+    y = X @ [2, -1, 3] + rng.normal(size=150)
+    y[7] = outlier
+    return X, y
+
+
+@pytest.mark.parametrize("sense", [1, -1])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_bracket_holds_the_optimum_of_a_linear_program(seed, sense):
+    rng, x = np.random.default_rng(seed), cp.Variable(4)
+    A, c = rng.normal(size=(9, 4)), rng.normal(size=4)
+    best = sense * linprog(sense * c, A, np.ones(9), bounds=(-2, 2)).fun
+    goal = (cp.Minimize if sense > 0 else cp.Maximize)(c @ x)
+    for solver in ("auto", "CLARABEL"):
+        found = cm.solve(cp.Problem(goal, [A @ x <= 1, cp.abs(x) <= 2]), solver).certificate
+        assert found.kind == "bound"
+        assert found.lower <= best <= found.upper <= found.lower + 1e-9
+
+
+@pytest.mark.parametrize("offset", [1.7e9, -4e10])
+@pytest.mark.parametrize("loss", [cp.norm1, cp.sum_squares, cp.norm])
+def test_an_offset_does_not_change_a_monotone_fit(loss, offset):
+    noise, x = np.random.default_rng(1).normal(size=40), cp.Variable(40, name="x")
+    e = np.round((np.cos(np.arange(40) / 4) + 0.3 * noise) * 1024) / 1024
+    clean, shifted = (
+        cp.Problem(cp.Minimize(loss(x - y)), [cp.diff(x) >= 0]) for y in (e, e + offset)
+    )
+    assert cm.solve(shifted).value == pytest.approx(clean.solve(cp.CLARABEL), rel=1e-5)
+    assert not cm.certify(shifted, x=e + offset)
+    assert not cm.certify(shifted, x=np.sort(e) + offset)
+
+
+@pytest.mark.parametrize("outlier", [1e8, 1e12, 1e15])
+def test_an_outlier_does_not_move_a_quantile_fit(outlier):
+    X, y = load_diabetes(return_X_y=True)
+    fits = [
+        QuantileRegressor(quantile=0.9, alpha=0).fit(X, np.r_[first, y[1:]]).coef_
+        for first in (1e4, outlier)
+    ]
+    assert fits[1] == pytest.approx(fits[0], rel=1e-6)
+
+
+@pytest.mark.parametrize("outlier", [1e9, -1e13])
+@pytest.mark.parametrize("formulation", [cm.least_absolute, cm.huber])
+def test_an_outlier_does_not_hide_a_fit_of_zero(formulation, outlier):
+    assert not cm.certify(formulation(*planted(outlier)), w=np.zeros(3), b=0)
+
+
+@pytest.mark.parametrize("solver", ["auto", "CLARABEL", "PIQP"])
+def test_an_optimum_may_cancel_to_zero(solver):
+    A, B = cp.Variable((2, 3), name="A"), np.array([[5, -2, 1], [-3, 4, -5]])
+    problem = cp.Problem(cp.Maximize(cp.sum(A)), [A <= B])
+    assert cm.solve(problem, solver)[A] == pytest.approx(B, abs=1e-6)
+    assert not cm.certify(problem, A=B - 1e-3)
+
+
+def test_redundant_constraints_do_not_change_a_concave_fit(shared_data):
+    houses = pd.read_csv(shared_data / "california_housing.csv.gz")
+    price = houses.medianHouseValue / 1e5
+    groups = price.groupby(houses.medianIncome.round(2)).agg(["mean", "size"])
+    f = cp.Variable(len(groups))
+    loss = cp.Minimize(groups["size"].to_numpy() @ cp.square(f - groups["mean"].to_numpy()))
+    slope = cp.diff(f) / np.diff(groups.index)
+    least = cp.Problem(loss, [cp.diff(slope) <= 0, slope[-1] >= 0]).solve(cp.CLARABEL)
+    found = cm.solve(cp.Problem(loss, [cp.diff(slope) <= 0, cp.diff(f) >= 0]))
+    assert found.value == pytest.approx(least, rel=1e-6)
+
+
+def test_repeated_points_take_their_majority_label_at_a_huge_c():
+    rng = np.random.default_rng(5)
+    X, y = rng.integers(0, 7, (50, 2)).astype(float), rng.integers(0, 2, 50)
+    model = cm.solve(cm.kernel_svm(X, y, kernel=cm.kernels.RBF(10), C=1e10)).model
+    assert (model.predict(X) == y).sum() == pd.crosstab(X @ [7, 1], y).max(axis=1).sum()
+
+
+@pytest.mark.parametrize("failing", [{"solver": "direct"}, {"tol": 2}, {"time_limit": 1e-9}])
+def test_a_failed_solve_leaves_no_status(failing):
+    X, y = planted(0)
+    problem = cm.least_absolute(X, y)
+    cm.solve(problem)
+    with pytest.raises((cm.SolveError, ValueError)):
+        cm.solve(problem, **failing)
+    assert problem.status is None and problem.value is None
+
+
+def test_the_error_holds_the_best_answer_found():
+    x = cp.Variable(2, name="x")
+    problem = cp.Problem(cp.Maximize(cp.sum(cp.log(x))), [x @ [1, 2] <= 4])
+    with pytest.raises(cm.SolveError) as failure:
+        cm.solve(problem, tol=1e-30)
+    best = failure.value.result
+    assert best.status == "inaccurate" and best["x"] == pytest.approx([2, 1], rel=1e-4)
+    assert problem.status is None
