@@ -26,7 +26,7 @@ def negative_eigenvalue(P: Any) -> float | None:
     if (sums <= (2 + _NEGLIGIBLE) * diagonal).all():
         return None  # by Gershgorin's theorem
     # What is left of a row that cancelled has no unit to scale by. A variable in small units is
-    # another matter: it is apart from the large ones, or its diagonal is far below its other entries.
+    # another matter: it is apart from the large ones, or its diagonal is far below the rest.
     small = sums <= _NEGLIGIBLE * np.abs(diagonal).max()
     beside_large = (abs(P) @ ~small > 0) & (diagonal > _ROUNDING * sums)
     scale = np.sqrt(np.where(diagonal != 0, np.abs(diagonal), sums))

@@ -70,17 +70,22 @@ class Judge:
         else:
             return self._verdict(*min(failures, key=lambda tried: tried[0].error))
         verdict, proof = self._verdict(*tried), tried[0]
-        excess = self.reading.sign * verdict.value - proof.certificate.lower
+        excess = self._higher(verdict) - proof.certificate.lower
         # On a breakpoint with one steep side, rounding alone can cost more than tol.
-        if excess > self.tol * proof.size + 2 * proof.rounding:
+        if np.inf > excess > self.tol * proof.size + 2 * proof.rounding:
             moved = off_breakpoints(self.prepared, tried[1], proof.multipliers)
             if moved is not None and (tried := self._proved(*moved))[0].certificate.ok:
                 other = self._verdict(*tried)
-                if self.reading.sign * (verdict.value - other.value) > excess / 2:
+                if self._higher(verdict) - self._higher(other) > excess / 2:
                     verdict = other
         assert verdict.z is not None
         self.check.away_from(verdict.z, proof.multipliers)
         return verdict
+
+    def _higher(self, verdict: Verdict) -> float:
+        """The worse of cvxpy's value and ours, which are rounded differently."""
+        assert verdict.proof is not None
+        return max(self.reading.sign * verdict.value, verdict.proof.value)
 
     def _proved(
         self, outer: np.ndarray, hints: Hints | None
@@ -102,7 +107,7 @@ class Judge:
             duals = self.reading.duals(self.prepared.multipliers(z, clipped))
         value = self.check.value(values, done)
         if proof.certificate.ok:
-            self.check.objective(z, proof.value, proof.size, value)
+            self.check.objective(z, proof.value, proof.size, values, value)
             self.check.at_optimum(z, values, duals, done)
         return Verdict(values, duals, value, self._oriented(proof.certificate), z, proof)
 

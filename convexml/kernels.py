@@ -185,6 +185,8 @@ class KernelMatrix:
             longest = np.argmax((self.X * self.X).sum(axis=1), keepdims=True)
             self.block(longest, longest)
             return
+        # A function that gives no matrix is told so before blocks of unequal sides trip it up.
+        self.block(slice(2), slice(2))
         groups = 1 if isinstance(self.kernel, str) and fits(40 * n * n) else -(-n // _MOST_TESTED)
         for rows in np.array_split(np.random.default_rng(0).permutation(n), groups):
             K = self.block(np.sort(rows), np.sort(rows))

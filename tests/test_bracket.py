@@ -1,4 +1,4 @@
-"""No offset, outlier, large cost or cancellation gets a wrong point certified, or a right refused."""
+"""No offset, outlier or cancellation gets a wrong point certified, or a right one refused."""
 
 import cvxpy as cp
 import numpy as np

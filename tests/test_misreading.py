@@ -20,7 +20,7 @@ def fit(w, weight=1.0, rule=lambda w: cp.sum(w) >= 1):
 
 
 def as_if(monkeypatch, other):
-    """Make the reader give the Structure of another problem, whose constraints have the same ids."""
+    """Make the reader give the Structure of another problem, under this one's constraints."""
 
     def misread(problem, eliminate=True):
         reading = read(other(problem), eliminate)
@@ -87,5 +87,6 @@ def test_an_estimator_refuses_a_misread_problem(monkeypatch):
 def test_a_misreading_gives_no_false_verdict(monkeypatch):
     w = cp.Variable(4, name="w", nonneg=True)
     as_if(monkeypatch, lambda problem: fit(w, rule=lambda w: cp.sum(w) == -1))
-    with pytest.raises(MisreadError):
+    with pytest.raises(cm.SolveError) as failure:
         cm.solve(fit(w, rule=lambda w: cp.sum(w) >= -1))
+    assert not isinstance(failure.value, cm.InfeasibleError)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from convexml.certificate.attainment import is_tilted
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
 from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, LEGIBLE, Rows, Scales
@@ -109,8 +110,10 @@ class _Point:
                 float(term.function.gap(r, some, scales.rounding(term, vanishing=True)).sum())
                 for (term, r), some in pairs
             )
-        drift = float(np.abs(pull) @ z)
-        width += max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
+        # A residual of tol² leaves an error below tol for condition numbers up to 1 / tol.
+        thin = COLUMN_ROUNDING < residual <= tol**2 and _has_thin_dual(scales.structure)
+        weak, drift = thin or (residual <= tol**2 and not exact), float(np.abs(pull) @ z)
+        width += 0.0 if thin else max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
         width += self._lost_in_forms(a)
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
@@ -120,13 +123,8 @@ class _Point:
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
         kind: Kind = "bound"
         if not residual <= COLUMN_ROUNDING:
-            # A residual of tol² leaves an error below tol for condition numbers up to 1 / tol.
-            weak = not exact and residual <= tol**2
-            lower, kind, gap = (
-                -math.inf,
-                "backward error" if weak else kind,
-                gap if weak else math.inf,
-            )
+            lower = -math.inf
+            kind, gap = ("backward error", gap) if weak else (kind, math.inf)
         if self.violation:
             upper = gap = math.inf
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
@@ -145,6 +143,15 @@ class _Point:
                 lost += ROUNDING * float((f.force_size(some) - np.abs(f.force(some))) @ np.abs(r))
         far = lost > self.tol**0.5 * self.size and (self.scales.legible(z, LEGIBLE**0.5) < z).any()
         return lost if far else 0.0
+
+
+def _has_thin_dual(structure: Structure) -> bool:
+    """Whether a form may leave dual feasibility no interior, in an objective that has a floor.
+
+    The pull of a singular form must lie in its range, from which rounding alone can remove it.
+    """
+    forms = any(isinstance(term.function, Quadratic) for term in structure.terms)
+    return forms and not is_tilted(structure)
 
 
 def compared(

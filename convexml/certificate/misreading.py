@@ -10,7 +10,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.data import dense
 from convexml.errors import SolveError
+from convexml.leaves import Gram
 from convexml.structure import Prepared, Reading, Selection, Term, nodes
 from convexml.structure.core import ROUNDING
 from convexml.structure.functions import Piecewise
@@ -30,7 +32,7 @@ class MisreadError(SolveError):
 def _misread(part: str) -> MisreadError:
     return MisreadError(
         f"convexml's reading of {part} disagrees with cvxpy's own values, so no answer can be "
-        "certified. Either large constants cancel in it, or this is a fault in convexml."
+        "certified. This is a fault in convexml; problem.solve() uses cvxpy alone."
     )
 
 
@@ -78,7 +80,7 @@ class ReadingCheck:
             # Only what is large beside the constraint's own sides is worth a pass over the data.
             error = np.where(multiplier > 0, np.abs(excess), excess).max(initial=0.0)
             broken = not error <= _AGREEMENT * size and not self._is_slight(z, excess, multiplier)
-            if broken or (multiplier < 0).any():
+            if (multiplier < 0).any() or (broken and not error <= _rounding([constraint], values)):
                 raise _misread("a constraint")
 
     def _is_slight(self, z: np.ndarray, excess: np.ndarray, multiplier: np.ndarray) -> bool:
@@ -90,10 +92,13 @@ class ReadingCheck:
         size = structure.measure(z, structure.residuals(z))[1]
         return bool(excess.max() <= _AGREEMENT * largest and priced <= 1e3 * _AGREEMENT * size)
 
-    def objective(self, z: np.ndarray, ours: float, size: float, theirs: float) -> None:
-        """The two values at one point."""
+    def objective(
+        self, z: np.ndarray, ours: float, size: float, values: Mapping[int, Any], theirs: float
+    ) -> None:
+        """Our value at z against cvxpy's at the same point."""
         apart = abs(self.reading.sign * theirs - ours) - _AGREEMENT * size
-        if apart > 0 and apart > self._noise(z, ours) and np.isfinite(ours + theirs):
+        doubtful = apart > 0 and apart > self._noise(z, ours) and np.isfinite(ours + theirs)
+        if doubtful and apart > _rounding([self.problem.objective], values):
             raise _misread("the objective")
 
     def _noise(self, z: np.ndarray, value: float) -> float:
@@ -119,34 +124,41 @@ class ReadingCheck:
         outer = self.prepared.outward(z + self._step(z, multipliers))
         z, done = self.prepared.inward(outer), {}  # type: ignore[var-annotated]
         residuals, values = structure.residuals(z), reading.split(reading.full(outer))
-        self.objective(z, *structure.measure(z, residuals), self.value(values, done))
+        self.objective(z, *structure.measure(z, residuals), values, self.value(values, done))
         if not (reading.sources or any(domain or rows.stop for domain, rows in self._domains)):
             return
         # A row that was folded into others, or that is part of a ball, has no violation of its own.
-        ours = np.zeros(len(reading.fixed))
+        ours, equal = np.zeros(len(reading.fixed)), np.full(len(reading.fixed), np.nan)
         for term, written, r in zip(structure.terms, reading.written, residuals, strict=True):
             if isinstance(f := term.function, Piecewise) and f.constraint:
                 ours[written.ids] = np.maximum(r * (f.hi == np.inf), -r * (f.lo == -np.inf))
+                equal[written.ids] = f.quadratic
             else:
                 ours[written.ids] = np.nan
         for step in reading.folds:
-            ours[step.ids] = np.nan
+            ours[step.ids] = equal[step.ids] = np.nan
         for source in reading.sources:
             if source.combine is None and not np.isnan(mine := ours[source.ids].max(axis=0)).all():
-                excess, size = self._excess(source.constraint, values, done)
-                self._violations(z, mine, np.maximum(excess, 0).ravel(), size)
+                constraint = source.constraint
+                # A probe on one side of an equation would not tell it from an inequality.
+                if (equal[source.ids] == (not isinstance(constraint, nodes.EQUATIONS))).any():
+                    raise _misread("a constraint")
+                excess, size = self._excess(constraint, values, done)
+                apart = np.abs(mine - np.maximum(excess, 0).ravel())
+                self._require_small(apart - _AGREEMENT * size, z, [constraint], values)
         for domain, rows in self._domains:
             if (domain or rows.stop > rows.start) and not np.isnan(mine := ours[rows].sum()):
-                found = [self._excess(constraint, values, done) for constraint in domain]
-                self._violations(z, mine, sum(np.maximum(e, 0).sum() for e, _ in found), mine)
+                found = [self._excess(constraint, values, done)[0] for constraint in domain]
+                apart = np.abs(mine - sum(np.maximum(excess, 0).sum() for excess in found))
+                self._require_small(apart - _AGREEMENT * mine, z, domain, values)
 
-    def _violations(self, z: np.ndarray, ours: Any, theirs: Any, size: float) -> None:
-        apart = np.abs(ours - theirs) - _AGREEMENT * size
-        if (apart > 0).any():
-            largest = max(
-                (self._sizes(t, z).max() for t in self.prepared.structure.terms), default=0
-            )
-            if (apart > 100 * ROUNDING * largest).any():
+    def _require_small(
+        self, apart: Any, z: np.ndarray, stated: list[cp.Constraint], values: Mapping[int, Any]
+    ) -> None:
+        """Raise if two violations are further `apart` than our rounding and cvxpy's explain."""
+        if (worst := np.nanmax(apart, initial=0.0)) > 0:
+            sizes = (self._sizes(term, z).max() for term in self.prepared.structure.terms)
+            if worst > 100 * ROUNDING * max(sizes, default=0) and worst > _rounding(stated, values):
                 raise _misread("a constraint")
 
     def _step(self, z: np.ndarray, multipliers: list[np.ndarray] | None) -> np.ndarray:
@@ -161,6 +173,38 @@ class ReadingCheck:
                     outward := term.matrix.transposed(a), np.copysign(step, outward), step
                 )
         return 0.1 * step * (np.abs(z * unit).max() or structure.natural_size) / unit
+
+
+def _rounding(parts: list[Any], values: Mapping[int, Any]) -> float:
+    """The most that cvxpy's own values of objectives or constraints can be off by."""
+    return ROUNDING * sum(term_sizes(arg, values).max() for part in parts for arg in part.args)
+
+
+def term_sizes(expression: cp.Expression, values: Mapping[int, Any]) -> np.ndarray:
+    """The size of each entry's terms before they cancel, which its rounding error follows."""
+    done: dict[int, Any] = {}
+
+    def value_of(node: Any) -> np.ndarray:
+        return dense(node.value if type(node) is Gram else nodes.evaluate(node, values, done))
+
+    def size(node: Any, below: list[np.ndarray]) -> np.ndarray:
+        found = np.abs(value_of(node))
+        if below and node.is_atom_affine():
+            if type(node) is nodes.Divide:
+                below = [below[0], np.abs(value_of(node.args[1]))]
+            found = np.maximum(found, np.abs(dense(node.numeric(below))))
+        elif below:
+            # A function passes on what the rounding of its arguments does to it.
+            pairs = zip(node.args, below, strict=True)
+            moved = [value_of(a) + (not a.is_constant()) * ROUNDING * s for a, s in pairs]
+            change = np.abs(dense(node.numeric(moved)) - value_of(node))
+            found = found + np.nan_to_num(change) / ROUNDING
+        return np.where(np.isfinite(found), found, 0.0)
+
+    def children(node: Any) -> list[Any]:
+        return [] if node.is_constant() or not isinstance(node, cp.atoms.atom.Atom) else node.args
+
+    return nodes.bottom_up(expression, children, size, {})
 
 
 def _heights(cone: cp.Constraint, *laid_out: Any) -> list[np.ndarray]:

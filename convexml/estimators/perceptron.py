@@ -14,6 +14,7 @@ from convexml.estimators.conventions import TakesSparse
 from convexml.estimators.validation import labels, new_rows, training_rows
 from convexml.formulations import slack_lp
 from convexml.models import LinearClassifier
+from convexml.result import Result
 from convexml.settings import as_count, as_number
 from convexml.solving import solve
 
@@ -126,22 +127,24 @@ class Perceptron(ClassifierMixin, TakesSparse):
 def _separating_plane(training: Training) -> np.ndarray | None:
     """A (w, b) that is checked to separate, from the program whose value is 0 if there is one."""
     X, t, intercept = training.X, training.t, bool(training.bias)
-    model = _least_slack(X, t, intercept)
-    if training.separates(plane := np.append(model.coef, model.intercept)):
+    result = _least_slack(X, t, intercept)
+    if training.separates(plane := np.append(result.model.coef, result.model.intercept)):
         return plane
     # A gap below the solver's tolerance looks like none, so it is magnified and tried again.
-    if (lens := magnifier(X, model.support, intercept)) is None:
+    # The multipliers, which are at most 1, mark the rows whose hulls seem to meet.
+    close = np.flatnonzero(result.multiplier("margin") > result.certificate.tol)
+    if (lens := magnifier(X, close, intercept)) is None:
         return None
     rows, back = lens
-    plane = back @ _least_slack(rows, t, False).coef
+    plane = back @ _least_slack(rows, t, False).model.coef
     return plane if training.separates(plane) else None
 
 
-def _least_slack(X: Any, t: np.ndarray, intercept: bool) -> Any:
-    """The program's model. Its optimum can be out of reach, and its plane is checked anyway."""
+def _least_slack(X: Any, t: np.ndarray, intercept: bool) -> Result:
+    """The program's best answer. Its optimum can be out of reach, and its plane is checked."""
     try:
-        return solve(slack_lp(Table(X), t, intercept=intercept)).model
+        return solve(slack_lp(Table(X), t, intercept=intercept))
     except SolveError as error:
         if error.result is None:
             raise
-        return error.result.model
+        return error.result

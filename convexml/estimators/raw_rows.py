@@ -61,9 +61,11 @@ def _share_rows(rows: Matrix, X: Matrix, scale: Any) -> bool:
     # Each column counts alike in a row's key, whatever its units.
     size = np.ones(X.shape[0]) @ abs(X) / X.shape[0]
     mix = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, 1)
-    short, long = sorted([np.sort(rows @ mix), np.sort(scale * (X @ mix))], key=len)
-    rounding = _ROUNDING * (mix @ size + np.abs(short))
-    if len(short) == len(long) and (np.abs(short - long) <= rounding).all():
-        return True
-    nearest = long[np.searchsorted(long[:-1], short - rounding)]
-    return bool((np.abs(nearest - short) <= rounding).all())
+    keys = np.sort(rows @ mix), np.sort(scale * (X @ mix))
+    return _among(*keys, mix @ size) or _among(*keys[::-1], mix @ size)
+
+
+def _among(keys: np.ndarray, others: np.ndarray, size: float) -> bool:
+    rounding = _ROUNDING * (size + np.abs(keys))
+    nearest = others[np.searchsorted(others[:-1], keys - rounding)]
+    return bool((np.abs(nearest - keys) <= rounding).all())

@@ -120,7 +120,7 @@ def _line_search(
 def independent(rows: np.ndarray) -> np.ndarray:
     """The positions of some rows, each of which is independent of all before it."""
     rows = rows[: rows.shape[1]]
-    new = np.abs(np.linalg.qr(rows.T, "r").diagonal())
+    new = np.abs(np.linalg.qr(rows.T).R.diagonal())
     return np.flatnonzero(new > EPS**0.75 * np.linalg.norm(rows, axis=1))
 
 
@@ -176,7 +176,7 @@ class Residuals:
         N, ray = null_space(held[:, flat]), np.zeros(len(z))
         ray[flat] = -N @ (N.T @ gradient[flat])
         if np.abs(ray).max() > rounding:
-            return Step(ray, ray @ ray)
+            return Step(ray, float(ray @ ray))
         N = null_space(held)
         inverse = np.linalg.pinv(np.sqrt(self.curvature)[:, None] * N)
         direction = -N @ (inverse @ (inverse.T @ (N.T @ gradient)))

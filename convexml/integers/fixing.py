@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.certificate.cone import relative
-from convexml.data import dense
+from convexml.certificate.misreading import term_sizes
 from convexml.integers.program import ROUNDING
 from convexml.solvers.outside.rewrite import twin, with_values
 from convexml.solvers.outside.violation import violation
@@ -76,7 +76,7 @@ class Fixed:
 
 def _broken(constraint: cp.Constraint, values: Values) -> float:
     """The worst violation of a row, over that row's own terms, or 0 if it may be their rounding."""
-    sizes = [terms(arg, values) for arg in constraint.args]
+    sizes = [term_sizes(arg, values) for arg in constraint.args]
     if type(constraint) in nodes.SIDES:
         excess, size = nodes.excess(constraint, values, {})[0], sum(sizes)
     else:
@@ -85,28 +85,3 @@ def _broken(constraint: cp.Constraint, values: Values) -> float:
     excess, size = np.broadcast_arrays(excess, size)
     bad = ~(excess <= ROUNDING * size)
     return max(map(relative, excess[bad], size[bad]), default=0.0)
-
-
-def terms(expression: cp.Expression, values: Values) -> np.ndarray:
-    """The size of each entry's terms before they cancel, which its rounding error follows."""
-    done: dict[int, Any] = {}
-    nodes.evaluate(expression, values, done)
-
-    def size(node: Any, below: list[np.ndarray]) -> np.ndarray:
-        value = dense(done[id(node)]) if below else dense(nodes.evaluate(node, values))
-        found = np.abs(value)
-        if below and node.is_atom_affine() and not node.is_constant():
-            found = np.maximum(found, np.abs(dense(node.numeric(below))))
-        elif below:
-            # A function passes on what the rounding of its arguments does to it.
-            pairs = zip(node.args, below, strict=True)
-            moved = [
-                done[id(a)] if a.is_constant() else done[id(a)] + ROUNDING * s for a, s in pairs
-            ]
-            found = found + np.nan_to_num(np.abs(dense(node.numeric(moved)) - value)) / ROUNDING
-        return np.where(np.isfinite(found), found, 0.0)
-
-    def children(node: Any) -> list[Any]:
-        return [] if node.is_constant() or not isinstance(node, cp.atoms.atom.Atom) else node.args
-
-    return nodes.bottom_up(expression, children, size, {})

@@ -103,7 +103,7 @@ class Scaled:
 
     @classmethod
     def of(cls, program: Program, centre: np.ndarray, natural: np.ndarray) -> Scaled:
-        """The program with tight coefficients, seen from the point of its box nearest to `centre`."""
+        """The program with tight coefficients, seen from its box's nearest point to `centre`."""
         program, used = program.without_big_m(natural)
         cone, integer, lo, hi = program.cone, program.integer, program.lo, program.hi
         centre, kept = np.clip(centre, lo, hi), program.free | ~integer

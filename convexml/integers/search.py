@@ -17,9 +17,10 @@ from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate import Certificate
 from convexml.certificate.cone import relative
+from convexml.certificate.misreading import term_sizes
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.integers.bounding import Claim, of_integers, of_relaxation, rough_optimum
-from convexml.integers.fixing import Fixed, Values, rounded, terms
+from convexml.integers.fixing import Fixed, Values, rounded
 from convexml.integers.program import ROUNDING, Program
 from convexml.integers.scaling import (
     ACCURACY,
@@ -96,7 +97,7 @@ class Search:
         """Keep a verified point if it is the best so far."""
         if self.best is None or verdict.value < self.best.value:
             self.best, self._best_x = verdict, x
-            self._noise = ROUNDING * float(terms(self.problem.objective.expr, verdict.values))
+            self._noise = ROUNDING * float(term_sizes(self.problem.objective.expr, verdict.values))
             if math.isfinite(verdict.certificate.lower):
                 self._noise += abs(verdict.value - verdict.certificate.lower)
 
@@ -247,7 +248,8 @@ class Search:
             box = self._root.within(np.where(integer, x, -np.inf), np.where(integer, x, np.inf))
             try:
                 # Propagation refutes most bad points for much less than a solve.
-                found = box.propagated(self._rows) and self.completed(self._compiled.values(x))
+                refuted = box.propagated(self._rows) is None
+                found = None if refuted else self.completed(self._compiled.values(x))
             except SolveError as error:
                 if self.best is None or isinstance(error, UnboundedError):
                     raise

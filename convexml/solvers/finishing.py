@@ -58,7 +58,10 @@ def _complementary(structure: Structure, z: np.ndarray, a: Hints) -> Hints:
     residuals = structure.residuals(z)
     size = structure.measure(z, residuals)[1] + 1e-300
     rows = structure.terms, residuals, structure.completed(a, residuals), structure.reaches(z)
-    return [t.function.face(*row, size).multiplier for t, *row in zip(*rows, strict=True)]
+    return [
+        term.function.face(r, some, reach, size).multiplier
+        for term, r, some, reach in zip(*rows, strict=True)
+    ]
 
 
 def off_breakpoints(prepared: Prepared, z: np.ndarray, a: Hints) -> Point | None:

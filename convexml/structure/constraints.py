@@ -104,6 +104,8 @@ def _add_ball(
     reader: AffineReader, draft: Draft, constraint: cp.Constraint, sides: list[tuple[Any, float]]
 ) -> Source:
     """Add a bound on a norm, on a sum of absolute values or on a sum of squares."""
+    if any(node.is_constant() and sign * flat(node)[0] == -np.inf for node, sign in sides):
+        return Source(constraint, _add_rows(draft, Affine([], -np.ones(1)), constraint)[None])
     inner = Draft(draft.width)
     for node, sign in sides:
         SumReader(reader, inner).collect(node, np.array([sign]))
@@ -113,8 +115,8 @@ def _add_ball(
         raise UnknownExpressionError(constraint)
     affine, level = stacked([entry[1] for entry in found if entry]), -inner.constant
     ball: type[Ball] = Ball1 if kinds == {"sum"} else Ball2
-    if level < 0 or level == np.inf:
-        # It never holds, or always does, so a row without variables says as much.
+    if level < 0:
+        # It never holds, so a row without variables says as much.
         return Source(
             constraint, _add_rows(draft, Affine([], np.array([-level])), constraint)[None]
         )

@@ -121,7 +121,7 @@ def opposed(left: Affine, right: Affine) -> np.ndarray | None:
 
 
 def finite_pieces(found: Pieces) -> list[tuple[np.ndarray | slice, Pieces]]:
-    """Groups of rows, each with the pieces that are not −∞ there. Such a piece is never the largest."""
+    """Groups of rows, each with the pieces that are not −∞ there. Those are never the largest."""
     idle = np.array([piece.offset == -np.inf for piece in found])
     if not idle.any():
         return [(slice(None), found)]
