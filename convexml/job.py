@@ -213,35 +213,55 @@ class Job:
         return replace(verdict, duals=answer.duals or verdict.duals)
 
     def _improved(self, verdict: Verdict, task: Task, began: float) -> Verdict:
-        """The best verdict that solving again around this one gives, if it leaves any doubt."""
+        """The best verdict that going on from this one gives, if it leaves any doubt."""
         assert self.judge is not None
-        structure, solver, last = self.judge.prepared.structure, OURS[_AROUND], verdict
-        aim = sharpest(structure, self.task.tol)
+        aim, first, last = sharpest(self.judge.prepared.structure, self.task.tol), verdict, verdict
         if verdict.certificate.ok:
             self.require_attained(verdict, task)
         else:
             self._glance(task, began)
-        for _ in range(_RECENTRINGS):
-            assert last.z is not None and last.proof is not None
-            done = verdict.certificate.ok and (verdict.certificate.dual <= aim or last.step)
-            if done or task.seconds_left <= 0 or not np.isfinite(last.value):
+        for go_on in [self._polished, *[self._recentred] * _RECENTRINGS]:
+            sharp = verdict.certificate.ok and verdict.certificate.dual <= aim
+            if sharp or task.seconds_left <= 0 or not np.isfinite(last.value):
                 break
-            moved = recentred(structure, last.z, last.proof.multipliers)
-            again = replace(task, structure=moved, start=None, options={}, verbose=False)
-            again = replace(again, tol=1e-3 * self.task.tol)
-            try:
-                step = solver.solve(again)
-            except (TooLargeError, np.linalg.LinAlgError):
+            if (found := go_on(last, task)) is None:
+                continue
+            last = found
+            if (not found.certificate.ok, found.error) < (
+                not verdict.certificate.ok,
+                verdict.error,
+            ):
+                verdict = found
+            elif found.step is None:
+                last = verdict
+            elif verdict.certificate.ok:
                 break
-            assert step.z is not None
-            if (settled := polished(moved, step.z, step.multipliers)) is not None:
-                step.z, step.multipliers = settled.z, settled.multipliers
-            last = self.judge.of_point(replace(step, z=last.z + step.z, polish=True))
-            last.step = step
-            verdict = min(verdict, last, key=lambda found: (not found.certificate.ok, found.error))
-        if verdict.step and verdict.certificate.ok:
+        if verdict is not first and verdict.certificate.ok:
             self.require_attained(verdict, task)
         return verdict
+
+    def _polished(self, last: Verdict, task: Task) -> Verdict | None:
+        """The verdict on the solution on a point's active set."""
+        assert self.judge is not None and last.z is not None and last.proof is not None
+        settled = polished(self.judge.prepared.structure, last.z, last.proof.multipliers)
+        if settled is None:
+            return None
+        return self.judge.of_point(Answer(settled.z, settled.multipliers))
+
+    def _recentred(self, last: Verdict, task: Task) -> Verdict | None:
+        """The verdict on a solve for the step from a point, in the units that the point shows."""
+        assert self.judge is not None and last.z is not None and last.proof is not None
+        moved = recentred(self.judge.prepared.structure, last.z, last.proof.multipliers)
+        again = replace(task, structure=moved, start=None, options={}, verbose=False)
+        try:
+            step = OURS[_AROUND].solve(replace(again, tol=1e-3 * self.task.tol))
+        except (TooLargeError, np.linalg.LinAlgError):
+            return None
+        assert step.z is not None
+        if (settled := polished(moved, step.z, step.multipliers)) is not None:
+            step.z, step.multipliers = settled.z, settled.multipliers
+        found = self.judge.of_point(replace(step, z=last.z + step.z, polish=True))
+        return replace(found, step=step)
 
     def require_attained(self, verdict: Verdict, task: Task | None = None) -> None:
         """Raise if a certified point is only on the way to an optimum that is never reached."""

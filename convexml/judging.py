@@ -13,6 +13,7 @@ import numpy as np
 from convexml.certificate import Certificate
 from convexml.certificate.bound import Proof, compared, prove
 from convexml.certificate.misreading import ReadingCheck
+from convexml.certificate.scales import Scales
 from convexml.solvers.finishing import finished, off_breakpoints
 from convexml.solvers.protocol import Answer
 from convexml.structure import Hints, Prepared, Reading, nodes, read
@@ -139,10 +140,17 @@ class Judge:
             return Verdict(filled, best.duals, value, self._oriented(found))
         # These slacks need not be the best ones, so their rows are judged as they were written.
         whole = read(self.problem, eliminate=False) if reading.folds else reading
+        longest = np.full(len(full), np.inf)
+        if reading.folds:
+            # Without the folds, offsets may be all that shows in the rows of a variable.
+            folded, z = reading.structure, self.prepared.outward(best.z)
+            a = self.prepared.multipliers(best.z, proof.multipliers)
+            longest[reading.kept] = Scales(folded, z, folded.residuals(z), a).lengths
         every = reading.row_multipliers(self.prepared.multipliers(best.z, proof.multipliers))
         proof = replace(proof, multipliers=[every[term.ids] for term in whole.written])
         optimum = reading.stack(best.values)[whole.kept]
-        found = compared(whole.structure, full[whole.kept], reading.sign * value, optimum, proof)
+        point, longest = full[whole.kept], longest[whole.kept]
+        found = compared(whole.structure, point, reading.sign * value, optimum, proof, longest)
         primal = max([found.primal, *(step.violation(full) for step in whole.epigraphs)])
         return Verdict(filled, best.duals, value, self._oriented(replace(found, primal=primal)))
 

@@ -170,9 +170,14 @@ def _completions(job: Job, given: dict[int, np.ndarray]) -> Iterator[dict[int, n
     if not reading or not np.isnan(reading.stack(given)[reading.kept]).any():
         yield given
         return
+    needed = reading.split(np.isin(np.arange(len(reading.stack(given))), reading.kept))
+
+    def filled(found: Job) -> dict[int, np.ndarray]:
+        values = found.auto(found.task).verdict.values
+        return {key: np.where(needed[key], values[key], np.nan) for key in needed} | given
+
     # Values that are infeasible by a hair allow no others, so the optimum's come first.
-    yield job.auto(job.task).verdict.values | given
+    yield filled(job)
     held = [v == given[v.id] for v in problem.variables() if v.id in given]
     with suppress(SolveError):
-        rest = Job(cp.Problem(problem.objective, [*problem.constraints, *held]))
-        yield rest.auto(rest.task).verdict.values | given
+        yield filled(Job(cp.Problem(problem.objective, [*problem.constraints, *held])))

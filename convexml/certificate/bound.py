@@ -98,7 +98,7 @@ class _Point:
         Unless `exact`, the pull could not be cancelled for want of a factorisation.
         """
         scales, tol, z = self.scales, self.tol, np.abs(self.scales.z)
-        residual, columns = _relative(scales, np.abs(pull), a, COLUMN_ROUNDING, ranges=False)
+        residual, columns = _residual(scales, pull, a)
         pairs = list(zip(self.rows, a, strict=True))
         gaps = [term.function.gap(r, some, 0 * r) for (term, r), some in pairs]
         rounding = ROUNDING * float(columns @ z + self.total + abs(self.value))
@@ -117,8 +117,7 @@ class _Point:
         width += self._lost_in_forms(a)
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
-        aim = sharpest(scales.structure, tol)
-        dual = max(residual, _local_error(scales, scales.residuals, a, gaps, aim, 0.0))
+        dual = max(residual, _local_error(scales, scales.residuals, a, gaps, tol, foreign=False))
         error = max(self.violation, dual, gap)
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
         kind: Kind = "bound"
@@ -155,18 +154,24 @@ def _has_thin_dual(structure: Structure) -> bool:
 
 
 def compared(
-    structure: Structure, z: np.ndarray, value: float, optimum: np.ndarray, proof: Proof
+    structure: Structure,
+    z: np.ndarray,
+    value: float,
+    optimum: np.ndarray,
+    proof: Proof,
+    longest: np.ndarray,
 ) -> Certificate:
     """The certificate of somebody else's point and its value, beside a proved `optimum`.
 
     Such a point need not be feasible to rounding, and stops just short of its active bounds.
+    `longest` is what else is known of the variables' lengths.
     """
     bracket, a, tol = proof.certificate, proof.multipliers, proof.certificate.tol
     with np.errstate(all="ignore"):
         scales = Scales(structure, optimum, structure.residuals(optimum), a)
         # One optimum among many may lie far out, which says nothing of the scale at z.
         unit = max(float((np.abs(z) * structure.scales).max()), 1.0) / structure.scales
-        scales.lengths = np.minimum(scales.lengths, np.maximum(unit, np.abs(z)))
+        scales.lengths = np.minimum.reduce([scales.lengths, longest, np.maximum(unit, np.abs(z))])
         residuals, primal, gaps, rounding = structure.residuals(z), 0.0, [], proof.rounding
         for term, r, some in zip(structure.terms, residuals, a, strict=True):
             function, blur = term.function, scales.rounding(term, vanishing=True)
@@ -184,7 +189,7 @@ def compared(
                 and (np.abs(r) <= scales.rounding(term, vanishing=True)).all()
             )
             scales.unscaled += [term] * bool(vanishes or exact)
-        dual = _local_error(scales, residuals, a, gaps, tol, tol)
+        dual = _local_error(scales, residuals, a, gaps, tol, foreign=True)
     ends = [end for end in (bracket.lower, bracket.upper) if math.isfinite(end)]
     apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - proof.rounding
     gap = dual if vanishes and math.isfinite(apart) else _ratio(max(apart, 0.0), proof.size)
@@ -197,13 +202,15 @@ def _local_error(
     a: Multipliers,
     gaps: list[np.ndarray],
     tol: float,
-    play: float,
+    foreign: bool,
 ) -> float:
     """The largest share of the gap that falls on one variable, against that variable's terms.
 
     A row's gap over its length is an error in its multiplier, and these add up in each column as
-    the multipliers do. A row within `play` of its length from a breakpoint counts as on it.
+    the multipliers do. A `foreign` point's row within `tol` of its length from a breakpoint counts
+    as on it.
     """
+    aim, play = (tol, tol) if foreign else (sharpest(scales.structure, tol), 0.0)
     load = np.zeros(scales.structure.width)
     for whole, r, some, gap in zip(scales.structure.terms, residuals, a, gaps, strict=True):
         if not gap.any():
@@ -211,7 +218,7 @@ def _local_error(
         function = whole.function
         work = np.abs(function.force(some) * (1 if function.asymptotic else r))
         # A row that is within tol of its own part of the objective needs no other scale.
-        if not (suspect := gap > tol * function.pooled(work)).any():
+        if not (suspect := gap > aim * function.pooled(work)).any():
             continue
         term, rows = _only(whole, suspect)
         r, some, suspect = r[rows], some[rows], suspect[rows]
@@ -220,7 +227,14 @@ def _local_error(
         length = scales.rows(term)
         gap = term.function.gap(r, some, scales.rounding(term, vanishing=True) + play * length)
         load += term.matrix.column_sizes(suspect * gap / np.where(length, length, np.inf))
-    return _relative(scales, load, a, tol, ranges=True)[0] if load.any() else 0.0
+    if not load.any():
+        return 0.0
+    for sampled in (True, False):
+        columns = scales.columns(a, ranges=True, sampled=sampled)
+        error = worst_ratio(load - COLUMN_ROUNDING * columns.summed, columns.driving(tol))
+        if error <= aim:
+            break
+    return error if np.isfinite(load).all() else math.inf
 
 
 def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:
@@ -232,15 +246,13 @@ def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:
     return term.take(rows), rows
 
 
-def _relative(
-    scales: Scales, errors: np.ndarray, a: Multipliers, enough: float, *, ranges: bool
-) -> tuple[float, np.ndarray]:
-    """The largest error against its column's terms, and those, taken no further than `enough`."""
-    for wide, sampled in [(False, True), (True, True), (True, False)][ranges:]:
-        columns = scales.columns(a, ranges=wide, sampled=sampled)
-        if (error := worst_ratio(errors, columns)) <= enough:
+def _residual(scales: Scales, pull: np.ndarray, a: Multipliers) -> tuple[float, np.ndarray]:
+    """The largest pull against its column's terms, and those, taken no further than is needed."""
+    for ranges, sampled in [(False, True), (True, True), (True, False)]:
+        columns = scales.columns(a, ranges=ranges, sampled=sampled).summed
+        if (error := worst_ratio(np.abs(pull), columns)) <= COLUMN_ROUNDING:
             break
-    return error if np.isfinite(errors).all() else math.inf, columns
+    return error if np.isfinite(pull).all() else math.inf, columns
 
 
 def _ratio(error: float, size: float) -> float:

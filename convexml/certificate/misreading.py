@@ -15,7 +15,7 @@ from convexml.errors import SolveError
 from convexml.leaves import Gram
 from convexml.structure import Prepared, Reading, Selection, Term, nodes
 from convexml.structure.core import ROUNDING
-from convexml.structure.functions import Piecewise
+from convexml.structure.functions import Exponential, Piecewise
 from convexml.structure.matrices import spaced
 
 _AGREEMENT = 1e-6
@@ -121,7 +121,12 @@ class ReadingCheck:
     def away_from(self, z: np.ndarray, multipliers: list[np.ndarray] | None = None) -> None:
         """The objective and each row's violation, at a point where no term is likely to vanish."""
         structure, reading = self.prepared.structure, self.reading
-        outer = self.prepared.outward(z + self._step(z, multipliers))
+        step = self._step(z, multipliers)
+        for term in structure.terms:
+            # An exponential that grew by much would overflow, or hide every other term.
+            if isinstance(term.function, Exponential):
+                step /= max(1.0, np.abs(term.matrix.times(step)).max())
+        outer = self.prepared.outward(z + step)
         z, done = self.prepared.inward(outer), {}  # type: ignore[var-annotated]
         residuals, values = structure.residuals(z), reading.split(reading.full(outer))
         self.objective(z, *structure.measure(z, residuals), values, self.value(values, done))

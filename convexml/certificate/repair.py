@@ -41,12 +41,12 @@ class Repair:
         """At least one set of multipliers, the cheapest first."""
         structure, a = self.structure, self.scales.hint
         pull = structure.pull(a)
-        self._columns = self.scales.columns(a, ranges=False, sampled=True)
+        self._columns = self.scales.columns(a, ranges=False, sampled=True).summed
         if tried := self._residual(pull) <= COLUMN_ROUNDING:
             yield a, pull, True
         if structure.width > _MANY_COLUMNS:
             yield from self._by_own_rows(a, pull)
-        self._columns = self.scales.columns(a, ranges=True, sampled=True)
+        self._columns = self.scales.columns(a, ranges=True, sampled=True).summed
         if not tried and self._residual(pull) <= COLUMN_ROUNDING:
             yield a, pull, True
         if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:

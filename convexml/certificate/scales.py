@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -170,7 +170,7 @@ class Scales:
                 removed += term.matrix.removed_squares(np.full(term.height, 1 / term.height))
         return np.minimum(1 + np.sqrt(removed) / structure.scales, LEGIBLE / _NEARBY)
 
-    def columns(self, a: list[np.ndarray], *, ranges: bool, sampled: bool) -> np.ndarray:
+    def columns(self, a: list[np.ndarray], *, ranges: bool, sampled: bool) -> Columns:
         """|A|ᵀ|a| + |q|: what is added up in each column of the optimality conditions.
 
         Multipliers that vanish at the optimum give no scale, so `ranges` adds how far each varies
@@ -189,18 +189,47 @@ class Scales:
             total += term.matrix.column_sizes(force)
             if not sampled and isinstance(term.matrix, Design):
                 total += np.sqrt(term.matrix.removed_squares(force**2))
+        return Columns(objective, constraints, structure, ranges)
+
+
+@dataclass
+class Columns:
+    """The size of the terms in each column: those of the objective, and those of constraints."""
+
+    objective: np.ndarray
+    constraints: np.ndarray
+    structure: Structure
+    ranges: bool
+
+    @cached_property
+    def summed(self) -> np.ndarray:
+        """What the rounding of a column is relative to."""
+        objective, constraints = self.objective, self.constraints
         if not (constraints.any() and objective.any()):
             return objective + constraints
-        unit = structure.scales
+        unit = self.structure.scales
         forces = objective / unit
-        if ranges:
+        if self.ranges:
             # Where only constraints act, their multipliers carry the rounding of all the others.
             largest = max(forces.max(), (constraints / unit).max())
-            constraints += (
-                (objective == 0) * unit * min(largest, LEGIBLE * forces[forces > 0].min())
-            )
+            shared = min(largest, LEGIBLE * forces[forces > 0].min())
+            constraints = constraints + (objective == 0) * unit * shared
         # Multipliers that cancel each other must not bury the objective in their rounding.
         return objective + np.minimum(constraints, LEGIBLE * forces.max() * unit)
+
+    def driving(self, tol: float) -> np.ndarray:
+        """What an error of `tol` is relative to.
+
+        Redundant constraints may have multipliers of any size, which cancel. They count for no more
+        than leaves half of tol's digits to the column's objective, or to the median column's.
+        """
+        objective, unit = self.objective, self.structure.scales
+        if not (self.constraints.any() and objective.any()):
+            return objective + self.constraints
+        forces = np.sort((objective / unit)[objective > 0])
+        usual = unit * forces[(len(forces) - 1) // 2]
+        own = np.minimum(self.constraints, np.maximum(objective, usual) / tol**0.5)
+        return np.where(objective > 0, objective, usual) + own
 
 
 def _few(term: Term) -> tuple[Term, Rows]:
