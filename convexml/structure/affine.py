@@ -252,6 +252,9 @@ def added(affines: list[Affine]) -> Affine:
     parts = [group[0] if len(group) == 1 else _collected(group) for group in groups]
     if len(parts) < len(every):
         parts = [part for part in parts if part.scale.any()]
+        # Where the variables cancel, what is left of the constants would be all of a row.
+        size = sum(np.abs(affine.offset) for affine in affines)
+        offset = storage.unless_cancelled(offset, size, len(affines))
     return Affine(parts if len(parts) <= _MOST_PARTS else [_merged(parts)], offset)
 
 
