@@ -15,7 +15,7 @@ import numpy as np
 from convexml import diagnosis, integers
 from convexml.blocks import ONE_BLAS_THREAD
 from convexml.certificate.attainment import surely_attained
-from convexml.certificate.bound import sharpest
+from convexml.certificate.local import sharpest
 from convexml.certificate.misreading import MisreadError
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
 from convexml.judging import Judge, Verdict, objective_at
@@ -243,15 +243,14 @@ class Job:
     def _polished(self, last: Verdict, task: Task) -> Verdict | None:
         """The verdict on the solution on a point's active set."""
         assert self.judge is not None and last.z is not None and last.proof is not None
-        settled = polished(self.judge.prepared.structure, last.z, last.proof.multipliers)
-        if settled is None:
-            return None
-        return self.judge.of_point(Answer(settled.z, settled.multipliers))
+        return self.judge.of_point(Answer(last.z, last.proof.multipliers, polish=True))
 
     def _recentred(self, last: Verdict, task: Task) -> Verdict | None:
         """The verdict on a solve for the step from a point, in the units that the point shows."""
         assert self.judge is not None and last.z is not None and last.proof is not None
-        moved = recentred(self.judge.prepared.structure, last.z, last.proof.multipliers)
+        # Multipliers that prove no bound are too rough to be taken out.
+        structure, tilt = self.judge.prepared.structure, np.isfinite(last.proof.certificate.lower)
+        moved, shifts = recentred(structure, last.z, last.proof.multipliers, bool(tilt))
         again = replace(task, structure=moved, start=None, options={}, verbose=False)
         try:
             step = OURS[_AROUND].solve(replace(again, tol=1e-3 * self.task.tol))
@@ -260,7 +259,9 @@ class Job:
         assert step.z is not None
         if (settled := polished(moved, step.z, step.multipliers)) is not None:
             step.z, step.multipliers = settled.z, settled.multipliers
-        found = self.judge.of_point(replace(step, z=last.z + step.z, polish=True))
+        pairs = zip(moved.completed(step.multipliers, moved.residuals(step.z)), shifts, strict=True)
+        a = [change + shift for change, shift in pairs]
+        found = self.judge.of_point(Answer(last.z + step.z, a, polish=True))
         return replace(found, step=step)
 
     def require_attained(self, verdict: Verdict, task: Task | None = None) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from convexml.certificate import Certificate
 from convexml.certificate.bound import Proof, compared, prove
+from convexml.certificate.local import is_narrow
 from convexml.certificate.misreading import ReadingCheck
 from convexml.certificate.scales import Scales
 from convexml.solvers.finishing import finished, off_breakpoints
@@ -63,9 +64,10 @@ class Judge:
 
     def of_point(self, answer: Answer) -> Verdict:
         """Judge a point of the Structure, in its most finished version that is certified."""
-        failures = []
+        # Where exact multipliers can be had, they must be.
+        failures, by_term = [], answer.polish or is_narrow(self.prepared.structure)
         for point in finished(self.prepared, answer):
-            if (tried := self._proved(*point))[0].certificate.ok:
+            if (tried := self._proved(*point, by_term))[0].certificate.ok:
                 break
             failures.append(tried)
         else:
@@ -75,7 +77,7 @@ class Judge:
         # On a breakpoint with one steep side, rounding alone can cost more than tol.
         if np.inf > excess > self.tol * proof.size + 2 * proof.rounding:
             moved = off_breakpoints(self.prepared, tried[1], proof.multipliers)
-            if moved is not None and (tried := self._proved(*moved))[0].certificate.ok:
+            if moved is not None and (tried := self._proved(*moved, by_term))[0].certificate.ok:
                 other = self._verdict(*tried)
                 if self._higher(verdict) - self._higher(other) > excess / 2:
                     verdict = other
@@ -89,11 +91,11 @@ class Judge:
         return max(self.reading.sign * verdict.value, verdict.proof.value)
 
     def _proved(
-        self, outer: np.ndarray, hints: Hints | None
+        self, outer: np.ndarray, hints: Hints | None, by_term: bool
     ) -> tuple[Proof, np.ndarray, np.ndarray, Hints | None]:
         # What is judged is the point that the user gets, rounding included.
         z = self.prepared.inward(outer)
-        return prove(self.prepared.structure, z, hints, self.tol), z, outer, hints
+        return prove(self.prepared.structure, z, hints, self.tol, by_term), z, outer, hints
 
     def _verdict(
         self, proof: Proof, z: np.ndarray, outer: np.ndarray, hints: Hints | None

@@ -15,10 +15,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexml.certificate.attainment import is_tilted
+from convexml.certificate.local import LocalTests
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
-from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, LEGIBLE, Rows, Scales
-from convexml.structure import Hints, Structure, Term, storage
+from convexml.certificate.scales import COLUMN_ROUNDING, LEGIBLE, Scales
+from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import ROUNDING
 from convexml.structure.functions import Quadratic
 from convexml.structure.functions.base import worst_ratio
@@ -44,8 +45,17 @@ class Proof:
     error: float = math.inf
 
 
-def prove(structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: float) -> Proof:
-    """Test z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint."""
+def prove(
+    structure: Structure,
+    z: np.ndarray,
+    multipliers: Hints | None,
+    tol: float,
+    by_term: bool = False,
+) -> Proof:
+    """Test z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint.
+
+    `by_term` adds the local test of each term.
+    """
     with np.errstate(all="ignore"):
         residuals = structure.residuals(z)
         hint = completed(structure, multipliers or [None] * len(residuals), residuals)
@@ -55,20 +65,10 @@ def prove(structure: Structure, z: np.ndarray, multipliers: Hints | None, tol: f
             return Proof(Certificate(math.inf, math.inf, math.inf, tol), hint, point.value, 0.0)
         proofs = []
         for a, pull, exact in Repair(point.scales, point.size, tol).candidates():
-            proofs.append(point.proof(a, pull, exact))
+            proofs.append(point.proof(a, pull, exact, by_term))
             if proofs[-1].certificate.ok:
                 return proofs[-1]
         return min(proofs, key=lambda proof: proof.error)
-
-
-def sharpest(structure: Structure, tol: float) -> float:
-    """The local error that is worth solving again for: tol², if that is cheap, and else tol.
-
-    The gap of a smooth term is the square of the error in its variables.
-    """
-    entries = sum(term.matrix.entries for term in structure.terms)
-    cheap = max(entries, structure.width**2) <= storage.SMALL
-    return min(tol, max(tol**2, COLUMN_ROUNDING)) if cheap else tol
 
 
 class _Point:
@@ -92,7 +92,7 @@ class _Point:
             return 0.0
         return violation(r, scales.rows(term), scales.rounding(term, vanishing=True))
 
-    def proof(self, a: Multipliers, pull: np.ndarray, exact: bool) -> Proof:
+    def proof(self, a: Multipliers, pull: np.ndarray, exact: bool, by_term: bool) -> Proof:
         """Both tests, for multipliers with Σ Aᵀa + q = `pull`.
 
         Unless `exact`, the pull could not be cancelled for want of a factorisation.
@@ -117,7 +117,7 @@ class _Point:
         width += self._lost_in_forms(a)
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
-        dual = max(residual, _local_error(scales, scales.residuals, a, gaps, tol, foreign=False))
+        dual = max(residual, LocalTests(scales, scales.residuals, a, gaps, tol).error(by_term))
         error = max(self.violation, dual, gap)
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
         kind: Kind = "bound"
@@ -169,6 +169,10 @@ def compared(
     bracket, a, tol = proof.certificate, proof.multipliers, proof.certificate.tol
     with np.errstate(all="ignore"):
         scales = Scales(structure, optimum, structure.residuals(optimum), a)
+        a = [
+            _complementary(scales, *row)
+            for row in zip(structure.terms, scales.residuals, a, strict=True)
+        ]
         # One optimum among many may lie far out, which says nothing of the scale at z.
         unit = max(float((np.abs(z) * structure.scales).max()), 1.0) / structure.scales
         scales.lengths = np.minimum.reduce([scales.lengths, longest, np.maximum(unit, np.abs(z))])
@@ -181,7 +185,7 @@ def compared(
                 own = term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset)
                 scale = np.minimum(scales.rows(term), np.where(term.offset, own, np.inf))
                 primal = max(primal, function.violation(r, scale, blur))
-        # An optimum that is zero to rounding has no relative gap, and the local test decides.
+        # An optimum that is zero to rounding has no size, so the objective's change over a length does.
         vanishes = proof.size <= proof.rounding + proof.excused
         for term, r in zip(structure.terms, scales.residuals, strict=True):
             exact = (
@@ -189,61 +193,25 @@ def compared(
                 and (np.abs(r) <= scales.rounding(term, vanishing=True)).all()
             )
             scales.unscaled += [term] * bool(vanishes or exact)
-        dual = _local_error(scales, residuals, a, gaps, tol, foreign=True)
+        dual = LocalTests(scales, residuals, a, gaps, tol, foreign=True).error(by_term=True)
     ends = [end for end in (bracket.lower, bracket.upper) if math.isfinite(end)]
     apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - proof.rounding
-    gap = dual if vanishes and math.isfinite(apart) else _ratio(max(apart, 0.0), proof.size)
-    return replace(bracket, primal=primal, dual=dual, gap=gap)
+    size = proof.size
+    if vanishes:
+        size += float(scales.columns(a, ranges=True, sampled=False).objective @ scales.lengths)
+    return replace(bracket, primal=primal, dual=dual, gap=_ratio(max(apart, 0.0), size))
 
 
-def _local_error(
-    scales: Scales,
-    residuals: list[np.ndarray],
-    a: Multipliers,
-    gaps: list[np.ndarray],
-    tol: float,
-    foreign: bool,
-) -> float:
-    """The largest share of the gap that falls on one variable, against that variable's terms.
-
-    A row's gap over its length is an error in its multiplier, and these add up in each column as
-    the multipliers do. A `foreign` point's row within `tol` of its length from a breakpoint counts
-    as on it.
-    """
-    aim, play = (tol, tol) if foreign else (sharpest(scales.structure, tol), 0.0)
-    load = np.zeros(scales.structure.width)
-    for whole, r, some, gap in zip(scales.structure.terms, residuals, a, gaps, strict=True):
-        if not gap.any():
-            continue
-        function = whole.function
-        work = np.abs(function.force(some) * (1 if function.asymptotic else r))
-        # A row that is within tol of its own part of the objective needs no other scale.
-        if not (suspect := gap > aim * function.pooled(work)).any():
-            continue
-        term, rows = _only(whole, suspect)
-        r, some, suspect = r[rows], some[rows], suspect[rows]
-        if not play and not (suspect * term.function.gap(r, some, scales.rounding(term))).any():
-            continue
-        length = scales.rows(term)
-        gap = term.function.gap(r, some, scales.rounding(term, vanishing=True) + play * length)
-        load += term.matrix.column_sizes(suspect * gap / np.where(length, length, np.inf))
-    if not load.any():
-        return 0.0
-    for sampled in (True, False):
-        columns = scales.columns(a, ranges=True, sampled=sampled)
-        error = worst_ratio(load - COLUMN_ROUNDING * columns.summed, columns.driving(tol))
-        if error <= aim:
-            break
-    return error if np.isfinite(load).all() else math.inf
-
-
-def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:
-    """The term on fewer rows, among which are those wanted, if that saves a long pass."""
-    block = term.function.block
-    if not term.function.separable or term.matrix.entries < storage.SMALL or wanted.mean() > 0.3:
-        return term, EVERY
-    rows = np.flatnonzero(wanted.reshape(-1, block).any(axis=1).repeat(block))
-    return term.take(rows), rows
+def _complementary(scales: Scales, term: Term, r: np.ndarray, a: np.ndarray) -> np.ndarray:
+    """The multipliers, less what the proof's own error left on rows that are not active."""
+    f = term.function
+    if f.smooth or f.quadratic:
+        return a
+    return (
+        np.where(f.gap(r, a, scales.rounding(term, vanishing=True)) > 0, f.gradient(r), a)
+        if f.separable
+        else a
+    )
 
 
 def _residual(scales: Scales, pull: np.ndarray, a: Multipliers) -> tuple[float, np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from convexml.structure import Design, Structure, Term, storage
 from convexml.structure.core import EPSILON, ROUNDING
+from convexml.structure.functions import Piecewise
 
 COLUMN_ROUNDING = 64 * EPSILON
 """A sum of n terms is off by about √n·ε of their magnitudes, and BLAS adds up runs of n ≤ 64²."""
@@ -183,7 +184,11 @@ class Scales:
             function, some = term.function, some[rows]
             force = np.abs(function.force(some))
             if ranges:
-                length = self.rows(term) if function.smooth else force
+                length = (
+                    force
+                    if isinstance(function, Piecewise) and not function.smooth
+                    else self.rows(term)
+                )
                 force += function.slope_range(r[rows], some, length)
             total = constraints if function.constraint else objective
             total += term.matrix.column_sizes(force)

@@ -1,36 +1,72 @@
 """The problem of the step from a candidate to the optimum, in which no large number is left.
 
-Offsets such as timestamps, outliers, far bounds and large constants all hide the digits that
-matter from a solver. A rough answer shows where they are, and this takes them out.
+Offsets such as timestamps, outliers, far bounds, large costs and steep penalties all hide the
+digits that matter from a solver. A rough answer shows where they are, and this takes them out: it
+shifts the variables and the multipliers to that answer, as iterative refinement does for an LP.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from convexml.certificate.scales import Scales
-from convexml.structure import Hints, Structure, Term
+from convexml.certificate.scales import COLUMN_ROUNDING, Scales
+from convexml.structure import Structure, Term
 from convexml.structure.functions import Piecewise
 
 _TRUSTED = 1e6
 """A breakpoint that is more lengths away than this is brought in to that distance, which changes
-nothing unless the step reaches it. A solver that aims at 1e-12 then still resolves 1e-6 lengths."""
+nothing unless the step reaches it. A solver that aims at 1e-12 then still resolves 1e-6 lengths.
+The same goes for the end of a multiplier's interval."""
 
 
-def recentred(structure: Structure, z: np.ndarray, multipliers: Hints | None) -> Structure:
-    """The structure in the step from z, with each variable scaled by its length there."""
+def recentred(
+    structure: Structure, z: np.ndarray, a: list[np.ndarray], tilt: bool
+) -> tuple[Structure, list[np.ndarray]]:
+    """The structure in the step from z, and what to add to its multipliers.
+
+    Each variable is scaled by its length at z. With `tilt`, the multipliers a are taken out too.
+    """
     residuals = structure.residuals(z)
-    scales = Scales(structure, z, residuals, structure.completed(multipliers, residuals))
+    scales = Scales(structure, z, residuals, a)
     pairs = zip(structure.terms, residuals, strict=True)
-    terms = [replace(term, offset=_nearer(term, r, scales), removed=0.0) for term, r in pairs]
-    moved = Structure(terms, structure.linear, 0.0, structure.intercepts)
+    terms = [replace(term, offset=r, removed=0.0) for term, r in pairs]
+    linear, shifts = structure.linear, [np.zeros(term.height) for term in terms]
+    if tilt:
+        terms, linear, shifts = _tilted(terms, a, scales)
+    terms = [replace(term, offset=_nearer(term, scales)) for term in terms]
+    moved = Structure(terms, linear, 0.0, structure.intercepts)
     moved.scales, moved.natural_size = 1 / scales.lengths, 1.0
-    return moved
+    return moved, shifts
 
 
-def _nearer(term: Term, r: np.ndarray, scales: Scales) -> np.ndarray:
-    """r, clipped on each side where the function is linear."""
-    f = term.function
+def _tilted(
+    terms: list[Term], a: list[np.ndarray], scales: Scales
+) -> tuple[list[Term], np.ndarray, list[np.ndarray]]:
+    """Each piecewise term less aᵀr, the linear part that makes up for it, and those a."""
+    structure = scales.structure
+    pairs = list(zip(terms, a, strict=True))
+    shifts = [some * isinstance(term.function, Piecewise) for term, some in pairs]
+    noise = COLUMN_ROUNDING * scales.columns(a, ranges=False, sampled=False).summed
+    linear = structure.pull(shifts)
+    linear[np.abs(linear) <= noise] = 0
+    gaps = (term.function.gap(term.offset, some, 0 * some).sum() for term, some in pairs)
+    gain = sum(gaps) + np.abs(structure.pull(a)) @ scales.lengths
+    found = []
+    for term, some in pairs:
+        if isinstance(f := term.function, Piecewise):
+            far = _TRUSTED * gain / np.maximum(scales.rows(term), 1e-100)
+            lo, hi = (
+                np.where(np.isinf(end) | (not gain), end - some, np.clip(end - some, -far, far))
+                for end in (f.lo, f.hi)
+            )
+            term = replace(term, function=Piecewise(lo, hi, f.m), offset=term.offset - f.m * some)
+        found.append(term)
+    return found, linear, shifts
+
+
+def _nearer(term: Term, scales: Scales) -> np.ndarray:
+    """The offset, clipped on each side where the function is linear."""
+    f, r = term.function, term.offset
     if not isinstance(f, Piecewise):
         return r
     far = _TRUSTED * scales.rows(term)

@@ -42,7 +42,9 @@ class Norms(Function):
         return np.maximum(self.pooled((self.gradient(r) - a) * r), 0.0)
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
-        return self.weight[self.groups]
+        # The gradient turns by the angle under which the move is seen from the origin.
+        turn = self.lengths(length) / np.maximum(self.lengths(r), _TINY)
+        return (self.weight * np.minimum(turn, 1))[self.groups]
 
     def pooled(self, v: np.ndarray) -> np.ndarray:
         return (np.bincount(self.groups, v) / np.maximum(np.bincount(self.groups), 1))[self.groups]

@@ -1,0 +1,131 @@
+"""The local tests: each variable's share of the gap, against scales that nothing else inflates.
+
+A row's gap over its length is an error in its multiplier, and these add up in each column as the
+multipliers do. The sum is held to the column's terms, which no other variable enters. Each term's
+part of it is also held to how far that term's own multipliers can move, which no other term enters.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Columns, Rows, Scales
+from convexml.structure import Structure, Term, storage
+from convexml.structure.functions import Piecewise
+from convexml.structure.functions.base import worst_ratio
+
+
+def is_narrow(structure: Structure) -> bool:
+    """Whether factoring over all the variables costs no more than a call does."""
+    return structure.width**2 <= storage.SMALL
+
+
+def sharpest(structure: Structure, tol: float) -> float:
+    """The local error that is worth solving again for: tol², if that is cheap, and else tol.
+
+    The gap of a smooth term is the square of the error in its variables.
+    """
+    entries = sum(term.matrix.entries for term in structure.terms)
+    cheap = entries <= storage.SMALL and is_narrow(structure)
+    return min(tol, max(tol**2, COLUMN_ROUNDING)) if cheap else tol
+
+
+@dataclass
+class LocalTests:
+    """The tests of a point with these `residuals`, whose multipliers `a` leave these `gaps`.
+
+    A `foreign` point is not the one at which the scales were taken. Its rows count as on a
+    breakpoint if they are within `tol` of their length from it.
+    """
+
+    scales: Scales
+    residuals: list[np.ndarray]
+    a: list[np.ndarray]
+    gaps: list[np.ndarray]
+    tol: float
+    foreign: bool = False
+
+    def error(self, by_term: bool) -> float:
+        """The worst error. Only multipliers from an exact solve can pass `by_term`."""
+        aim = self.tol if self.foreign else sharpest(self.scales.structure, self.tol)
+        error, load = 0.0, np.zeros(self.scales.structure.width)
+        for k, term, rows, gap in self._suspects(min(aim, self.tol**2) if by_term else aim):
+            length = self.scales.rows(term)
+            load += (own := term.matrix.column_sizes(gap / np.where(length, length, np.inf)))
+            if by_term:
+                error = max(error, self._of_term(k, term, rows, gap, own))
+        if not load.any():
+            return 0.0
+        if not np.isfinite(load).all():
+            return math.inf
+        if (whole := self._of_columns(load, self._sampled)) > aim:
+            whole = self._of_columns(load, self._columns)
+        return max(error, whole)
+
+    @cached_property
+    def _sampled(self) -> Columns:
+        return self.scales.columns(self.a, ranges=True, sampled=True)
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return self.scales.columns(self.a, ranges=True, sampled=False)
+
+    def _of_columns(self, load: np.ndarray, columns: Columns) -> float:
+        return worst_ratio(load - COLUMN_ROUNDING * columns.summed, columns.driving(self.tol))
+
+    def _suspects(self, least: float) -> Iterator[tuple[int, Term, Rows, np.ndarray]]:
+        """Rows of each term, with the gaps that are neither rounding nor `least` of their value."""
+        scales, play = self.scales, self.tol * self.foreign
+        for k, (whole, gap) in enumerate(zip(scales.structure.terms, self.gaps, strict=True)):
+            if not gap.any():
+                continue
+            f, r, a = whole.function, self.residuals[k], self.a[k]
+            work = np.abs(f.force(a) * (1 if f.asymptotic else r))
+            if not (suspect := gap > least * f.pooled(work)).any():
+                continue
+            term, rows = _only(whole, suspect)
+            f, r, a, suspect = term.function, r[rows], a[rows], suspect[rows]
+            if play or (suspect * f.gap(r, a, scales.rounding(term))).any():
+                blur = scales.rounding(term, vanishing=True) + play * scales.rows(term)
+                yield k, term, rows, suspect * f.gap(r, a, blur)
+
+    def _of_term(self, k: int, term: Term, rows: Rows, gap: np.ndarray, load: np.ndarray) -> float:
+        """How far one term's rows are from where their multipliers put them, on the scale of tol.
+
+        At a breakpoint the ratio below is a distance over a length, which may be √tol, as an
+        interior-point method leaves it. On a curve it is the square of that, and a term that is a
+        hundredth of the objective may have all of the gap.
+        """
+        whole, r, a = self.scales.structure.terms[k], self.residuals[k], self.a[k]
+        f = whole.function
+        if f.constraint and f.quadratic:
+            return 0.0
+        straight = isinstance(f, Piecewise) and not f.smooth
+        allowed = self.tol**0.5 if straight else 100 * self.tol
+        if straight:
+            assert isinstance(f, Piecewise)
+            ranges = np.minimum(f.hi - a, a - f.lo)
+            crossed = np.divide(gap, np.abs(r[rows]), out=np.zeros(len(gap)), where=gap > 0)
+            ranges[rows] = np.maximum(ranges[rows], crossed)
+        else:
+            ranges = f.slope_range(self.scales.residuals[k], a, self.scales.rows(whole))
+        sizes = whole.matrix.column_sizes(ranges)
+        # A multiplier from an exact solve is good to tol², for condition numbers up to tol² / ε.
+        noise = max(self.tol**2, COLUMN_ROUNDING)
+        if (ratio := worst_ratio(load - noise * self._sampled.summed, sizes)) > allowed:
+            ratio = worst_ratio(load - noise * self._columns.summed, sizes)
+        return ratio * self.tol / allowed
+
+
+def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:
+    """The term on fewer rows, among which are those wanted, if that saves a long pass."""
+    block = term.function.block
+    if not term.function.separable or term.matrix.entries < storage.SMALL or wanted.mean() > 0.3:
+        return term, EVERY
+    rows = np.flatnonzero(wanted.reshape(-1, block).any(axis=1).repeat(block))
+    return term.take(rows), rows
