@@ -28,6 +28,9 @@ def negative_eigenvalue(P: Any) -> float | None:
     # What is left of a row that cancelled has no unit to scale by. A variable in small units is
     # another matter: it is apart from the large ones, or its diagonal is far below the rest.
     small = sums <= _NEGLIGIBLE * np.abs(diagonal).max()
+    # A negative entry that cvxpy would refuse is no residue if it stands alone, or above rounding.
+    alone, rounding = sums == -diagonal, len(sums) * np.finfo(float).eps * diagonal.max()
+    small &= (diagonal >= -_NEGLIGIBLE) | ~(alone | (diagonal < -rounding))
     beside_large = (abs(P) @ ~small > 0) & (diagonal > _ROUNDING * sums)
     scale = np.sqrt(np.where(diagonal != 0, np.abs(diagonal), sums))
     scale = 1 / np.where(small & ((diagonal <= 0) | beside_large), np.inf, scale)

@@ -142,19 +142,22 @@ class Judge:
             return Verdict(filled, best.duals, value, self._oriented(found))
         # These slacks need not be the best ones, so their rows are judged as they were written.
         whole = read(self.problem, eliminate=False) if reading.folds else reading
-        longest = np.full(len(full), np.inf)
+        lengths = np.full(len(full), np.inf)
         if reading.folds:
             # Without the folds, offsets may be all that shows in the rows of a variable.
             folded, z = reading.structure, self.prepared.outward(best.z)
             a = self.prepared.multipliers(best.z, proof.multipliers)
-            longest[reading.kept] = Scales(folded, z, folded.residuals(z), a).lengths
+            lengths[reading.kept] = Scales(folded, z, folded.residuals(z), a).lengths
         every = reading.row_multipliers(self.prepared.multipliers(best.z, proof.multipliers))
         proof = replace(proof, multipliers=[every[term.ids] for term in whole.written])
         optimum = reading.stack(best.values)[whole.kept]
-        point, longest = full[whole.kept], longest[whole.kept]
+        point, longest = full[whole.kept], lengths[whole.kept]
         found = compared(whole.structure, point, reading.sign * value, optimum, proof, longest)
-        primal = max([found.primal, *(step.violation(full) for step in whole.epigraphs)])
-        return Verdict(filled, best.duals, value, self._oriented(replace(found, primal=primal)))
+        step = np.where(np.isinf(lengths), 0, lengths) * np.sin(np.arange(1.0, len(full) + 1) ** 2)
+        for broken, loose in (epigraph.errors(full, step) for epigraph in whole.epigraphs):
+            # As any active row, it may be slack by √tol of its length.
+            found = replace(found, primal=max(found.primal, broken), dual=max(found.dual, loose**2))
+        return Verdict(filled, best.duals, value, self._oriented(found))
 
 
 def _alike(left: np.ndarray | None, right: np.ndarray) -> bool:

@@ -1,7 +1,6 @@
 """What comes with one entry for each row of a Table: targets, labels and weights."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def as_weights(weights: Any, rows: Table, y: Any = None) -> np.ndarray | None:
     """One nonnegative weight for each row, not all zero. They must pair with the rows of y too."""
     if weights is None:
         return None
-    _require_pairs(replace(rows, index=index_of(y), name="y"), index_of(weights), "weights")
+    require_pairs(index_of(y), "y", index_of(weights), "weights")
     values = as_vector(weights, "weights", rows)
     if values.min() < 0:
         row = int(values.argmin())
@@ -101,28 +100,28 @@ def _column(y: Any, name: str, rows: Table) -> Any:
     if y is None:
         raise ValueError(f"{name} is None, but one value for each row of {rows.name} is needed.")
     refuse_dask(y, name)
-    _require_pairs(rows, index_of(y), name)
+    require_pairs(rows.index, rows.name, index_of(y), name)
     if hasattr(y, "columns") and len(y.columns) == 1:
         return columns_of(y)[0]
     return y.toarray() if sp.issparse(y) and y.shape[1:] in ((), (1,)) else y
 
 
-def _require_pairs(rows: Table, index: Any, name: str) -> None:
+def require_pairs(first: Any, owner: str, index: Any, name: str) -> None:
     """Raise if pairing by position is not pairing by index. Unrelated indexes say nothing."""
-    if index is None or rows.index is None or index.equals(rows.index):
+    if index is None or first is None or index.equals(first):
         return
-    ours, theirs = list(rows.index), list(index)
+    ours, theirs = list(first), list(index)
     if ours == theirs or len(ours) != len(theirs) or set(ours).isdisjoint(theirs):
         return
     # An index that only counts the rows, as after a scaler or `reset_index`, pairs by position.
     if Counter(ours) != Counter(theirs) and list(range(len(ours))) in (ours, theirs):
         return
     row = next(i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b)
-    fault, remedy = "only partly overlap, and differ", f"{rows.name}.align({name}, 'inner', axis=0)"
+    fault, remedy = "only partly overlap, and differ", f"{owner}.align({name}, 'inner', axis=0)"
     if Counter(ours) == Counter(theirs):
-        fault, remedy = "are in different orders,", f"{name}.loc[{rows.name}.index]"
+        fault, remedy = "are in different orders,", f"{name}.loc[{owner}.index]"
     raise ValueError(
-        f"The indexes of {rows.name} and {name} {fault} first in row {row}. Use {remedy} to pair "
+        f"The indexes of {owner} and {name} {fault} first in row {row}. Use {remedy} to pair "
         f"rows by index, or {name}.to_numpy() to pair them by position."
     )
 

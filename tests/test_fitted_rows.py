@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import factorial
 
 import convexml as cm
+from convexml import estimators
 from convexml import estimators as ce
 
 
@@ -159,3 +160,12 @@ def test_a_copy_of_a_linear_svc_has_its_support_vectors(y):
     fitted = ce.SVC(kernel="linear").fit(X, y)
     for twin in (copy.copy(fitted), copy.deepcopy(fitted), pickle.loads(pickle.dumps(fitted))):
         assert_array_equal(twin.support_vectors_, X[fitted.support_])
+
+
+@pytest.mark.parametrize("name", ["Ridge", "SVC", "KNeighborsRegressor", "Perceptron"])
+def test_a_score_refuses_rows_in_another_order(name):
+    X = pd.DataFrame({"a": np.arange(20.0) - 9.5})
+    y = 1 * (X.a > 0)
+    fitted = getattr(estimators, name)().fit(X, y)
+    with pytest.raises(ValueError, match="different orders"):
+        fitted.score(X, y[::-1])

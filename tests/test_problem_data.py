@@ -207,3 +207,11 @@ def test_a_small_difference_is_no_cancellation():
     w, times = cp.Variable(1), np.array([[1.7e9], [1.7e9 + 2**-10]])
     problem = cp.Problem(cp.Maximize(w[0]), [np.array([-1, 1]) @ (times @ w) <= 1])
     assert cm.solve(problem).value == pytest.approx(1024)
+
+
+@pytest.mark.parametrize("large", [1e6, 1e12, 1e16])
+def test_a_negative_entry_is_not_lost_beside_a_large_one(large):
+    x = cp.Variable(2)
+    form = cp.quad_form(x, cp.psd_wrap(np.diag([large, -1e-3])))
+    with pytest.raises(cm.NotConvexError):
+        cm.solve(cp.Problem(cp.Minimize(form), [cp.abs(x) <= 1000]))

@@ -199,7 +199,7 @@ def test_a_taken_name_cannot_be_registered():
 
 
 def test_auto_tries_another_solver(monkeypatch):
-    wrong = Plugged(lambda task: cm.Answer(z=np.ones(task.structure.width)), "direct")
+    wrong = Plugged(lambda task: cm.Answer(z=np.full(task.structure.width, np.nan)), "direct")
     monkeypatch.setitem(registry.OURS, "direct", wrong)
     result = cm.solve(CATALOGUE["ridge"]())
     assert (result.status, result.solver) == ("optimal", "interior_point")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexml.certificate.attainment import is_tilted
+from convexml.certificate.attainment import is_tilted, unconfined
 from convexml.certificate.local import LocalTests
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
@@ -117,7 +117,9 @@ class _Point:
         width += self._lost_in_forms(a)
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
-        dual = max(residual, LocalTests(scales, scales.residuals, a, gaps, tol).error(by_term))
+        dual = max(
+            residual, LocalTests(scales, scales.residuals, a, gaps, tol, rounding).error(by_term)
+        )
         error = max(self.violation, dual, gap)
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
         kind: Kind = "bound"
@@ -133,15 +135,19 @@ class _Point:
     def _lost_in_forms(self, a: Multipliers) -> float:
         """The rounding of the quadratic forms, if z has run down a null direction of theirs.
 
-        It grows as z², and so is legible only half as many digits out. Data that is very nearly
-        collinear goes further, and is told apart by having half of tol's digits left.
+        It grows as z², and so is legible only half as many digits out, and not at all where a slope
+        may have driven z there. Data that is very nearly collinear goes further, and is told apart
+        by having half of tol's digits left.
         """
         lost, z = 0.0, np.abs(self.scales.z)
         for (term, r), some in zip(self.rows, a, strict=True):
             if isinstance(f := term.function, Quadratic):
                 lost += ROUNDING * float((f.force_size(some) - np.abs(f.force(some))) @ np.abs(r))
-        far = lost > self.tol**0.5 * self.size and (self.scales.legible(z, LEGIBLE**0.5) < z).any()
-        return lost if far else 0.0
+        if lost <= self.tol**0.5 * self.size:
+            return 0.0
+        structure = self.scales.structure
+        driven = is_tilted(structure) and len(unconfined(structure, tilted=True))
+        return lost if driven or (self.scales.legible(z, LEGIBLE**0.5) < z).any() else 0.0
 
 
 def _has_thin_dual(structure: Structure) -> bool:
@@ -185,7 +191,7 @@ def compared(
                 own = term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset)
                 scale = np.minimum(scales.rows(term), np.where(term.offset, own, np.inf))
                 primal = max(primal, function.violation(r, scale, blur))
-        # An optimum that is zero to rounding has no size, so the objective's change over a length does.
+        # An optimum that is zero to rounding has no size, so its change over a length stands in.
         vanishes = proof.size <= proof.rounding + proof.excused
         for term, r in zip(structure.terms, scales.residuals, strict=True):
             exact = (
@@ -193,7 +199,9 @@ def compared(
                 and (np.abs(r) <= scales.rounding(term, vanishing=True)).all()
             )
             scales.unscaled += [term] * bool(vanishes or exact)
-        dual = LocalTests(scales, residuals, a, gaps, tol, foreign=True).error(by_term=True)
+        dual = LocalTests(scales, residuals, a, gaps, tol, proof.rounding, foreign=True).error(
+            by_term=True
+        )
     ends = [end for end in (bracket.lower, bracket.upper) if math.isfinite(end)]
     apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - proof.rounding
     size = proof.size

@@ -39,8 +39,9 @@ def sharpest(structure: Structure, tol: float) -> float:
 class LocalTests:
     """The tests of a point with these `residuals`, whose multipliers `a` leave these `gaps`.
 
-    A `foreign` point is not the one at which the scales were taken. Its rows count as on a
-    breakpoint if they are within `tol` of their length from it.
+    `rounding` is how far the data's rounding can move the optimal value. A `foreign` point is not
+    the one at which the scales were taken, and its rows count as on a breakpoint if they are within
+    `tol` of their length from it.
     """
 
     scales: Scales
@@ -48,6 +49,7 @@ class LocalTests:
     a: list[np.ndarray]
     gaps: list[np.ndarray]
     tol: float
+    rounding: float
     foreign: bool = False
 
     def error(self, by_term: bool) -> float:
@@ -57,7 +59,7 @@ class LocalTests:
         for k, term, rows, gap in self._suspects(min(aim, self.tol**2) if by_term else aim):
             length = self.scales.rows(term)
             load += (own := term.matrix.column_sizes(gap / np.where(length, length, np.inf)))
-            if by_term:
+            if by_term and gap.sum() > self.rounding:
                 error = max(error, self._of_term(k, term, rows, gap, own))
         if not load.any():
             return 0.0
@@ -116,7 +118,7 @@ class LocalTests:
             ranges = f.slope_range(self.scales.residuals[k], a, self.scales.rows(whole))
         sizes = whole.matrix.column_sizes(ranges)
         # A multiplier from an exact solve is good to tol², for condition numbers up to tol² / ε.
-        noise = max(self.tol**2, COLUMN_ROUNDING)
+        noise = COLUMN_ROUNDING if f.smooth else max(self.tol**2, COLUMN_ROUNDING)
         if (ratio := worst_ratio(load - noise * self._sampled.summed, sizes)) > allowed:
             ratio = worst_ratio(load - noise * self._columns.summed, sizes)
         return ratio * self.tol / allowed

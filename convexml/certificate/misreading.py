@@ -140,8 +140,8 @@ class ReadingCheck:
                 equal[written.ids] = f.quadratic
             else:
                 ours[written.ids] = np.nan
-        for step in reading.folds:
-            ours[step.ids] = equal[step.ids] = np.nan
+        for fold in reading.folds:
+            ours[fold.ids] = equal[fold.ids] = np.nan
         for source in reading.sources:
             if source.combine is None and not np.isnan(mine := ours[source.ids].max(axis=0)).all():
                 constraint = source.constraint

@@ -1,5 +1,6 @@
 """The programs that look for evidence. What they return is checked by the caller."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -134,8 +135,11 @@ def least_violation(A: sp.csr_array, r: np.ndarray, task: Task) -> tuple[np.ndar
         raise UndecidedError
     # A vertex may lie on far bounds, where rounding would excuse a real violation.
     rows, bounds = sp.hstack([A, -A], format="csr"), np.tile([0, np.inf], (2 * width, 1))
-    short = lowest(np.ones(2 * width), rows, found.x[-1] * broken - r, bounds, task)
-    return found.x[:-1] if short is None else np.subtract(*np.split(short.x, 2)), found.prices
+    # These rows leave no interior, so the solver may fail on them. The multipliers still stand.
+    with suppress(UndecidedError):
+        if short := lowest(np.ones(2 * width), rows, found.x[-1] * broken - r, bounds, task):
+            return np.subtract(*np.split(short.x, 2)), found.prices
+    return found.x[:-1], found.prices
 
 
 def least_quadratic(

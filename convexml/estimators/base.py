@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,6 +16,7 @@ from convexml.data import Table
 from convexml.errors import SolveError
 from convexml.estimators import validation
 from convexml.estimators.constraints import requested
+from convexml.estimators.conventions import Classifies, Regresses
 from convexml.estimators.dispatch import or_on_partitions
 from convexml.explain.path import path
 from convexml.formulations.parts import Coded
@@ -210,7 +211,7 @@ class ConvexEstimator(BaseEstimator):
         super().__setstate__({key: value for key, value in state.items() if key != "_format"})
 
 
-class Regressor(RegressorMixin, ConvexEstimator):
+class Regressor(Regresses, ConvexEstimator):
     """A regressor. Each column of a two-dimensional y is a Problem of its own."""
 
     _keeps_a_lone_column = False
@@ -260,7 +261,7 @@ def _has_probabilities(estimator: Any) -> bool:
     return estimator._gives_probabilities
 
 
-class Classifier(ClassifierMixin, ConvexEstimator):
+class Classifier(Classifies, ConvexEstimator):
     """A classifier of any labels, with `class_weight`."""
 
     class_weight: Any

@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from convexml.data import index_of
+from convexml.per_row import require_pairs
 
 
 class TakesSparse(BaseEstimator):
@@ -19,3 +22,26 @@ def one_of(value: Any, name: str, choices: tuple[str, ...]) -> str:
     if not (isinstance(value, str) and value in choices):
         raise ValueError(f"{name} must be one of {list(choices)}, but is {value!r}.")
     return value
+
+
+def _require_paired(X: Any, y: Any, sample_weight: Any) -> None:
+    require_pairs(index_of(X), "X", index_of(y), "y")
+    require_pairs(index_of(y), "y", index_of(sample_weight), "weights")
+
+
+class Regresses(RegressorMixin):
+    """A regressor whose score, like its fit, refuses rows that do not pair up."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        _require_paired(X, y, sample_weight)
+        return super().score(X, y, sample_weight)
+
+
+class Classifies(ClassifierMixin):
+    """A classifier whose score, like its fit, refuses rows that do not pair up."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose label is predicted."""
+        _require_paired(X, y, sample_weight)
+        return super().score(X, y, sample_weight)

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from convexml.algorithms.neighbours import TIE, Search, class_ranks, elect, influence
 from convexml.algorithms.rows import distinct, group_sums
 from convexml.data import Matrix, Table, dense
-from convexml.estimators.conventions import TakesSparse, one_of
+from convexml.estimators.conventions import Classifies, Regresses, TakesSparse, one_of
 from convexml.estimators.validation import labels, new_rows, targets, training_rows, weights_or_ones
 from convexml.settings import as_count, as_number
 
@@ -108,7 +108,7 @@ def _within(n_neighbors: Any, rows: float) -> int:
     return k
 
 
-class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbours):
+class KNeighborsRegressor(MultiOutputMixin, Regresses, _Neighbours):
     """f(x) = the mean of y over the k nearest rows, and any that tie with the k-th.
 
     With `weights="distance"`, each counts in proportion to 1 / distance.
@@ -134,7 +134,7 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbours):
         return result.reshape(-1, *self._output_shape)
 
 
-class KNeighborsClassifier(ClassifierMixin, _Neighbours):
+class KNeighborsClassifier(Classifies, _Neighbours):
     """The class with most votes among the k nearest rows, and any that tie with the k-th.
 
     A tied vote goes to the class of the nearest row, then to the larger class, and then by where

@@ -3,14 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from convexml.algorithms.perceptron import Training, magnifier
 from convexml.data import Table
 from convexml.errors import SolveError, warn
-from convexml.estimators.conventions import TakesSparse
+from convexml.estimators.conventions import Classifies, TakesSparse
 from convexml.estimators.validation import labels, new_rows, training_rows
 from convexml.formulations import slack_lp
 from convexml.models import LinearClassifier
@@ -19,7 +18,7 @@ from convexml.settings import as_count, as_number
 from convexml.solving import solve
 
 
-class Perceptron(ClassifierMixin, TakesSparse):
+class Perceptron(Classifies, TakesSparse):
     """From zero, row by row: wherever t(xᵀw + b) ≤ 0, add η t x to w and η t to b.
 
     If the rule is slow to end, a linear program decides whether it ever would. Separable data

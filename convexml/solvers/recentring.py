@@ -15,8 +15,11 @@ from convexml.structure.functions import Piecewise
 
 _TRUSTED = 1e6
 """A breakpoint that is more lengths away than this is brought in to that distance, which changes
-nothing unless the step reaches it. A solver that aims at 1e-12 then still resolves 1e-6 lengths.
-The same goes for the end of a multiplier's interval."""
+nothing unless the step reaches it. A solver that aims at 1e-12 then still resolves 1e-6 lengths."""
+
+_STEEPEST = 1e3
+"""A slope that would cost this many times the whole gap over one length holds its row as well as a
+steeper one. Multipliers start near zero, so each further digit would cost iterations."""
 
 
 def recentred(
@@ -54,7 +57,7 @@ def _tilted(
     found = []
     for term, some in pairs:
         if isinstance(f := term.function, Piecewise):
-            far = _TRUSTED * gain / np.maximum(scales.rows(term), 1e-100)
+            far = _STEEPEST * gain / np.maximum(scales.rows(term), 1e-100)
             lo, hi = (
                 np.where(np.isinf(end) | (not gain), end - some, np.clip(end - some, -far, far))
                 for end in (f.lo, f.hi)

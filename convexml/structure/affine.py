@@ -253,7 +253,7 @@ def added(affines: list[Affine]) -> Affine:
     if len(parts) < len(every):
         parts = [part for part in parts if part.scale.any()]
         # Where the variables cancel, what is left of the constants would be all of a row.
-        size = sum(np.abs(affine.offset) for affine in affines)
+        size = np.abs([affine.offset for affine in affines]).sum(axis=0)
         offset = storage.unless_cancelled(offset, size, len(affines))
     return Affine(parts if len(parts) <= _MOST_PARTS else [_merged(parts)], offset)
 

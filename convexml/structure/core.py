@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from convexml.structure import storage
-from convexml.structure.functions import Function
+from convexml.structure.functions import Function, Quadratic
 from convexml.structure.matrices import Design, Matrix, spaced
 
 EPSILON = float(np.finfo(float).eps)
@@ -179,11 +179,14 @@ class Structure:
 
     @cached_property
     def scales(self) -> np.ndarray:
-        """The typical entry of each column of the data, and 1 where there is none."""
+        """The typical entry of each column of the data or of a form's root, and 1 where there is none."""
         scales = np.zeros(self.width)
         for term in self._by_height:
             if isinstance(term.matrix, Design) and not scales.all():
                 scales += (scales == 0) * term.matrix.norms / np.sqrt(term.height)
+        for term in self.terms:
+            if isinstance(term.function, Quadratic) and not scales.all():
+                scales += (scales == 0) * term.matrix.column_sizes(term.function.roots)
         return np.where(scales > 0, scales, 1.0)
 
     @cached_property

@@ -10,6 +10,7 @@ import numpy as np
 
 from convexml.structure import nodes
 from convexml.structure.affine import Affine, Entries, added
+from convexml.structure.core import ROUNDING
 from convexml.structure.functions import Norms, Piecewise
 from convexml.structure.functions.base import worst_ratio
 from convexml.structure.linear import AffineReader
@@ -47,10 +48,12 @@ class Epigraph:
         """Set the constraint's multiplier."""
         every[self.ids] = self.price
 
-    def violation(self, z: np.ndarray) -> float:
-        """How far somebody else's t breaks the constraint."""
+    def errors(self, z: np.ndarray, step: np.ndarray) -> tuple[float, float]:
+        """How far a given t lies below f(x) and above it, against f's change over a step."""
         excess, size = self._excess(z)
-        return worst_ratio(excess, np.full(len(excess), size))
+        change = max(np.abs(self._excess(z + side * step)[0] - excess).max() for side in (1, -1))
+        scale, rounding = np.full(len(excess), change or size), ROUNDING * size
+        return worst_ratio(excess - rounding, scale), worst_ratio(-excess - rounding, scale)
 
 
 def fold_epigraphs(

@@ -224,15 +224,23 @@ class LogSumExp(Smooth):
         return float(level + weight @ np.log1p(rest)), self._multiplier(odds.ravel())
 
     @cached_property
-    def _labels(self) -> tuple[np.ndarray, np.ndarray]:
-        """The row of each block that has the least tilt, and what the block's a add up to."""
-        starts = np.arange(0, len(self.tilt), self.classes)
-        rows = starts + self.tilt.reshape(-1, self.classes).argmin(axis=1)
-        return rows, self.weight[rows] + self._totals(self.tilt)
+    def _labels(self) -> tuple[np.ndarray | None, np.ndarray]:
+        """The row of each block whose tilt is negative, if all have one, and each block's Σa."""
+        rows = self._rows_of(self.tilt.reshape(-1, self.classes).argmin(axis=1))
+        totals = self.weight[rows] + self._totals(self.tilt)
+        return rows if (self.tilt[rows] < 0).all() else None, totals
+
+    def _rows_of(self, classes: np.ndarray) -> np.ndarray:
+        return np.arange(0, len(self.tilt), self.classes) + classes
 
     def _multiplier(self, odds: np.ndarray) -> np.ndarray:
-        """tilt + weight · shares. The two cancel at a label, so it takes what the others leave."""
+        """tilt + weight · shares. The two cancel at a label, so it takes what the others leave.
+
+        With no labels the largest share does, in which that rounding is not felt.
+        """
         a, (rows, totals) = self.tilt + self.weight * self._shares(odds), self._labels
+        if rows is None:
+            rows = self._rows_of(odds.reshape(-1, self.classes).argmax(axis=1))
         a[rows] = 0
         a[rows] = np.maximum(totals - self._totals(a), self.tilt[rows])
         return a

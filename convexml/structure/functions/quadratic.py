@@ -31,7 +31,7 @@ class Quadratic(Smooth):
         return True
 
     @cached_property
-    def _roots(self) -> np.ndarray:
+    def roots(self) -> np.ndarray:
         """√Pᵢᵢ, whose products bound the entries of P."""
         blocks = [slice(start, start + 128) for start in range(0, self.P.shape[0], 128)]
         diagonal = np.concatenate([self.P.block(some, some).diagonal() for some in blocks])
@@ -63,7 +63,7 @@ class Quadratic(Smooth):
     def force_size(self, a: np.ndarray) -> np.ndarray:
         if self.P.kernel == "precomputed":
             return self.weight * storage.magnitudes_times(self.P.dense(), np.abs(a))
-        return self._roots * (self._roots @ np.abs(a))
+        return self.roots * (self.roots @ np.abs(a))
 
     def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:
         assert isinstance(curvature, Form)

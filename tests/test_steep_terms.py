@@ -1,0 +1,87 @@
+"""A large term that is constant near the optimum hides no error in the terms beside it."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy.optimize import linear_sum_assignment
+
+import convexml as cm
+
+A = np.array([1.0, 2, 3])
+
+
+def minimize(cost, *constraints):
+    return cp.Problem(cp.Minimize(cost), list(constraints))
+
+
+@pytest.mark.filterwarnings("ignore::convexml.AccuracyWarning")
+@pytest.mark.parametrize("solver", ["auto", "CLARABEL", "PIQP"])
+@pytest.mark.parametrize("penalty", [1e7, 1e8, 1e10])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shortage_that_cannot_be_avoided(seed, penalty, solver):
+    costs = np.random.default_rng(seed).integers(0, 100, (5, 5))
+    X, short = cp.Variable((5, 5), nonneg=True), cp.Variable(5)
+    shipping = cp.vdot(costs, X)
+    rules = cp.sum(X, 0) + short >= 2, cp.sum(X, 1) <= 1, short >= 1
+    result = cm.solve(minimize(shipping + penalty * cp.sum(short), *rules), solver)
+    least = costs[linear_sum_assignment(costs)].sum()
+    assert result.status != "optimal" or result[shipping] == pytest.approx(least, rel=1e-2)
+
+
+@pytest.mark.parametrize("norm", [cp.norm1, cp.norm])
+@pytest.mark.parametrize("penalty", [1e6, 1e8, 1e10])
+def test_a_target_that_cannot_be_met(norm, penalty):
+    rng, x = np.random.default_rng(0), cp.Variable(5)
+    fit = cp.norm1(rng.normal(size=(25, 5)) @ x - rng.normal(size=25))
+    G = rng.normal(size=(2, 5))
+    least = minimize(fit, G @ x == 0).solve(cp.HIGHS)
+    result = cm.solve(minimize(fit + penalty * norm(G @ x - 1), G @ x <= 0))
+    assert result[fit] == pytest.approx(least, rel=1e-5)
+
+
+WORSE = {
+    "common cost": (lambda x: minimize((1e7 + A) @ x, x >= 0, cp.sum(x) == 1), [1, 0, 0]),
+    "far target": (lambda x: minimize(cp.sum_squares(x - A - 1e4), cp.sum(x) == 6), A),
+    "long norm": (lambda x: minimize(cp.norm(cp.hstack([x - A, 1e4]))), A),
+    "flat penalty": (
+        lambda x: minimize(1e8 * (cp.norm1(x) + cp.norm1(x - 9)) + cp.sum_squares(x - A)),
+        A,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WORSE)
+def test_certify_tells_the_minimiser_from_its_mirror_image(name):
+    build, best = WORSE[name]
+    problem = build(cp.Variable(3, name="x"))
+    assert cm.certify(problem, x=best)
+    assert not cm.certify(problem, x=best[::-1])
+
+
+def test_an_epigraph_must_be_tight_beside_a_large_cost():
+    x, t, y = cp.Variable(3, name="x"), cp.Variable(name="t"), cp.Variable(name="y")
+    problem = minimize(cp.sum_squares(x) + t + 1e7 * y, cp.norm(x - A) <= t, y >= 1)
+    length = np.linalg.norm(A)
+    assert cm.certify(problem, x=A / length / 2, t=length - 0.5, y=1)
+    assert not cm.certify(problem, x=A / length / 2, t=9, y=1)
+
+
+def test_a_value_far_from_an_optimum_of_zero_fails():
+    x = cp.Variable(2, name="x")
+    problem = minimize(-x[0], x[1] >= (1 + 1e-8) * x[0], x[1] <= x[0], x[0] <= 100)
+    assert not cm.certify(problem, x=[100, 100])
+
+
+@pytest.mark.parametrize("lead", [15, 25])
+def test_one_term_may_dominate_a_log_sum_exp(lead):
+    x, y = cp.Variable(3), cp.Variable()
+    result = cm.solve(minimize(cp.log_sum_exp(cp.hstack([x - A, A - x, y + lead])), y >= 0))
+    assert result[x] == pytest.approx(A)
+
+
+def test_a_slope_along_a_null_direction_in_mixed_units():
+    unit, x = 2.0 ** np.array([-5, 5, -2, -7, 14]), cp.Variable(5)
+    L = unit * np.array([[4, 2, 2, 3, -11], [-1, -3, -4, -1, 9], [4, -3, 4, 2, -7]])
+    q = unit * np.array([-34 + 2.0**-21, 3, -34, -21, 86])
+    with pytest.raises(cm.SolveError):
+        cm.solve(minimize(cp.quad_form(x, L.T @ L) + q @ x))
