@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexml.structure import Design, Structure, Term, storage
+from convexml.structure import Design, Selection, Structure, Term, storage
 from convexml.structure.core import EPSILON, ROUNDING
 from convexml.structure.functions import Piecewise
 
@@ -86,16 +86,21 @@ class Scales:
         inactive = distance > term.blur(self.z, own) + _TRACE * unit
         if not function.smooth:
             # An inactive row's multiplier is its gradient, which leaves a gap of second order.
-            # Multipliers that call no row inactive may just be rough, and are not believed.
+            # Multipliers that call every row active, or more than there are variables, are rough.
             agree = function.gap(r, a, 0 * r) <= 1e-3 * function.pooled(np.abs(a * r))
-            inactive &= agree | ~(inactive & agree).any()
+            doubted = np.count_nonzero(inactive & ~agree)
+            if (inactive & agree).any() and doubted <= self.structure.width:
+                inactive &= agree
         # A small constant, as in x ≥ 1e-8, stands for zero more often than for a small unit.
-        constants = np.where(offset > _TRACE * unit, np.maximum(offset, unit), np.inf)
+        constants = np.where(offset > _TRACE * unit, np.maximum(_spread(term), unit), np.inf)
         if not inactive.any():
             return nothing, constants
-        # The lower quartile is near neither a chance coincidence nor the far bounds.
-        shares = np.sort(distance[inactive] / own[inactive])
-        usual, widest = own * shares[len(shares) // 4], distance[inactive].max()
+        # Offsets on some rows spoil the first measure, and mixed units the second.
+        measures = own, term.row_norms(1 / self.structure.scales) + 1e-150
+        usual = np.minimum(
+            *(size * _quartile(distance[inactive] / size[inactive]) for size in measures)
+        )
+        widest = distance[inactive].max()
         distance = np.where(inactive, np.maximum(distance, usual), np.inf)
         # A row with no constant may be small by symmetry or decay, so it takes its term's scale.
         distance = np.where(constants < np.inf, distance, widest)
@@ -107,7 +112,10 @@ class Scales:
 
     @cached_property
     def _sizes(self) -> np.ndarray:
-        return self.structure.shares(self.z)
+        structure, shares = self.structure, self.structure.shares(self.z)
+        return (
+            shares if self.z.any() else np.maximum(shares, structure.least_size / structure.scales)
+        )
 
     def rows(self, term: Term) -> np.ndarray:
         """How far each row moves when each variable moves by its length."""
@@ -235,6 +243,20 @@ class Columns:
         usual = unit * forces[(len(forces) - 1) // 2]
         own = np.minimum(self.constraints, np.maximum(objective, usual) / tol**0.5)
         return np.where(objective > 0, objective, usual) + own
+
+
+def _spread(term: Term) -> np.ndarray:
+    """The size of each row's constant or, among bounds that share an offset, of what differs."""
+    matrix, offset = term.matrix, np.abs(term.offset)
+    if not isinstance(matrix, Selection) or not matrix.scale.all():
+        return offset
+    spread = np.ptp(offset / np.abs(matrix.scale)) * np.abs(matrix.scale)
+    return np.minimum(offset, spread) if spread.any() else offset
+
+
+def _quartile(values: np.ndarray) -> float:
+    """The lower quartile, which is near neither a chance coincidence nor the far bounds."""
+    return float(np.sort(values)[len(values) // 4])
 
 
 def _few(term: Term) -> tuple[Term, Rows]:

@@ -214,12 +214,13 @@ class Structure:
         return next((size for _, size in self._suggested_sizes), 1.0)
 
     @property
-    def _least_size(self) -> float:
+    def least_size(self) -> float:
+        """The least size of scales ∘ z that any term suggests, and at most 1."""
         return min([1.0, *(size for _, size in self._suggested_sizes)])
 
     def is_near_origin(self, z: np.ndarray) -> bool:
         """Whether z is tiny beside the least size that any term suggests, and not zero."""
-        return bool(z.any() and (np.abs(z) * self.scales <= 1e-3 * self._least_size).all())
+        return bool(z.any() and (np.abs(z) * self.scales <= 1e-3 * self.least_size).all())
 
     def shares(self, z: np.ndarray) -> np.ndarray:
         """The size at which each variable would add as much to the fit as any now does."""
@@ -227,7 +228,7 @@ class Structure:
         # make every violation look small.
         sizes = (size for term, size in self._suggested_sizes if not term.function.constraint)
         least = 1e-3 * min(sizes, default=0.0)
-        return (max((np.abs(z) * self.scales).max(), least) or self._least_size) / self.scales
+        return (max((np.abs(z) * self.scales).max(), least) or self.least_size) / self.scales
 
     def units(self, z: np.ndarray) -> np.ndarray:
         """How large each variable may be called small against, at the point z.

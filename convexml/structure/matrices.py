@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -99,9 +101,18 @@ class Design:
         for block in self.blocks:
             self._spans.append(slice(start, start + block.shape[1]))
             start += block.shape[1]
-        first = self.blocks[0]
-        self.first_times = storage.remembering(first)
-        self._first_transposed = storage.remembering(first.T)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @cached_property
+    def first_times(self) -> Callable[[np.ndarray], np.ndarray]:
+        """v ↦ B₁v."""
+        return storage.remembering(self.blocks[0])
+
+    @cached_property
+    def _first_transposed(self) -> Callable[[np.ndarray], np.ndarray]:
+        return storage.remembering(self.blocks[0].T)
 
     @property
     def height(self) -> int:
