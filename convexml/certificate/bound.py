@@ -32,6 +32,7 @@ class Proof:
     Attributes:
         size: what the gap is relative to: the objective, less any constant that inflates it.
         rounding: how far the rounding of the data can move the optimal value.
+        resolution: the part of that which is the objective's own, and not the constraints'.
         excused: the part of the gap that was put down to rounding, if it would have failed.
         error: the worst of the errors, which unlike the certificate's is finite with no bracket.
     """
@@ -41,6 +42,7 @@ class Proof:
     value: float
     size: float
     rounding: float = 0.0
+    resolution: float = 0.0
     excused: float = 0.0
     error: float = math.inf
 
@@ -101,9 +103,15 @@ class _Point:
         residual, columns = _residual(scales, pull, a)
         pairs = list(zip(self.rows, a, strict=True))
         gaps = [term.function.gap(r, some, 0 * r) for (term, r), some in pairs]
-        rounding = ROUNDING * float(columns @ z + self.total + abs(self.value))
+        resolution, rounding = (
+            ROUNDING * self.total,
+            ROUNDING * float(columns @ z + abs(self.value)),
+        )
         for (term, _), some in pairs:
-            rounding += float(np.abs(term.function.force(some)) @ term.blur(z, np.abs(term.offset)))
+            moved = float(np.abs(term.function.force(some)) @ term.blur(z, np.abs(term.offset)))
+            rounding += moved * term.function.constraint
+            resolution += moved * (not term.function.constraint)
+        rounding += resolution
         width = strict = float(sum(gap.sum() for gap in gaps))
         if width > tol * self.size:
             width = sum(
@@ -118,7 +126,7 @@ class _Point:
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
         dual = max(
-            residual, LocalTests(scales, scales.residuals, a, gaps, tol, rounding).error(by_term)
+            residual, LocalTests(scales, scales.residuals, a, gaps, tol, resolution).error(by_term)
         )
         error = max(self.violation, dual, gap)
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
@@ -130,7 +138,7 @@ class _Point:
             upper = gap = math.inf
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
         excused = strict - width if strict > tol * self.size else 0.0
-        return Proof(certificate, a, self.value, self.size, rounding, excused, error)
+        return Proof(certificate, a, self.value, self.size, rounding, resolution, excused, error)
 
     def _lost_in_forms(self, a: Multipliers) -> float:
         """The rounding of the quadratic forms, if z has run down a null direction of theirs.
@@ -199,7 +207,7 @@ def compared(
                 and (np.abs(r) <= scales.rounding(term, vanishing=True)).all()
             )
             scales.unscaled += [term] * bool(vanishes or exact)
-        dual = LocalTests(scales, residuals, a, gaps, tol, proof.rounding, foreign=True).error(
+        dual = LocalTests(scales, residuals, a, gaps, tol, proof.resolution, foreign=True).error(
             by_term=True
         )
     ends = [end for end in (bracket.lower, bracket.upper) if math.isfinite(end)]

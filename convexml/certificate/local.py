@@ -39,9 +39,9 @@ def sharpest(structure: Structure, tol: float) -> float:
 class LocalTests:
     """The tests of a point with these `residuals`, whose multipliers `a` leave these `gaps`.
 
-    `rounding` is how far the data's rounding can move the optimal value. A `foreign` point is not
-    the one at which the scales were taken, and its rows count as on a breakpoint if they are within
-    `tol` of their length from it.
+    `resolution` is how far the rounding of its data can move the objective. A `foreign` point is
+    not the one at which the scales were taken, and its rows count as on a breakpoint if they are
+    within `tol` of their length from it.
     """
 
     scales: Scales
@@ -49,7 +49,7 @@ class LocalTests:
     a: list[np.ndarray]
     gaps: list[np.ndarray]
     tol: float
-    rounding: float
+    resolution: float
     foreign: bool = False
 
     def error(self, by_term: bool) -> float:
@@ -59,7 +59,7 @@ class LocalTests:
         for k, term, rows, gap in self._suspects(min(aim, self.tol**2) if by_term else aim):
             length = self.scales.rows(term)
             load += (own := term.matrix.column_sizes(gap / np.where(length, length, np.inf)))
-            if by_term and gap.sum() > self.rounding:
+            if by_term and gap.sum() > self.resolution:
                 error = max(error, self._of_term(k, term, rows, gap, own))
         if not load.any():
             return 0.0

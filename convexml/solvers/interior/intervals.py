@@ -8,6 +8,9 @@ from convexml.solvers.interior.block import Block, longest
 from convexml.structure.curvature import Diagonal
 from convexml.structure.functions import Piecewise
 
+_WIDEST_START = 1e3
+"""A multiplier starts at most this many times further from its end than a constraint's would."""
+
 
 def order_key(function: Piecewise) -> int:
     """Sorting by this puts the rows with a lower end in one run, and those with an upper too."""
@@ -32,12 +35,16 @@ class Intervals(Block):
         self.m, self.split = f.m, count
         # Every product starts equal, so that the start does not depend on the units of any row.
         inside = product / np.maximum(np.maximum(np.abs(r), reach), 1e-100)
-        inside = np.where(has_lo & has_hi, (f.hi - f.lo) / 2, inside)
+        # The middle of a far wider interval would push z further than any other row could resist.
+        half = np.minimum((f.hi - f.lo) / 2, _WIDEST_START * inside)
+        inside = np.where(has_lo & has_hi, half, inside)
         self.a = np.where(has_lo, f.lo + inside, np.where(has_hi, f.hi - inside, 0.0))
+        self.a = np.where(has_lo & has_hi, np.clip(0, f.lo + half, f.hi - half), self.a)
         free = ~(has_lo | has_hi)
         self.a[free] = r[free] / f.m[free]
         excess = (r - f.m * self.a) * (has_lo & has_hi)
-        self.slack = np.concatenate([inside[self.lower], inside[self.upper]])
+        above, below = np.maximum(self.a - f.lo, inside), np.maximum(f.hi - self.a, inside)
+        self.slack = np.concatenate([above[self.lower], below[self.upper]])
         pressed = np.concatenate([-excess[self.lower], excess[self.upper]])
         self.price = product / self.slack + np.clip(pressed, 0, 1e3 * product / self.slack)
         self.degree = len(self.slack)
