@@ -15,29 +15,21 @@ import numpy as np
 from convexml import diagnosis, integers
 from convexml.blocks import ONE_BLAS_THREAD
 from convexml.certificate.attainment import surely_attained
-from convexml.certificate.local import sharpest
 from convexml.certificate.misreading import MisreadError
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
+from convexml.improving import AROUND, improved
 from convexml.judging import Judge, Verdict, objective_at
 from convexml.solvers.auto import automatic
 from convexml.solvers.auxiliary import briefly
-from convexml.solvers.finishing import polished
 from convexml.solvers.outside import OutsideSolver, certify_values
 from convexml.solvers.outside.refusal import NoRoom
 from convexml.solvers.protocol import Answer, Solver, Task
-from convexml.solvers.recentring import recentred
 from convexml.solvers.registry import OURS, every_solver
 from convexml.structure import Structure, UnknownExpressionError, prepare, read
 from convexml.systems import clock
 
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
-
-_AROUND = "interior_point"
-"""What solves again around a candidate that failed. It takes any Structure, in any units."""
-
-_RECENTRINGS = 3
-"""Each gains about nine digits, and offsets, costs and far bounds may each take that many."""
 
 _ADVICE = (
     "Standardising the data, a stronger penalty or a larger tol may help. Check too that no "
@@ -112,7 +104,7 @@ class Job:
             else:
                 if (verdict := outcomes[-1].verdict).certificate.ok:
                     step = verdict.step
-                    return outcomes[-1] if step is None else Outcome(_AROUND, step, verdict)
+                    return outcomes[-1] if step is None else Outcome(AROUND, step, verdict)
                 failures.append(f"{solver.name}: {verdict.certificate}")
             if task.seconds_left <= 0:
                 message = _listed("The time limit passed with no certified answer.", failures)
@@ -213,56 +205,16 @@ class Job:
         return replace(verdict, duals=answer.duals or verdict.duals)
 
     def _improved(self, verdict: Verdict, task: Task, began: float) -> Verdict:
-        """The best verdict that going on from this one gives, if it leaves any doubt."""
+        """The best verdict that going on from this one gives, unless there is no optimum."""
         assert self.judge is not None
-        aim, first, last = sharpest(self.judge.prepared.structure, self.task.tol), verdict, verdict
         if verdict.certificate.ok:
             self.require_attained(verdict, task)
         else:
             self._glance(task, began)
-        for go_on in [self._polished, *[self._recentred] * _RECENTRINGS]:
-            sharp = verdict.certificate.ok and verdict.certificate.dual <= aim
-            if sharp or task.seconds_left <= 0 or not np.isfinite(last.value):
-                break
-            if (found := go_on(last, task)) is None:
-                continue
-            last = found
-            if (not found.certificate.ok, found.error) < (
-                not verdict.certificate.ok,
-                verdict.error,
-            ):
-                verdict = found
-            elif found.step is None:
-                last = verdict
-            elif verdict.certificate.ok:
-                break
-        if verdict is not first and verdict.certificate.ok:
-            self.require_attained(verdict, task)
-        return verdict
-
-    def _polished(self, last: Verdict, task: Task) -> Verdict | None:
-        """The verdict on the solution on a point's active set."""
-        assert self.judge is not None and last.z is not None and last.proof is not None
-        return self.judge.of_point(Answer(last.z, last.proof.multipliers, polish=True))
-
-    def _recentred(self, last: Verdict, task: Task) -> Verdict | None:
-        """The verdict on a solve for the step from a point, in the units that the point shows."""
-        assert self.judge is not None and last.z is not None and last.proof is not None
-        # Multipliers that prove no bound are too rough to be taken out.
-        structure, tilt = self.judge.prepared.structure, np.isfinite(last.proof.certificate.lower)
-        moved, shifts = recentred(structure, last.z, last.proof.multipliers, bool(tilt))
-        again = replace(task, structure=moved, start=None, options={}, verbose=False)
-        try:
-            step = OURS[_AROUND].solve(replace(again, tol=1e-3 * self.task.tol))
-        except (TooLargeError, np.linalg.LinAlgError):
-            return None
-        assert step.z is not None
-        if (settled := polished(moved, step.z, step.multipliers)) is not None:
-            step.z, step.multipliers = settled.z, settled.multipliers
-        pairs = zip(moved.completed(step.multipliers, moved.residuals(step.z)), shifts, strict=True)
-        a = [change + shift for change, shift in pairs]
-        found = self.judge.of_point(Answer(last.z + step.z, a, polish=True))
-        return replace(found, step=step)
+        best = improved(self.judge, verdict, task)
+        if best is not verdict and best.certificate.ok:
+            self.require_attained(best, task)
+        return best
 
     def require_attained(self, verdict: Verdict, task: Task | None = None) -> None:
         """Raise if a certified point is only on the way to an optimum that is never reached."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexml.certificate.scales import COLUMN_ROUNDING, Scales
+from convexml.solvers.finishing import polished
 from convexml.structure import Structure, Term
 from convexml.structure.functions import Piecewise
 
@@ -20,6 +21,21 @@ nothing unless the step reaches it. A solver that aims at 1e-12 then still resol
 _STEEPEST = 1e3
 """A slope that would cost this many times the whole gap over one length holds its row as well as a
 steeper one. Multipliers start near zero, so each further digit would cost iterations."""
+
+
+def unsaturated(structure: Structure) -> np.ndarray | None:
+    """The least-squares point of the smooth losses' rows, if there are such losses.
+
+    Far from it they have no curvature, and say nothing of where the optimum lies.
+    """
+    squares = [
+        replace(term, function=Piecewise.of(-np.inf, np.inf, 1.0, np.ones(term.height)))
+        for term in structure.terms
+        if term.function.asymptotic
+    ]
+    zeros = np.zeros(structure.width)
+    found = polished(Structure(squares, zeros), zeros, [None] * len(squares)) if squares else None
+    return None if found is None else found.z
 
 
 def recentred(
