@@ -151,7 +151,7 @@ def _step_is_short(
     matrices = [term.matrix for term in curved]
     factor = system(matrices, curvatures, held, len(z), free, _BUDGET).factor(curvatures)
     step = factor.solve(pull, np.zeros(sum(matrix.height for matrix in held)))[0]
-    if factor.hidden > 1 or (factor.singular and factor.weak is None):
+    if not factor.exact or (factor.singular and factor.weak is None):
         return False
     # A direction with no curvature is harmless only if no row of a loss sees it at all.
     return all(spread(term, step) < 0.5 for term in sample) and all(

@@ -166,7 +166,7 @@ class Repair:
                     pull += term.matrix.transposed(change)
                 else:
                     pull[free] += narrow[k] @ change
-            a, before, exact = move.clipped, residual, factor.hidden == 1
+            a, before, exact = move.clipped, residual, factor.exact
             # The test adds up afresh, so most of the allowance is left for the rounding of that.
             if (residual := self._residual(counted * pull)) <= ROUNDING or clock.is_late():
                 break

@@ -179,7 +179,7 @@ class Structure:
 
     @cached_property
     def scales(self) -> np.ndarray:
-        """The typical entry of each column of the data or of a form's root, and 1 where there is none."""
+        """The typical entry of each column of the data, or else of a form's root, or else 1."""
         scales = np.zeros(self.width)
         for term in self._by_height:
             if isinstance(term.matrix, Design) and not scales.all():

@@ -10,10 +10,6 @@ import numpy as np
 
 from convexml.structure import Matrix
 from convexml.structure.curvature import Curvature
-from convexml.systems.inverse import SHIFT
-
-REGULARISED = SHIFT**-0.5
-"""How much larger than it looks a residual can be, in the directions that a shift hides."""
 
 
 @dataclass
@@ -23,7 +19,7 @@ class Factor:
     Attributes:
         solve: given g and e, returns Δz and y with HΔz + Eᵀy = −g and EΔz = −e.
         error: the relative error of one solve, roughly.
-        hidden: 1 if it solves all that can be solved, else `REGULARISED`.
+        exact: whether it solves all that can be solved, with no shift to hide a direction.
         singular: whether some direction is known to change neither HΔz nor EΔz.
         null: those directions as columns, where they are few enough to list.
         weak: the same for the directions that nearly do.
@@ -31,7 +27,7 @@ class Factor:
 
     solve: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
     error: float
-    hidden: float = 1.0
+    exact: bool = True
     singular: bool = False
     null: np.ndarray | None = None
     weak: np.ndarray | None = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexml.structure import Design, storage
 from convexml.structure.curvature import Curvature, Diagonal, Form
-from convexml.systems.base import REGULARISED, Factor, System
+from convexml.systems.base import Factor, System
 from convexml.systems.equations import Elimination, Equations
 from convexml.systems.inverse import Inverse, Root, Spectral, exact_inverse, rough_inverse
 
@@ -51,7 +51,7 @@ class DenseSystem(System):
             return self.widened(step), space.multipliers(g + H @ step)
 
         error = max(inverse.error, self._equations.error if self._equations else 0.0)
-        factor = Factor(solve, error, 1.0 if exact else REGULARISED)
+        factor = Factor(solve, error, exact)
         if isinstance(inverse, Spectral):
             factor.weak = self._directions(inverse.weak, space)
             if inverse.null is not None:

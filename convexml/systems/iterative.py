@@ -9,7 +9,7 @@ import numpy as np
 
 from convexml.structure import storage
 from convexml.structure.curvature import Curvature, Diagonal
-from convexml.systems.base import REGULARISED, Factor, System
+from convexml.systems.base import Factor, System
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -63,4 +63,4 @@ class IterativeSystem(System):
             step += conjugate_gradients(times, precondition, -left, ACCURACY, _MOST_STEPS)
             return self.widened(step), -prices @ (g[self.free] + times(step)) if len(E) else e
 
-        return Factor(solve, ACCURACY, REGULARISED)
+        return Factor(solve, ACCURACY, exact=False)

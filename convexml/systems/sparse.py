@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 from convexml.structure import storage
 from convexml.structure.curvature import Curvature
 from convexml.structure.storage import Storage
-from convexml.systems.base import REGULARISED, Factor
+from convexml.systems.base import Factor
 from convexml.systems.inverse import safe_roots
 from convexml.systems.rows import RowSystem
 
@@ -95,4 +95,4 @@ class SparseSystem(RowSystem):
 
         regular = not saddle.held and bool((saddle.h > 0).all())
         solve = self.refined(saddle, approximate, 0 if regular else 2)
-        return Factor(solve, 1e-3, 1.0 if regular else REGULARISED)
+        return Factor(solve, 1e-3, regular)

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexml.structure import storage
 from convexml.structure.curvature import Curvature
-from convexml.systems.base import REGULARISED, Factor
+from convexml.systems.base import Factor
 from convexml.systems.dense import DenseSystem
 from convexml.systems.inverse import Inverse, Root, exact_inverse, rough_inverse, safe_roots
 from convexml.systems.rows import RowSystem, Saddle
@@ -46,7 +46,7 @@ class WideSystem(RowSystem):
             return step, y
 
         solve = self.refined(saddle, approximate, 1 if exact else 2)
-        return Factor(solve, 1e-3, 1.0 if exact else REGULARISED, last.singular)
+        return Factor(solve, 1e-3, exact, last.singular)
 
 
 def _row_inverse(saddle: Saddle, give: np.ndarray, exact: bool) -> Inverse:

@@ -80,7 +80,7 @@ class Recovery:
         structure, z = prepared.structure, prepared.inward(z)
         answer = Answer(z, prove(structure, z, None, _TOL).multipliers, polish=True)
         for point, prices in finished(prepared, answer):
-            if prove(structure, prepared.inward(point), prices, _TOL).certificate.ok:
+            if prove(structure, prepared.inward(point), prices, _TOL, by_term=True).certificate.ok:
                 return point
         # The dual says nothing of where z lies inside a ball that does not bind.
         if (found := certified(structure, Task(problem, structure), _TOL)) is None:
