@@ -1,18 +1,24 @@
 """Long calls into compiled code, made so that Ctrl-C still raises `KeyboardInterrupt`."""
 
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import copy_context
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
 def interruptible(
-    work: Callable[[], T], stop: threading.Event | None = None, reclaim: bool = False
+    work: Callable[[], T],
+    stop: threading.Event | None = None,
+    reclaim: bool = False,
+    resident: bool = False,
 ) -> T:
     """The result of work that releases the GIL, which runs in a thread while this one waits.
 
@@ -22,6 +28,8 @@ def interruptible(
 
     The thread is a new one each time. HiGHS keeps a pool of workers for as long as the thread
     that called it lives, and a forked process would wait for ever on the pool that it inherits.
+    `resident` work shares one lasting thread instead. SCIP's automatic differentiation, CppAD,
+    numbers each thread that has ever called it, and overruns a table of a few dozen.
     """
     future: Future[T] = Future()
 
@@ -31,9 +39,13 @@ def interruptible(
         except BaseException as error:  # A panic in Clarabel is not an Exception.
             future.set_exception(error)
 
-    thread = threading.Thread(target=copy_context().run, args=(run,), daemon=True)
+    job = partial(copy_context().run, run)
+    thread = threading.Thread(target=job, daemon=True)
     try:
-        thread.start()
+        if resident:
+            _resident(os.getpid()).put(job)
+        else:
+            thread.start()
         # On Windows a wait with no timeout is deaf to Ctrl-C.
         while not wait([future], 0.02).done:
             if reclaim and threading.current_thread() is threading.main_thread():
@@ -46,8 +58,22 @@ def interruptible(
             if wait([future], 0.1).done:
                 break
         raise
-    thread.join()
+    if not resident:
+        thread.join()
     return future.result()
+
+
+@cache
+def _resident(process: int) -> SimpleQueue[Callable[[], None]]:
+    """The jobs of a thread that lasts as long as this process. A fork inherits no threads."""
+    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            jobs.get()()
+
+    threading.Thread(target=serve, daemon=True).start()
+    return jobs
 
 
 def _reinstall_handler() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import cvxpy as cp
@@ -11,11 +12,16 @@ from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate.cone import ConeProgram
-from convexml.integers.scaling import ACCURACY, NEAR, Scaled
+from convexml.errors import InfeasibleError, SolveError
+from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
+from convexml.judging import Verdict
 from convexml.solvers.outside import OutsideSolver
 from convexml.solvers.outside.adapter import Attempt
 from convexml.solvers.outside.dialects import DIALECTS, Call
 from convexml.solvers.protocol import Task
+
+SolveContinuous = Callable[[cp.Problem, Task], Verdict]
+"""Gives a certified answer to a problem that has no integers, or raises `SolveError`."""
 
 
 @dataclass
@@ -61,6 +67,18 @@ def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
     residual = cone.P @ y + cone.A.T @ multipliers + cone.c
     bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - np.abs(residual) @ (1 + 2 * np.abs(y))
     return Claim(y, bound if status.endswith("Solved") else -math.inf, raw.iterations)
+
+
+def proved(cone: ConeProgram, solve: SolveContinuous, task: Task) -> Claim:
+    """What our own certificate shows of the program without its integer conditions."""
+    y = cp.Variable(len(cone.c))
+    problem = _problem(cone, y)
+    try:
+        found = solve(problem, Task(problem, None, min(task.tol, 1 / LARGE), task.deadline))
+    except SolveError as error:
+        return Claim(None, math.inf if isinstance(error, InfeasibleError) else -math.inf)
+    bound = found.certificate.lower if found.certificate.kind == "bound" else -math.inf
+    return Claim(found.values.get(y.id, np.zeros(y.size)), bound)
 
 
 def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:

@@ -19,13 +19,17 @@ _ROUNDS = 20
 
 @dataclass(frozen=True)
 class Program:
-    """A cone program plus `offset`, in the box lo ≤ x ≤ hi, with some entries of x `integer`."""
+    """A cone program plus `offset`, in the box lo ≤ x ≤ hi, with some entries of x `integer`.
+
+    The last `counts` entries are sums of other integers, which the first `counts` rows define.
+    """
 
     cone: ConeProgram
     offset: float
     integer: np.ndarray
     lo: np.ndarray
     hi: np.ndarray
+    counts: int = 0
 
     @property
     def linear(self) -> int:
@@ -36,6 +40,21 @@ class Program:
     def free(self) -> np.ndarray:
         """The integers that the box does not fix."""
         return self.integer & (self.lo < self.hi)
+
+    @property
+    def free_counts(self) -> np.ndarray:
+        """The counts that the box does not fix."""
+        return self.free & (np.arange(len(self.lo))[::-1] < self.counts)
+
+    def without_idle(self, box: Program) -> Program:
+        """The program with each integer that nothing but its `box` holds at its cheapest value."""
+        A, c = self.cone.A, self.cone.c
+        joint = (np.diff(A.indptr) > 1) | (np.arange(A.shape[0]) >= self.linear)
+        idle = self.integer & (self.cone.P.diagonal() == 0)
+        idle[A[joint].indices] = False
+        best = np.select([c > 0, c < 0], [box.lo, box.hi], np.clip(0, box.lo, box.hi))
+        idle &= np.isfinite(best)
+        return self.within(np.where(idle, best, -np.inf), np.where(idle, best, np.inf))
 
     def within(self, lo: np.ndarray, hi: np.ndarray) -> Program:
         """The program on the part of its box that lies in another."""

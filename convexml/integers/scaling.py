@@ -19,7 +19,7 @@ LARGE = 1e6
 NEAR = 1e3
 """A distance, in natural units, whose square is not yet `LARGE`."""
 
-_DUST = 1e3 * ROUNDING
+DUST = 1e3 * ROUNDING
 """A term this far below its neighbours has no more than three digits left in their sum."""
 
 
@@ -28,7 +28,7 @@ def natural_units(program: Program, centre: np.ndarray) -> np.ndarray:
     cone, known = program.cone, np.where(program.integer, 1.0, np.inf)
     unit = spread(program, known, np.abs(cone.b))
     if centre.any():
-        unit = np.minimum(unit, spread(program, known, np.abs(_shifted(cone, centre, _DUST))))
+        unit = np.minimum(unit, spread(program, known, np.abs(_shifted(cone, centre, DUST))))
     # A column of which no row tells is made to cost what the others do.
     costs = np.where(np.isfinite(unit), unit, 0.0)
     costs = np.maximum(np.abs(cone.c) * costs, cone.P.diagonal() * costs**2)
@@ -66,7 +66,7 @@ def _lower_medians(terms: np.ndarray, row: np.ndarray, count: int) -> np.ndarray
     """For each row, the lower median of its finite terms that are not dust, or else infinity."""
     terms, largest = np.where(np.isfinite(terms), terms, 0), np.zeros(count)
     np.maximum.at(largest, row, terms)
-    kept = terms > _DUST * largest[row]
+    kept = terms > DUST * largest[row]
     terms, row = terms[kept], row[kept]
     sizes = np.bincount(row, minlength=count)
     ordered = np.r_[terms[np.lexsort((terms, row))], np.inf]
@@ -107,7 +107,7 @@ class Scaled:
         program, used = program.without_big_m(natural)
         cone, integer, lo, hi = program.cone, program.integer, program.lo, program.hi
         centre, kept = np.clip(centre, lo, hi), program.free | ~integer
-        narrow = ~integer & (hi - lo > _DUST * (np.abs(centre) + natural))
+        narrow = ~integer & (hi - lo > DUST * (np.abs(centre) + natural))
         # Powers of two scale without rounding.
         unit = _power(np.where(narrow, np.minimum(natural, hi - lo), natural))
         columns = sp.diags_array(unit, format="csr")[:, kept]

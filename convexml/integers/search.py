@@ -6,21 +6,29 @@ import heapq
 import itertools
 import math
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate import Certificate
 from convexml.certificate.cone import relative
 from convexml.certificate.misreading import term_sizes
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
-from convexml.integers.bounding import Claim, of_integers, of_relaxation, rough_optimum
+from convexml.integers.bounding import (
+    Claim,
+    SolveContinuous,
+    of_integers,
+    of_relaxation,
+    proved,
+    rough_optimum,
+)
+from convexml.integers.branching import most_at_fault, split
 from convexml.integers.fixing import Fixed, Values, rounded
+from convexml.integers.offsets import unresolved, without_offsets
 from convexml.integers.program import ROUNDING, Program
 from convexml.integers.scaling import (
     ACCURACY,
@@ -36,11 +44,11 @@ from convexml.solvers.outside import OutsideSolver
 from convexml.solvers.outside.adapter import compiled_for
 from convexml.solvers.protocol import Task
 
-SolveContinuous = Callable[[cp.Problem, Task], Verdict]
-"""Gives a certified answer to a problem that has no integers, or raises `SolveError`."""
-
 _MOST_NODES = 50_000
 """With no time limit, this ends a search among unbounded integers, which need have no end."""
+
+_PROOF = 10
+"""A certified relaxation takes about as long as this many of Clarabel's."""
 
 
 class Search:
@@ -60,7 +68,8 @@ class Search:
         A = compiled.cone.A.copy()
         A.eliminate_zeros()
         box = np.where(boolean, 0, -np.inf), np.where(boolean, 1, np.inf)
-        self._root = Program(replace(compiled.cone, A=A), compiled.offset, boolean | integer, *box)
+        stated = Program(replace(compiled.cone, A=A), compiled.offset, boolean | integer, *box)
+        self._root, self._lift = without_offsets(stated)
         self._rows = self._root.inequalities()
         self.best: Verdict | None = None
         self.lower, self.iterations, self._began = -math.inf, 0, time.perf_counter()
@@ -68,9 +77,11 @@ class Search:
         self._verified: dict[bytes, float] = {}
         # The error in the best value, the least cost of a step, and the costs at the best point.
         self._noise, self._cost, self._spent = 0.0, 1.0, 0.0
-        self._centre = np.zeros(A.shape[1])
+        self._centre = np.zeros(len(self._root.lo))
         if (tight := self._root.propagated(self._rows)) is not None:
+            self._root = self._root.without_idle(tight)
             self._centre = np.clip(self._centre, tight.lo, tight.hi)
+        self._doubtful = unresolved(self._root)
         self._unit = natural_units(self._root, self._centre)
         self._recentre()
 
@@ -110,7 +121,7 @@ class Search:
         assert self.best is not None
         size, share = abs(self.best.value), min(1.0, ACCURACY / self.task.tol)
         scale = min(size, max(self._cost, share * self._spent))
-        if size <= NEAR * self._noise + ROUNDING * self._cost:
+        if size <= 2 * self._noise:
             scale = max(scale, share * self._cost)  # Zero has no relative gap.
         return relative(max(value - bound - self._noise, 0.0), scale)
 
@@ -120,7 +131,8 @@ class Search:
         # Depth first until there is a point, and from then on the least bound first.
         nodes, visits = [(-math.inf, next(order), self._root)], 0
         while nodes and task.seconds_left > 0:
-            if (visits := visits + 1) > _MOST_NODES and math.isinf(task.deadline):
+            visits += _PROOF if self._doubtful else 1
+            if visits > _MOST_NODES and math.isinf(task.deadline):
                 break
             diving = self.best is None
             bound, _, node = nodes.pop() if diving else heapq.heappop(nodes)
@@ -143,7 +155,7 @@ class Search:
         """The point of a solver whose bound is not wanted."""
         box = self._root.propagated(self._rows)
         x = None if box is None else self._guess(box, solver, task)
-        return None if x is None else self._compiled.values(x)
+        return None if x is None else self._compiled.values(self._lift @ x)
 
     def _guess(self, box: Program, solver: OutsideSolver, task: Task) -> np.ndarray | None:
         """A solver's point, sought first near the centre if that makes big-Ms small."""
@@ -174,6 +186,8 @@ class Search:
     ) -> tuple[float, list[Program]]:
         """A bound on a node, and its parts if that does not settle it."""
         box = self._box(node)
+        if box is not None and self._doubtful and unresolved(box):
+            return self._visit_with_proof(box, solver if node is self._root else None, task)
         if box is not None and node is self._root:
             box = self._box(self._defused(box, solver, task))
         if box is None:
@@ -205,7 +219,27 @@ class Search:
                 return value, []
         if self._closes(self._credible(bound, node)) or claim.stopped:
             return bound, []
-        return bound, _split(box, x, self._branching(box, x))
+        return bound, split(box, x, most_at_fault(box, self._rows, self._unit, x))
+
+    def _visit_with_proof(
+        self, box: Program, solver: OutsideSolver | None, task: Task
+    ) -> tuple[float, list[Program]]:
+        """The same, where no solver's word counts: one may give a point, but never the bound."""
+        if solver is not None:
+            with suppress(SolveError):
+                self._guess(box, solver, task)
+        scaled = Scaled.of(box, self._centre, self._unit)
+        if not box.free.any():
+            return self._verify(scaled.centre), []
+        claim = proved(scaled.without(scaled.big_m | scaled.far), self._solve, task)
+        if (bound := scaled.bound(claim.bound, task.tol)) == math.inf:
+            return self._credible(bound, box), []
+        x = scaled.centre if claim.y is None else scaled.point(claim.y)
+        if (np.abs(x - np.round(x))[box.free] < 1 / NEAR).all():
+            self._verify(x)
+        if self._closes(self._credible(bound, box)):
+            return bound, []
+        return bound, split(box, x, most_at_fault(box, self._rows, self._unit, x))
 
     def _credible(self, bound: float, node: Program) -> float:
         if self._contradicts(bound, node):
@@ -249,7 +283,7 @@ class Search:
             try:
                 # Propagation refutes most bad points for much less than a solve.
                 refuted = box.propagated(self._rows) is None
-                found = None if refuted else self.completed(self._compiled.values(x))
+                found = None if refuted else self.completed(self._compiled.values(self._lift @ x))
             except SolveError as error:
                 if self.best is None or isinstance(error, UnboundedError):
                     raise
@@ -282,7 +316,7 @@ class Search:
         known = np.where(root.integer, 1.0, steps_costing(root.cone, size))
         unit = np.minimum(self._unit, spread(root, known, np.zeros(len(root.cone.b))))
         offset = ~root.integer & (np.abs(x - self._centre) > NEAR * unit)
-        if not offset.any():
+        if not offset.any() and (NEAR * unit > self._unit).all():
             return False
         self._centre, self._unit = np.where(offset, x, self._centre), unit
         self._recentre()
@@ -314,29 +348,3 @@ class Search:
                         side[j] = scaled.centre[j] + scaled.unit[j] * ((least - room) / t - sign)
                         break
         return cut.within(lo, hi)
-
-    def _branching(self, box: Program, x: np.ndarray) -> int:
-        """The integer that is most fractional, or else the one that most affects a broken row."""
-        leak = np.abs(x - np.round(x))
-        if leak[box.free].max() < 1 / NEAR:
-            rows = self._rows
-            whole, sizes = np.where(box.integer, np.round(x), x), abs(rows.A)
-            rest = sizes @ np.where(box.integer & ~(box.hi - box.lo > 1), 0, self._unit)
-            excess = rows.A @ whole - rows.b - ROUNDING * (sizes @ np.abs(whole))
-            broken = np.maximum(excess, 0) / np.where(
-                rest > 0, rest, np.abs(excess) + (excess == 0)
-            )
-            share = sp.diags_array(broken / np.maximum(sizes @ box.free, 1e-300)) @ sizes
-            leak = leak + share.sum(axis=0)
-        return int(np.argmax(np.where(box.free, leak, -1)))
-
-
-def _split(box: Program, x: np.ndarray, j: int) -> list[Program]:
-    """The parts of a box around x's entry j, with the nearest last."""
-    at = np.clip(np.round(x[j]), box.lo[j], box.hi[j])
-    spans = [(-np.inf, at - 1), (at + 1, np.inf), (at, at)]
-    if abs(x[j] - at) >= 1 / NEAR and box.lo[j] < x[j] < box.hi[j]:
-        spans = [spans[0], (at, np.inf)] if x[j] < at else [spans[1], (-np.inf, at)]
-    on = np.arange(len(x)) == j
-    parts = [box.within(np.where(on, lo, -np.inf), np.where(on, hi, np.inf)) for lo, hi in spans]
-    return [part for part in parts if part.lo[j] <= part.hi[j]]

@@ -14,8 +14,9 @@ from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedi
 
 from convexml.certificate import Certificate
 from convexml.errors import SolveError, UnboundedError
+from convexml.integers.bounding import SolveContinuous
 from convexml.integers.fixing import Fixed, Values, entries, rounded
-from convexml.integers.search import Search, SolveContinuous
+from convexml.integers.search import Search
 from convexml.judging import Verdict, objective_at
 from convexml.solvers.outside import OutsideSolver, in_order_for
 from convexml.solvers.outside.quiet import quietly
@@ -181,11 +182,16 @@ def _named(search: Search, solver: Solver, task: Task) -> Verdict:
             if search.best is None:
                 named = str(error).startswith(solver.name)
                 raise SolveError(str(error) if named else f"{solver.name}: {error}.") from error
+            return _confirmed(search, search.best, task)
         if search.best is None:
             why = _UNCONFIRMED if search.lower == math.inf else "it stopped before it found one"
             raise SolveError(f"{solver.name} gave no point: {why}.")
         return search.best
-    verdict = _proposed(search, solver, task)
+    return _confirmed(search, _proposed(search, solver, task), task)
+
+
+def _confirmed(search: Search, verdict: Verdict, task: Task) -> Verdict:
+    """The same point, once the search has another solver's bound to hold it to."""
     iterations = search.iterations
     _automatic(search, task)
     search.iterations = iterations

@@ -54,7 +54,8 @@ class Call:
         # ECOS does not report Ctrl-C if its point is by then nearly optimal.
         reclaim = self.interface.name() in (cp.ECOS, cp.ECOS_BB)
         work = partial(self.interface.solve_via_data, *arguments)
-        return self.passed_on(interruptible(work, reclaim=reclaim))
+        resident = self.interface.name() == cp.SCIP
+        return self.passed_on(interruptible(work, reclaim=reclaim, resident=resident))
 
     def passed_on(self, raw: Any) -> Any:
         """The raw output, once Python has been told of a Ctrl-C that the solver caught."""

@@ -9,8 +9,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import BinaryOperator
 from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.atoms.elementwise.logic import LogicExpression
 from cvxpy.atoms.elementwise.power import Power
@@ -21,6 +21,8 @@ from cvxpy.constraints import Inequality
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from convexml.data import dense
+
+_PRODUCTS = (BinaryOperator, cp.kron, cp.convolve)
 
 
 def with_sums_of_squares(problem: cp.Problem) -> cp.Problem:
@@ -164,15 +166,25 @@ def _finite_pieces(args: list[Any], sign: int) -> list[Any]:
 
 
 def _infinities(node: Any) -> tuple[Any, np.ndarray]:
-    """A sum with zeros for the infinite entries of its constants, and the signs of those."""
-    if node.is_constant() and not sp.issparse(value := node.value):
-        if (infinite := np.isinf(value)).any():
+    """An affine expression with zeros for its infinite constants, and the signs of those."""
+    if node.is_constant():
+        if not sp.issparse(value := node.value) and (infinite := np.isinf(value)).any():
             return cp.Constant(np.where(infinite, 0.0, value)), np.sign(value) * infinite
-    elif type(node) in (AddExpression, NegExpression):
-        args, levels = zip(*map(_infinities, node.args), strict=True)
-        if any(level.any() for level in levels):
-            level = np.sign(node.numeric(list(levels)))
-            return node.copy(list(args)), np.broadcast_to(level, node.shape)
+    elif isinstance(node, AffAtom):
+        # The constant of a product is a coefficient, which carries the other side's infinities.
+        factors = [isinstance(node, _PRODUCTS) and arg.is_constant() for arg in node.args]
+        pairs = list(zip(node.args, factors, strict=True))
+        found = [(arg, np.zeros(())) if factor else _infinities(arg) for arg, factor in pairs]
+        if any(level.any() for _, level in found):
+            inputs = [
+                dense(arg.value) if factor else np.broadcast_to(level, arg.shape)
+                for (arg, factor), (_, level) in zip(pairs, found, strict=True)
+            ]
+            level, total = (dense(node.numeric(v)) for v in (inputs, list(map(np.abs, inputs))))
+            # Infinities of both signs in one entry have no sum.
+            if np.allclose(np.abs(level), np.abs(total), atol=0):
+                level = np.broadcast_to(np.sign(level), node.shape)
+                return node.copy([arg for arg, _ in found]), level
     return node, np.zeros(())
 
 
