@@ -1,11 +1,13 @@
 """Integer problems, against enumeration."""
 
 import itertools
+import threading
 from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import pytest
+from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 import convexml as cm
 from convexml.integers import search, verbs
@@ -260,8 +262,7 @@ def test_a_bound_that_a_verified_point_contradicts_is_not_used(monkeypatch):
     result = cm.solve(problem)
     assert result.solver == "branch_and_bound"
     assert result.value == pytest.approx(min(enumerated(dense_rows).values()))
-    with pytest.warns(cm.AccuracyWarning):
-        cm.solve(problem, "HIGHS")
+    assert cm.solve(problem, "HIGHS").value == pytest.approx(result.value)
 
 
 def test_a_users_solver_is_held_to_the_optimum():
@@ -287,3 +288,58 @@ def test_integer_solvers_are_right_without_integers_too(solver):
     problem = cp.Problem(cp.Minimize(cp.pnorm(x - [3, 4], 3)), [cp.sum(x) <= 1])
     result = cm.solve(problem, installed(solver))
     assert (result.status, result.value) == ("optimal", pytest.approx(54 ** (1 / 3)))
+
+
+@pytest.mark.parametrize("solver", ["HIGHS", "SCIP", "GLPK_MI"])
+@pytest.mark.parametrize("seed", [4, 5, 12, 13])
+def test_lots_of_very_different_sizes(solver, seed, monkeypatch):
+    monkeypatch.setattr(verbs, "_automatic", None)
+    rng = np.random.default_rng(seed)
+    demand, setup = np.round(10 ** rng.uniform(0, 7, 8)), rng.uniform(50, 500, 8)
+    holding, least = 10 ** rng.uniform(-4, 0), [0.0]
+    for j in range(1, 9):
+        held = [holding * np.arange(j - i) @ demand[i:j] for i in range(j)]
+        least.append(min(least + setup[:j] + held))
+    x, runs = cp.Variable(8, nonneg=True, integer=True), cp.Variable(8, boolean=True)
+    stock = cp.cumsum(x - demand)
+    cost = setup @ runs + holding * cp.sum(stock)
+    problem = cp.Problem(cp.Minimize(cost), [stock >= 0, x <= 1e9 * runs])
+    result = cm.solve(problem, installed(solver))
+    assert (result.status, result.value) == ("optimal", pytest.approx(least[-1]))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda excess: 2 * excess <= 0,
+        lambda excess: -excess / 4 >= 0,
+        lambda excess: np.diag([2, 3]) @ excess[::-1] <= 0,
+        lambda excess: cp.hstack([cp.multiply([-1, -2], excess), 1]) >= 0,
+    ],
+)
+def test_an_infinite_cap_may_be_inside_any_affine_expression(rule):
+    x = cp.Variable(2, integer=True)
+    problem = cp.Problem(cp.Minimize(cp.norm1(x - 3)), [rule(x - np.array([np.inf, 1]))])
+    assert cm.solve(problem)[x].tolist() == [3, 1]
+
+
+def test_unused_integers_are_not_branched_on(no_integer_solver, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_NODES", 20)
+    x, z = cp.Variable(), cp.Variable(30, boolean=True)
+    rules = [x <= -1 + 1e6 * z[7], x >= 2 - 1e6 * (1 - z[7])]
+    assert cm.solve(cp.Problem(cp.Minimize(cp.square(x) - z[0]), rules)).value == pytest.approx(0)
+
+
+def test_scip_always_runs_on_one_thread(monkeypatch):
+    interface, threads = type(SOLVER_MAP_CONIC[installed("SCIP")]), []
+    honest = interface.solve_via_data
+
+    def watched(*args):
+        threads.append(threading.current_thread())
+        return honest(*args)
+
+    monkeypatch.setattr(interface, "solve_via_data", watched)
+    x = cp.Variable(integer=True)
+    for wish in (0.3, 1.6):
+        cm.solve(cp.Problem(cp.Minimize(cp.square(x - wish))), "SCIP")
+    assert len(threads) > 1 and len(set(threads)) == 1

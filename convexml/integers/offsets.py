@@ -53,21 +53,26 @@ def _crowded(A: sp.csr_array, close: float) -> np.ndarray:
 def _multiples(A: sp.csr_array, targets: np.ndarray, pivots: np.ndarray) -> sp.csr_array:
     """M, such that each target row of A − MA has lost the offsets that pivot rows account for.
 
-    A multiple of a pivot is taken where it cancels three digits of most entries that it touches.
+    A multiple of a pivot is taken where it cancels three digits of most entries that it touches,
+    and none of the others is lost in its rounding.
     """
     M = sp.lil_array((A.shape[0],) * 2)
     pattern, lengths = sp.csr_array(A != 0).astype(float), np.diff(A.indptr)
     pivots = pivots & (lengths > 1)
     for i in np.flatnonzero(targets):
         row = A[[i]].toarray().ravel()
-        for k in np.flatnonzero(pivots & (2 * (pattern @ (row != 0)) > lengths)):
+        shared = np.flatnonzero(pivots & (2 * (pattern @ (row != 0)) > lengths))
+        # A pivot with an offset of its own is the last resort.
+        for k in shared[np.argsort(targets[shared], kind="stable")]:
             # A pivot that has been changed, or is changed by itself, could lose an equation.
             if k == i or M.rows[k]:
                 continue
             at, pivot = (part[A.indptr[k] : A.indptr[k + 1]] for part in (A.indices, A.data))
             multiple = np.sort(row[at] / pivot)[len(at) // 2]
             left = row[at] - multiple * pivot
-            if 2 * np.count_nonzero(NEAR * np.abs(left) < np.abs(row[at])) > len(at):
+            lost = np.abs(left + multiple * pivot - row[at]) > ROUNDING * np.abs(row[at])
+            shrunk = NEAR * np.abs(left) < np.abs(row[at])
+            if 2 * shrunk.sum() > len(at) and not lost.any():
                 row[at], M[i, k] = left, multiple
     return sp.csr_array(M)
 
@@ -132,9 +137,8 @@ def _counted(program: Program) -> Program:
         at, a = (part[A.indptr[i] : A.indptr[i + 1]] for part in (A.indices, A.data))
         order = np.flatnonzero(program.integer[at])
         order = order[np.argsort(a[order])]
-        for group in np.split(
-            order, np.flatnonzero(NEAR * np.diff(a[order]) > abs(a[order][1:])) + 1
-        ):
+        apart = NEAR * np.diff(a[order]) > np.abs(a[order][1:])
+        for group in np.split(order, np.flatnonzero(apart) + 1):
             if len(group) and a[group[0]] < a[group[-1]]:
                 k = counts.setdefault(tuple(np.sort(at[group])), len(counts))
                 offsets.append((a[group[0]], i, k))

@@ -107,7 +107,10 @@ class Scaled:
         program, used = program.without_big_m(natural)
         cone, integer, lo, hi = program.cone, program.integer, program.lo, program.hi
         centre, kept = np.clip(centre, lo, hi), program.free | ~integer
-        narrow = ~integer & (hi - lo > DUST * (np.abs(centre) + natural))
+        # Propagation hands the rounding of the largest entry to the bounds of all the others. A
+        # width that is only that must not become a unit, or rounding would make rows contradict.
+        blur = DUST * (1 + (np.abs(centre) / natural).max(initial=0)) * natural
+        narrow = ~integer & (hi - lo > blur)
         # Powers of two scale without rounding.
         unit = _power(np.where(narrow, np.minimum(natural, hi - lo), natural))
         columns = sp.diags_array(unit, format="csr")[:, kept]

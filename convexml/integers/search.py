@@ -204,6 +204,8 @@ class Search:
         claim = self._claim(scaled, solver, task, spared)
         bound = scaled.bound(claim.bound, task.tol)
         if claim.y is None:
+            if claim.bound < 0 and solver is None and np.isfinite(box.hi - box.lo)[box.free].all():
+                return self._visit_with_proof(box, None, task)
             if claim.bound < 0:
                 raise SolveError("it says that the objective is unbounded, unconfirmed")
             return self._credible(bound, node), []
