@@ -57,7 +57,7 @@ def subset_fit(rng, feature, target, step):
     y = X @ rng.normal(size=4) + rng.normal(size=20)
     X[:, 0], y = step * np.round(1e3 * X[:, 0]), np.round(1024 * y) / 1024
     w, b, z = cp.Variable(4), cp.Variable(), cp.Variable(4, boolean=True)
-    cost = cp.sum_squares((X + [feature, 0, 0, 0]) @ w + b - (y + target))
+    cost = cp.sum_squares((X + feature * np.eye(4)[0]) @ w + b - (y + target))
     designs = [np.c_[X[:, kept], np.ones(20)] for kept in itertools.combinations(range(4), 2)]
     problem = cp.Problem(cp.Minimize(cost), [cp.abs(w) <= 1e6 * z, cp.sum(z) <= 2])
     return problem, min(np.linalg.lstsq(design, y, rcond=None)[1][0] for design in designs)

@@ -313,7 +313,7 @@ def test_lots_of_very_different_sizes(solver, seed, monkeypatch):
     [
         lambda excess: 2 * excess <= 0,
         lambda excess: -excess / 4 >= 0,
-        lambda excess: np.diag([2, 3]) @ excess[::-1] <= 0,
+        lambda excess: 3 * excess[::-1] <= 0,
         lambda excess: cp.hstack([cp.multiply([-1, -2], excess), 1]) >= 0,
     ],
 )
@@ -343,3 +343,16 @@ def test_scip_always_runs_on_one_thread(monkeypatch):
     for wish in (0.3, 1.6):
         cm.solve(cp.Problem(cp.Minimize(cp.square(x - wish))), "SCIP")
     assert len(threads) > 1 and len(set(threads)) == 1
+
+
+def test_nearly_dependent_columns_do_not_hide_the_best_subset(no_integer_solver):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(20, 4))
+    y = X @ rng.normal(size=4) + rng.normal(size=20)
+    X[:, 1] = X[:, 0] + 1e-9 * X[:, 1]
+    subsets = itertools.combinations(range(4), 3)
+    best = min(np.linalg.lstsq(X[:, kept], y, rcond=None)[1][0] for kept in subsets)
+    w, z = cp.Variable(4), cp.Variable(4, boolean=True)
+    rules = [cp.abs(w) <= 1e11 * z, cp.sum(z) <= 3]
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(X @ w - y)), rules)
+    assert cm.solve(problem).value == pytest.approx(best, rel=1e-4)

@@ -28,13 +28,15 @@ SolveContinuous = Callable[[cp.Problem, Task], Verdict]
 class Claim:
     """A solver's point, if it has one, and its bound, which is +∞ if it says that there is none.
 
-    It has `stopped` if the user's options made it leave a gap.
+    It has `stopped` if the user's options made it leave a gap. The bound of a relaxation holds
+    for points near y, and falls by at most `slope` for each step along a column.
     """
 
     y: np.ndarray | None
     bound: float
     iterations: int = 0
     stopped: bool = False
+    slope: np.ndarray | float = 0.0
 
 
 @dataclass
@@ -66,7 +68,8 @@ def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
     # Weak duality holds at any iterate, up to what the dual residual is worth at the optimum.
     residual = cone.P @ y + cone.A.T @ multipliers + cone.c
     bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - np.abs(residual) @ (1 + 2 * np.abs(y))
-    return Claim(y, bound if status.endswith("Solved") else -math.inf, raw.iterations)
+    bound = bound if status.endswith("Solved") else -math.inf
+    return Claim(y, bound, raw.iterations, slope=np.abs(residual))
 
 
 def proved(cone: ConeProgram, solve: SolveContinuous, task: Task) -> Claim:

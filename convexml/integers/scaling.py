@@ -89,6 +89,7 @@ class Scaled:
         integer: which entries of y are integers.
         big_m: the rows in which the tolerance on an integer hides a step of the other terms.
         far: the inequalities that have a `LARGE` slack at the centre.
+        width: the range of each entry of y in the box, or 0 if it has no end.
     """
 
     cone: ConeProgram
@@ -100,6 +101,7 @@ class Scaled:
     base: float
     big_m: np.ndarray
     far: np.ndarray
+    width: np.ndarray
 
     @classmethod
     def of(cls, program: Program, centre: np.ndarray, natural: np.ndarray) -> Scaled:
@@ -153,7 +155,8 @@ class Scaled:
         far = linear & (index >= cones.zero) & (b > LARGE * np.maximum(largest / size, 1))
         scaled = ConeProgram(sp.csr_array(P / cost), c / cost, A, b, cones)
         base = program.offset + cone.value(centre)
-        return cls(scaled, kept, integer[kept], centre, unit, cost, base, big_m, far)
+        width = np.nan_to_num((hi - lo) / unit, posinf=0.0)[kept]
+        return cls(scaled, kept, integer[kept], centre, unit, cost, base, big_m, far, width)
 
     @property
     def bulk(self) -> float:

@@ -198,11 +198,11 @@ class Search:
         spared = scaled.big_m | scaled.far
         if solver is not None and node is not self._root and self.best is not None:
             # Most parts of a node that was almost settled need no more than their relaxation.
-            bound = scaled.bound(self._claim(scaled, None, task, spared).bound, task.tol)
+            bound = _across(scaled, self._claim(scaled, None, task, spared), task.tol)
             if self._closes(bound) and not self._contradicts(bound, node):
                 return bound, []
         claim = self._claim(scaled, solver, task, spared)
-        bound = scaled.bound(claim.bound, task.tol)
+        bound = _across(scaled, claim, task.tol)
         if claim.y is None:
             if claim.bound < 0 and solver is None and np.isfinite(box.hi - box.lo)[box.free].all():
                 return self._visit_with_proof(box, None, task)
@@ -221,6 +221,8 @@ class Search:
                 return value, []
         if self._closes(self._credible(bound, node)) or claim.stopped:
             return bound, []
+        if self._closes(scaled.bound(claim.bound, task.tol)):
+            return self._visit_with_proof(box, None, task)
         return bound, split(box, x, most_at_fault(box, self._rows, self._unit, x))
 
     def _visit_with_proof(
@@ -350,3 +352,8 @@ class Search:
                         side[j] = scaled.centre[j] + scaled.unit[j] * ((least - room) / t - sign)
                         break
         return cut.within(lo, hi)
+
+
+def _across(scaled: Scaled, claim: Claim, tol: float) -> float:
+    """A claim's bound on the whole box. Nearly dependent columns put the optimum far from y."""
+    return scaled.bound(claim.bound - float(np.sum(claim.slope * scaled.width)), tol)

@@ -23,6 +23,7 @@ from cvxpy.transforms.partial_optimize import PartialProblem
 from convexml.data import dense
 
 _PRODUCTS = (BinaryOperator, cp.kron, cp.convolve)
+_INFINITY = np.array([0.0, np.inf, -np.inf])  # Indexed by a sign.
 
 
 def with_sums_of_squares(problem: cp.Problem) -> cp.Problem:
@@ -177,13 +178,13 @@ def _infinities(node: Any) -> tuple[Any, np.ndarray]:
         found = [(arg, np.zeros(())) if factor else _infinities(arg) for arg, factor in pairs]
         if any(level.any() for _, level in found):
             inputs = [
-                dense(arg.value) if factor else np.broadcast_to(level, arg.shape)
+                arg.value if factor else np.broadcast_to(_INFINITY[np.int8(level)], arg.shape)
                 for (arg, factor), (_, level) in zip(pairs, found, strict=True)
             ]
-            level, total = (dense(node.numeric(v)) for v in (inputs, list(map(np.abs, inputs))))
-            # Infinities of both signs in one entry have no sum.
-            if np.allclose(np.abs(level), np.abs(total), atol=0):
-                level = np.broadcast_to(np.sign(level), node.shape)
+            with np.errstate(all="ignore"):
+                level = np.broadcast_to(np.sign(dense(node.numeric(inputs))), node.shape)
+            # ∞ − ∞ and 0·∞ have no meaning.
+            if not np.isnan(level).any():
                 return node.copy([arg for arg, _ in found]), level
     return node, np.zeros(())
 
