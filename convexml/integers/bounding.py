@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import cvxpy as cp
@@ -11,24 +12,31 @@ from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate.cone import ConeProgram
-from convexml.integers.scaling import ACCURACY, NEAR, Scaled
+from convexml.errors import InfeasibleError, SolveError
+from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
+from convexml.judging import Verdict
 from convexml.solvers.outside import OutsideSolver
 from convexml.solvers.outside.adapter import Attempt
 from convexml.solvers.outside.dialects import DIALECTS, Call
 from convexml.solvers.protocol import Task
+
+SolveContinuous = Callable[[cp.Problem, Task], Verdict]
+"""Gives a certified answer to a problem that has no integers, or raises `SolveError`."""
 
 
 @dataclass
 class Claim:
     """A solver's point, if it has one, and its bound, which is +∞ if it says that there is none.
 
-    It has `stopped` if the user's options made it leave a gap.
+    It has `stopped` if the user's options made it leave a gap. The bound of a relaxation holds
+    for points near y, and falls by at most `slope` for each step along a column.
     """
 
     y: np.ndarray | None
     bound: float
     iterations: int = 0
     stopped: bool = False
+    slope: np.ndarray | float = 0.0
 
 
 @dataclass
@@ -60,7 +68,20 @@ def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
     # Weak duality holds at any iterate, up to what the dual residual is worth at the optimum.
     residual = cone.P @ y + cone.A.T @ multipliers + cone.c
     bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - np.abs(residual) @ (1 + 2 * np.abs(y))
-    return Claim(y, bound if status.endswith("Solved") else -math.inf, raw.iterations)
+    bound = bound if status.endswith("Solved") else -math.inf
+    return Claim(y, bound, raw.iterations, slope=np.abs(residual))
+
+
+def proved(cone: ConeProgram, solve: SolveContinuous, task: Task) -> Claim:
+    """What our own certificate shows of the program without its integer conditions."""
+    y = cp.Variable(len(cone.c))
+    problem = _problem(cone, y)
+    try:
+        found = solve(problem, Task(problem, None, min(task.tol, 1 / LARGE), task.deadline))
+    except SolveError as error:
+        return Claim(None, math.inf if isinstance(error, InfeasibleError) else -math.inf)
+    bound = found.certificate.lower if found.certificate.kind == "bound" else -math.inf
+    return Claim(found.values.get(y.id, np.zeros(y.size)), bound)
 
 
 def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
