@@ -85,3 +85,40 @@ def test_a_slope_along_a_null_direction_in_mixed_units():
     q = unit * np.array([-34 + 2.0**-21, 3, -34, -21, 86])
     with pytest.raises(cm.SolveError):
         cm.solve(minimize(cp.quad_form(x, L.T @ L) + q @ x))
+
+
+@pytest.mark.parametrize("n", [20, 250])
+def test_the_centre_of_a_far_ball_is_not_its_optimum(n):
+    x, cost = cp.Variable(n, name="x"), np.linspace(1, 2, n)
+    problem = minimize(cost @ x, cp.norm(x - 1e6) <= 1)
+    assert cm.certify(problem, x=1e6 - cost / np.linalg.norm(cost))
+    assert not cm.certify(problem, x=np.full(n, 1e6))
+
+
+def test_a_flat_loss_of_many_variables():
+    a, x = np.linspace(-2, 2, 210), cp.Variable(210)
+    result = cm.solve(minimize(cp.sum(cp.logistic(x - a + 20) + cp.logistic(a - x + 20))))
+    assert result[x] == pytest.approx(a, abs=1e-2)
+
+
+def laplacian(n):
+    edges = np.triu(np.random.default_rng(0).random((n, n)) < 0.3, 1) | np.eye(n, k=1, dtype=bool)
+    return np.diag((edges + edges.T).sum(axis=0)) - 1.0 * (edges + edges.T)
+
+
+def test_a_slope_is_not_lost_on_the_way_to_a_far_bound():
+    L, a, x = laplacian(30), np.arange(30) % 7 - 3, cp.Variable(30)
+    cost = cp.quad_form(x, cp.psd_wrap(L)) - 2 * (L @ a) @ x + 2.0**-24 * cp.sum(x)
+    try:
+        mean = cm.solve(minimize(cost, cp.sum(x) >= -30 * 2**20))[x].mean()
+    except cm.SolveError as error:
+        assert type(error) is cm.SolveError
+    else:
+        assert mean == pytest.approx(-(2**20))
+
+
+def test_the_bracket_allows_for_a_form_that_cancels():
+    L, a, x = laplacian(220), np.arange(220) % 7 - 3, cp.Variable(220)
+    least = a @ a - a @ np.linalg.solve(L + np.eye(220), a)
+    found = cm.solve(minimize(cp.quad_form(x, cp.psd_wrap(L)) + cp.sum_squares(x - 1e6 - a)))
+    assert found.certificate.lower <= least <= found.certificate.upper

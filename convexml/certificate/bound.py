@@ -14,14 +14,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexml.certificate.attainment import is_tilted, unconfined
+from convexml.certificate import forms
 from convexml.certificate.local import LocalTests
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
-from convexml.certificate.scales import COLUMN_ROUNDING, LEGIBLE, Scales
+from convexml.certificate.scales import COLUMN_ROUNDING, Scales
 from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import ROUNDING
-from convexml.structure.functions import Quadratic
 from convexml.structure.functions.base import worst_ratio
 
 
@@ -56,7 +55,7 @@ def prove(
 ) -> Proof:
     """Test z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint.
 
-    `by_term` adds the local test of each term.
+    `by_term` adds the local test of each nonsmooth term.
     """
     with np.errstate(all="ignore"):
         residuals = structure.residuals(z)
@@ -111,7 +110,8 @@ class _Point:
             moved = float(np.abs(term.function.force(some)) @ term.blur(z, np.abs(term.offset)))
             rounding += moved * term.function.constraint
             resolution += moved * (not term.function.constraint)
-        rounding += resolution
+        lost = forms.lost_digits(scales, a)
+        rounding += resolution + lost
         width = strict = float(sum(gap.sum() for gap in gaps))
         if width > tol * self.size:
             width = sum(
@@ -119,10 +119,10 @@ class _Point:
                 for (term, r), some in pairs
             )
         # A residual of tol² leaves an error below tol for condition numbers up to 1 / tol.
-        thin = COLUMN_ROUNDING < residual <= tol**2 and _has_thin_dual(scales.structure)
+        thin = COLUMN_ROUNDING < residual <= tol**2 and forms.has_thin_dual(scales.structure)
         weak, drift = thin or (residual <= tol**2 and not exact), float(np.abs(pull) @ z)
         width += 0.0 if thin else max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
-        width += self._lost_in_forms(a)
+        width += lost if forms.has_run_away(scales, lost, self.size, tol) else 0.0
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
         dual = max(
@@ -139,32 +139,6 @@ class _Point:
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
         excused = strict - width if strict > tol * self.size else 0.0
         return Proof(certificate, a, self.value, self.size, rounding, resolution, excused, error)
-
-    def _lost_in_forms(self, a: Multipliers) -> float:
-        """The rounding of the quadratic forms, if z has run down a null direction of theirs.
-
-        It grows as z², and so is legible only half as many digits out, and not at all where a slope
-        may have driven z there. Data that is very nearly collinear goes further, and is told apart
-        by having half of tol's digits left.
-        """
-        lost, z = 0.0, np.abs(self.scales.z)
-        for (term, r), some in zip(self.rows, a, strict=True):
-            if isinstance(f := term.function, Quadratic):
-                lost += ROUNDING * float((f.force_size(some) - np.abs(f.force(some))) @ np.abs(r))
-        if lost <= self.tol**0.5 * self.size:
-            return 0.0
-        structure = self.scales.structure
-        driven = is_tilted(structure) and len(unconfined(structure, tilted=True))
-        return lost if driven or (self.scales.legible(z, LEGIBLE**0.5) < z).any() else 0.0
-
-
-def _has_thin_dual(structure: Structure) -> bool:
-    """Whether a form may leave dual feasibility no interior, in an objective that has a floor.
-
-    The pull of a singular form must lie in its range, from which rounding alone can remove it.
-    """
-    forms = any(isinstance(term.function, Quadratic) for term in structure.terms)
-    return forms and not is_tilted(structure)
 
 
 def compared(

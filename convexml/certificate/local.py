@@ -8,7 +8,6 @@ part of it is also held to how far that term's own multipliers can move, which n
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,14 +52,18 @@ class LocalTests:
     foreign: bool = False
 
     def error(self, by_term: bool) -> float:
-        """The worst error. Only multipliers from an exact solve can pass `by_term`."""
+        """The worst error. `by_term` tests nonsmooth terms too, which takes an exact solve."""
         aim = self.tol if self.foreign else sharpest(self.scales.structure, self.tol)
         error, load = 0.0, np.zeros(self.scales.structure.width)
-        for k, term, rows, gap in self._suspects(min(aim, self.tol**2) if by_term else aim):
-            length = self.scales.rows(term)
-            load += (own := term.matrix.column_sizes(gap / np.where(length, length, np.inf)))
-            if by_term and gap.sum() > self.resolution:
-                error = max(error, self._of_term(k, term, rows, gap, own))
+        for k, whole in enumerate(self.scales.structure.terms):
+            alone = by_term or whole.function.smooth
+            if found := self._suspects(k, min(aim, self.tol**2) if alone else aim):
+                term, rows, gap = found
+                length = self.scales.rows(term)
+                own = term.matrix.column_sizes(gap / np.where(length, length, np.inf))
+                load += own
+                if alone and gap.sum() > self.resolution:
+                    error = max(error, self._of_term(k, term, rows, gap, own))
         if not load.any():
             return 0.0
         if not np.isfinite(load).all():
@@ -80,21 +83,22 @@ class LocalTests:
     def _of_columns(self, load: np.ndarray, columns: Columns) -> float:
         return worst_ratio(load - COLUMN_ROUNDING * columns.summed, columns.driving(self.tol))
 
-    def _suspects(self, least: float) -> Iterator[tuple[int, Term, Rows, np.ndarray]]:
-        """Rows of each term, with the gaps that are neither rounding nor `least` of their value."""
+    def _suspects(self, k: int, least: float) -> tuple[Term, Rows, np.ndarray] | None:
+        """Rows of a term, with the gaps that are neither rounding nor `least` of their value."""
         scales, play = self.scales, self.tol * self.foreign
-        for k, (whole, gap) in enumerate(zip(scales.structure.terms, self.gaps, strict=True)):
-            if not gap.any():
-                continue
-            f, r, a = whole.function, self.residuals[k], self.a[k]
-            work = np.abs(f.force(a) * (1 if f.asymptotic else r))
-            if not (suspect := gap > least * f.pooled(work)).any():
-                continue
-            term, rows = _only(whole, suspect)
-            f, r, a, suspect = term.function, r[rows], a[rows], suspect[rows]
-            if play or (suspect * f.gap(r, a, scales.rounding(term))).any():
-                blur = scales.rounding(term, vanishing=True) + play * scales.rows(term)
-                yield k, term, rows, suspect * f.gap(r, a, blur)
+        whole, r, a, gap = scales.structure.terms[k], self.residuals[k], self.a[k], self.gaps[k]
+        if not gap.any():
+            return None
+        f = whole.function
+        work = np.abs(f.force(a) * (1 if f.asymptotic else r))
+        if not (suspect := gap > least * f.pooled(work)).any():
+            return None
+        term, rows = _only(whole, suspect)
+        f, r, a, suspect = term.function, r[rows], a[rows], suspect[rows]
+        if not (play or (suspect * f.gap(r, a, scales.rounding(term))).any()):
+            return None
+        blur = scales.rounding(term, vanishing=True) + play * scales.rows(term)
+        return term, rows, suspect * f.gap(r, a, blur)
 
     def _of_term(self, k: int, term: Term, rows: Rows, gap: np.ndarray, load: np.ndarray) -> float:
         """How far one term's rows are from where their multipliers put them, on the scale of tol.
@@ -107,19 +111,19 @@ class LocalTests:
         f = whole.function
         if f.constraint and f.quadratic:
             return 0.0
-        straight = isinstance(f, Piecewise) and not f.smooth
-        allowed = self.tol**0.5 if straight else 100 * self.tol
-        if straight:
-            assert isinstance(f, Piecewise)
-            ranges = np.minimum(f.hi - a, a - f.lo)
+        if isinstance(f, Piecewise) and not f.smooth:
+            allowed, ranges = self.tol**0.5, np.minimum(f.hi - a, a - f.lo)
             crossed = np.divide(gap, np.abs(r[rows]), out=np.zeros(len(gap)), where=gap > 0)
             ranges[rows] = np.maximum(ranges[rows], crossed)
         else:
+            allowed = 100 * self.tol
             ranges = f.slope_range(self.scales.residuals[k], a, self.scales.rows(whole))
-        sizes = whole.matrix.column_sizes(ranges)
         # A multiplier from an exact solve is good to tol², for condition numbers up to tol² / ε.
         noise = COLUMN_ROUNDING if f.smooth else max(self.tol**2, COLUMN_ROUNDING)
+        # Some of the rows give a lower bound on the scales, which is often enough.
+        sizes = term.matrix.column_sizes(ranges[rows])
         if (ratio := worst_ratio(load - noise * self._sampled.summed, sizes)) > allowed:
+            sizes = whole.matrix.column_sizes(ranges)
             ratio = worst_ratio(load - noise * self._columns.summed, sizes)
         return ratio * self.tol / allowed
 

@@ -198,6 +198,8 @@ def term_sizes(expression: cp.Expression, values: Mapping[int, Any]) -> np.ndarr
             if type(node) is nodes.Divide:
                 below = [below[0], np.abs(value_of(node.args[1]))]
             found = np.maximum(found, np.abs(dense(node.numeric(below))))
+        elif below and type(node) is nodes.QuadForm:
+            found = np.asarray(node.numeric(below))
         elif below:
             # A function passes on what the rounding of its arguments does to it.
             pairs = zip(node.args, below, strict=True)

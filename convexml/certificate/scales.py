@@ -76,8 +76,8 @@ class Scales:
         Both are infinite on the other rows, and on rows that say nothing of scale.
         """
         function, nothing = term.function, np.full(len(r), np.inf)
-        if function.asymptotic:
-            return np.ones(len(r)), nothing
+        if (bend := function.unit(len(r))) is not None:
+            return np.full(len(r), bend), nothing
         offset, unit = np.abs(term.offset), self._unit(term)
         own = term.matrix.row_sizes(np.abs(self.z)) + offset
         distance = function.pooled(np.abs(r))

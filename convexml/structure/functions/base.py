@@ -96,6 +96,10 @@ class Function(ABC):
         """A number for each row, averaged over the rows that have one gap between them."""
         return v
 
+    def unit(self, height: int) -> float | None:
+        """The change of a row over which it bends, if it has one whatever the point."""
+        return 1.0 if self.asymptotic else None
+
     def value_and_gradient(self, r: np.ndarray) -> tuple[float, np.ndarray]:
         """Both, for a function that can share work between them."""
         return self.value(r), self.gradient(r)

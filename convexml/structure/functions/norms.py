@@ -121,6 +121,9 @@ class Ball(Function):
     def pooled(self, v: np.ndarray) -> np.ndarray:
         return np.full(len(v), v.mean())
 
+    def unit(self, height: int) -> float:
+        return self.radius / self.norm(np.ones(height))
+
     def _binds(self, r: np.ndarray, a: np.ndarray, size: float) -> bool:
         price = self.dual_norm(a) * np.sign(a @ r) * self.radius
         return bool(price > size * (1 - self.norm(r) / self.radius))

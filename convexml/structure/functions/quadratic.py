@@ -55,7 +55,8 @@ class Quadratic(Smooth):
         return np.abs(shares) * (abs(shares.sum()) / (np.abs(shares).sum() or 1.0))
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
-        return self.force_size(np.abs(a) + length)
+        # Not at a, which may lie anywhere along a null direction.
+        return self.force_size(np.abs(r) + length)
 
     def force(self, a: np.ndarray) -> np.ndarray:
         return self.weight * self.P.times(a) if a.any() else a
