@@ -68,9 +68,9 @@ class LocalTests:
             return 0.0
         if not np.isfinite(load).all():
             return math.inf
-        if (whole := self._of_columns(load, self._sampled)) > aim:
-            whole = self._of_columns(load, self._columns)
-        return max(error, whole)
+        if (summed := self._of_columns(load, self._sampled)) > aim:
+            summed = self._of_columns(load, self._columns)
+        return max(error, summed)
 
     @cached_property
     def _sampled(self) -> Columns:
