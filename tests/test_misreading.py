@@ -90,3 +90,21 @@ def test_a_misreading_gives_no_false_verdict(monkeypatch):
     with pytest.raises(cm.SolveError) as failure:
         cm.solve(fit(w, rule=lambda w: cp.sum(w) >= -1))
     assert not isinstance(failure.value, cm.InfeasibleError)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_right_reading_of_slacks_and_definitions_is_not_refused(seed):
+    rng, x = np.random.default_rng(seed), cp.Variable(3)
+    cost, rules = rng.normal(size=3) @ x, [x >= -rng.uniform(0, 2, 3), x <= rng.uniform(0, 2, 3)]
+    for _ in range(rng.integers(1, 4)):
+        shape = [(), (1,), (2,)][rng.integers(3)]
+        u, row = cp.Variable(shape, nonneg=bool(rng.integers(2))), rng.normal(size=(*shape, 3)) @ x
+        sides = row + rng.choice([-2, -1, 1]) * u, rng.normal(size=shape)
+        rules.append([sides[0] == sides[1], sides[0] <= sides[1]][rng.integers(2)])
+        rules += [u <= 3] * (rng.random() < 0.3)
+        loss = [cp.abs, cp.square, cp.pos, cp.huber, lambda u: u][rng.integers(4 + u.is_nonneg())]
+        cost += rng.choice([0.1, 1, 1000]) * cp.sum(loss(u))
+    problem = cp.Problem(cp.Minimize(cost), rules)
+    if np.isfinite(least := problem.solve(cp.CLARABEL)):
+        assert cm.solve(problem).value == pytest.approx(least, rel=1e-5, abs=1e-5)
+        assert cm.certify(problem)

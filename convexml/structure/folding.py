@@ -64,7 +64,9 @@ class Slack:
         a = np.clip(r / np.where(both.m > 0, both.m, np.inf), both.lo, both.hi)
         excess = r - both.m * a
         # The row whose interval stops a takes up the excess, and the other holds exactly.
-        stopped = np.where(excess > 0, both.hi < first.hi, both.lo > first.lo)
+        # Past a constraint, the feasible side's rule goes on, as the function's value does.
+        upper = np.where(excess > 0, both.hi < np.inf, both.lo == -np.inf)
+        stopped = np.where(upper, both.hi < first.hi, both.lo > first.lo)
         offset = self.main.rest.offset
         stopped &= np.abs(excess) > ROUNDING * (np.abs(r1 - offset) + np.abs(offset))
         from_main = (first.m * a - r1) / self.main.k
