@@ -10,7 +10,7 @@ import pytest
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 import convexml as cm
-from convexml.integers import search, verbs
+from convexml.integers import bounding, search, verbs
 
 SOLVERS = ["auto", "HIGHS", "SCIPY", "SCIP", "GLPK_MI", "ECOS_BB"]
 
@@ -251,13 +251,13 @@ def test_a_row_of_integers_holds_to_the_rounding_of_its_own_terms():
 
 
 def test_a_bound_that_a_verified_point_contradicts_is_not_used(monkeypatch):
-    honest = search.of_integers
+    honest = bounding.of_integers
 
     def boastful(*args):
         claim = honest(*args)
         return replace(claim, bound=claim.bound + 1)
 
-    monkeypatch.setattr(search, "of_integers", boastful)
+    monkeypatch.setattr(bounding, "of_integers", boastful)
     problem = disguised(dense_rows)
     result = cm.solve(problem)
     assert result.solver == "branch_and_bound"

@@ -12,8 +12,10 @@ from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate.cone import ConeProgram
-from convexml.errors import InfeasibleError, SolveError
+from convexml.errors import InfeasibleError, SolveError, UnboundedError
+from convexml.integers.program import Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
+from convexml.integers.trust import REACH, resolves, tolerance
 from convexml.judging import Verdict
 from convexml.solvers.outside import OutsideSolver
 from convexml.solvers.outside.adapter import Attempt
@@ -29,7 +31,8 @@ class Claim:
     """A solver's point, if it has one, and its bound, which is +∞ if it says that there is none.
 
     It has `stopped` if the user's options made it leave a gap. The bound of a relaxation holds
-    for points near y, and falls by at most `slope` for each step along a column.
+    for points near y, and falls by at most `slope` for each step along a column. Only the
+    point is of use if the solver has not `resolved` the program.
     """
 
     y: np.ndarray | None
@@ -37,6 +40,13 @@ class Claim:
     iterations: int = 0
     stopped: bool = False
     slope: np.ndarray | float = 0.0
+    resolved: bool = True
+    unbounded: bool = False
+
+    def across(self, scaled: Scaled, tol: float) -> float:
+        """The bound on the whole box. Nearly dependent columns put the optimum far from y."""
+        width = np.nan_to_num(scaled.width, posinf=0.0)
+        return scaled.bound(self.bound - float(np.sum(self.slope * width)), tol)
 
 
 @dataclass
@@ -52,6 +62,36 @@ class _Dims:
     p3d: list[float] = field(default_factory=list)
 
 
+def claim_on(scaled: Scaled, solver: OutsideSolver | None, task: Task, spared: np.ndarray) -> Claim:
+    """The claim of an integer solver, or else Clarabel's about the relaxation."""
+
+    def ask(cone: ConeProgram) -> Claim:
+        if solver is None:
+            claim = of_relaxation(cone, task)
+        else:
+            claim = of_integers(solver, cone, scaled.integer, task)
+        return replace(claim, resolved=claim.resolved and resolves(scaled, cone, claim.y))
+
+    return _sparing(scaled, ask, spared)
+
+
+def _sparing(scaled: Scaled, ask: Callable[[ConeProgram], Claim], spared: np.ndarray) -> Claim:
+    """A claim about the program without the `spared` rows, unless they turn out to matter."""
+    if not len(scaled.cone.c):
+        return Claim(np.zeros(0), 0.0)
+    iterations = 0
+    while True:
+        claim = ask(scaled.without(spared))
+        iterations += claim.iterations
+        if claim.y is None:
+            needed = spared & (claim.bound < 0)
+        else:
+            needed = spared & scaled.far & (scaled.cone.A @ claim.y > scaled.cone.b)
+        if not needed.any():
+            return replace(claim, iterations=iterations)
+        spared = spared & ~(needed & scaled.far if (needed & scaled.far).any() else needed)
+
+
 def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
     """Clarabel's claim about the program without its integer conditions."""
     cones, dialect = cone.cones, DIALECTS[cp.CLARABEL]
@@ -62,26 +102,57 @@ def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
     raw, _ = dialect.run(Call(SOLVER_MAP_CONIC[cp.CLARABEL], data, options, False, math.inf))
     y, multipliers, status = np.array(raw.x), np.array(raw.z), str(raw.status)
     if status == "PrimalInfeasible":
-        return Claim(None, math.inf, raw.iterations)
+        # The multipliers refute only the points that are too small to make up their residual.
+        refuted = -cone.b @ multipliers > REACH * np.abs(cone.A.T @ multipliers).max(initial=0)
+        return Claim(None, math.inf, raw.iterations, resolved=bool(refuted))
     if "DualInfeasible" in status or not np.isfinite(y).all():
         return Claim(None, -math.inf, raw.iterations)
     # Weak duality holds at any iterate, up to what the dual residual is worth at the optimum.
     residual = cone.P @ y + cone.A.T @ multipliers + cone.c
     bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - np.abs(residual) @ (1 + 2 * np.abs(y))
-    bound = bound if status.endswith("Solved") else -math.inf
-    return Claim(y, bound, raw.iterations, slope=np.abs(residual))
+    return Claim(y, bound, raw.iterations, slope=np.abs(residual), resolved="Solved" in status)
 
 
-def proved(cone: ConeProgram, solve: SolveContinuous, task: Task) -> Claim:
+def proved(scaled: Scaled, solve: SolveContinuous, task: Task) -> Claim:
     """What our own certificate shows of the program without its integer conditions."""
+    return _sparing(scaled, lambda cone: _certified(cone, solve, task), scaled.spared)
+
+
+def _certified(cone: ConeProgram, solve: SolveContinuous, task: Task) -> Claim:
     y = cp.Variable(len(cone.c))
     problem = _problem(cone, y)
     try:
         found = solve(problem, Task(problem, None, min(task.tol, 1 / LARGE), task.deadline))
     except SolveError as error:
-        return Claim(None, math.inf if isinstance(error, InfeasibleError) else -math.inf)
+        bound = math.inf if isinstance(error, InfeasibleError) else -math.inf
+        return Claim(None, bound, unbounded=isinstance(error, UnboundedError))
     bound = found.certificate.lower if found.certificate.kind == "bound" else -math.inf
     return Claim(found.values.get(y.id, np.zeros(y.size)), bound)
+
+
+def below(scaled: Scaled, box: Program, value: float, task: Task) -> Program:
+    """The box, narrowed along the columns of its big-M rows to what costs at most `value`."""
+    cone, lo, hi = scaled.without(scaled.spared), box.lo.copy(), box.hi.copy()
+    room, columns = (value - scaled.base) / scaled.cost + 1, np.flatnonzero(scaled.kept)
+    for k in np.unique(scaled.cone.A[scaled.big_m].indices):
+        j = columns[k]
+        for sign, side in ((1, lo), (-1, hi)):
+            if abs(side[j] - scaled.centre[j]) < NEAR * scaled.unit[j]:
+                continue
+            # If f + t·y ≥ L everywhere, then f ≤ U needs t·y ≥ L − U.
+            tilt = sign * max(1.0, abs(room) / NEAR)
+            for t in (tilt, tilt / NEAR):
+                tilted = replace(cone, c=cone.c + t * (np.arange(len(columns)) == k))
+                claim = of_relaxation(tilted, task)
+                if (
+                    claim.resolved
+                    and math.isfinite(claim.bound)
+                    and resolves(scaled, tilted, claim.y)
+                ):
+                    end = scaled.centre[j] + scaled.unit[j] * ((claim.bound - room) / t - sign)
+                    side[j] = (np.floor if sign == 1 else np.ceil)(end) if box.integer[j] else end
+                    break
+    return box.within(lo, hi)
 
 
 def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
@@ -101,7 +172,7 @@ def of_integers(solver: OutsideSolver, cone: ConeProgram, integer: np.ndarray, t
     """An integer solver's claim about the program."""
     entries = [(j,) for j in np.flatnonzero(integer).tolist()]
     y = cp.Variable(len(integer), integer=entries or False)
-    attempt = Attempt(solver, replace(task, problem=_problem(cone, y)), ACCURACY)
+    attempt = Attempt(solver, replace(task, problem=_problem(cone, y)), tolerance(cone))
     answer, bound = attempt.bounded()
     if answer.values is None:
         return Claim(None, math.inf if answer.claim == "infeasible" else -math.inf)

@@ -10,17 +10,20 @@ from convexml.integers.scaling import NEAR
 def most_at_fault(box: Program, rows: Rows, unit: np.ndarray, x: np.ndarray) -> int:
     """The integer that is most fractional, or else the one that most affects a broken row.
 
-    Counts come first, since an offset leaves its rows only when its count is fixed.
+    Counts come first, since an offset leaves its rows only when its count is fixed. Then come the
+    switches that break a row, since no branching on a wide integer makes up for one of those.
     """
     among = box.free_counts if box.free_counts.any() else box.free
-    leak = np.abs(x - np.round(x))
+    leak, switch = np.abs(x - np.round(x)), box.integer & ~(box.hi - box.lo > 1)
+    whole, sizes = np.where(box.integer, np.round(x), x), abs(rows.A)
+    rest = sizes @ np.where(switch, 0, unit)
+    excess = rows.A @ whole - rows.b - ROUNDING * (sizes @ np.abs(whole))
+    broken = np.maximum(excess, 0) / np.where(rest > 0, rest, np.abs(excess) + (excess == 0))
+    share = (sp.diags_array(broken / np.maximum(sizes @ box.free, 1e-300)) @ sizes).sum(axis=0)
+    if (among & switch & (share > 1 / NEAR)).any():
+        among = among & switch
     if leak[among].max() < 1 / NEAR:
-        whole, sizes = np.where(box.integer, np.round(x), x), abs(rows.A)
-        rest = sizes @ np.where(box.integer & ~(box.hi - box.lo > 1), 0, unit)
-        excess = rows.A @ whole - rows.b - ROUNDING * (sizes @ np.abs(whole))
-        broken = np.maximum(excess, 0) / np.where(rest > 0, rest, np.abs(excess) + (excess == 0))
-        share = sp.diags_array(broken / np.maximum(sizes @ box.free, 1e-300)) @ sizes
-        leak = leak + share.sum(axis=0)
+        leak = leak + share
     return int(np.argmax(np.where(among, leak, -1)))
 
 

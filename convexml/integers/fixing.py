@@ -74,6 +74,13 @@ class Fixed:
         return cls(cp.Problem(fixed.objective, rest + held), broken)
 
 
+def holds(problem: cp.Problem, values: Values) -> bool:
+    """Whether the values meet every constraint and domain, to the rounding of its own terms."""
+    checks = [*problem.constraints, *problem.objective.expr.domain]
+    checks += [c for rule in problem.constraints for arg in rule.args for c in arg.domain]
+    return not any(_broken(c, values) for c in checks)
+
+
 def _broken(constraint: cp.Constraint, values: Values) -> float:
     """The worst violation of a row, over that row's own terms, or 0 if it may be their rounding."""
     sizes = [term_sizes(arg, values) for arg in constraint.args]

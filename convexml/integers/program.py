@@ -69,14 +69,14 @@ class Program:
             sp.vstack([A[rows], -A[: cones.zero]], format="csr"), np.r_[b[rows], -b[: cones.zero]]
         )
 
-    def propagated(self, rows: Rows) -> Program | None:
+    def propagated(self, rows: Rows, rounding: float = ROUNDING) -> Program | None:
         """The program in the smaller box that these rows imply, or None if that is empty."""
         lo, hi, j, a = self.lo, self.hi, rows.column, rows.A.data
         for _ in range(_ROUNDS):
             least = a * np.where(a > 0, lo[j], hi[j])
             endless = np.isinf(least)
             least[endless] = 0
-            room = rows.b - rows.sum(least) + ROUNDING * (np.abs(rows.b) + rows.sum(np.abs(least)))
+            room = rows.b - rows.sum(least) + rounding * (np.abs(rows.b) + rows.sum(np.abs(least)))
             count = rows.sum(endless)
             if (room[count == 0] < 0).any():
                 return None
@@ -112,9 +112,15 @@ class Program:
         enough = np.maximum(enough, -rows.largest(-np.abs(a) * unit[j], -np.inf))[i]
         big = self.free[j] & (np.abs(a) > 2 * enough) & (self.cone.cones.zero <= i)
         big &= i < self.linear
-        b = rows.b - rows.sum(np.where(big, a * worst, 0))
+        taken = np.where(big, a * worst, 0)
+        # Whole numbers add up exactly, as does one term that is its own coefficient.
+        exact = (rows.sum(taken % 1) == 0) & (rows.sum(np.abs(taken)) < 2.0**53)
+        exact |= rows.sum(np.where(big, np.abs(worst), 0)) <= 1
+        b = rows.b - rows.sum(taken)
         a[big] = np.copysign(enough, a)[big]
-        b += rows.sum(np.where(big, a * worst, 0))
+        given = np.where(big, a * worst, 0)
+        moved = np.abs(b) + rows.sum(np.abs(given)) + ~exact * rows.sum(np.abs(taken))
+        b += rows.sum(given) + ROUNDING * moved * (rows.sum(np.abs(taken)) > 0)
         used = np.bincount(j, rows.sum(big)[i], len(unit)) > 0
         return replace(self, cone=replace(self.cone, A=rows.A, b=b)), used
 

@@ -89,7 +89,7 @@ class Scaled:
         integer: which entries of y are integers.
         big_m: the rows in which the tolerance on an integer hides a step of the other terms.
         far: the inequalities that have a `LARGE` slack at the centre.
-        width: the range of each entry of y in the box, or 0 if it has no end.
+        width: the range of each entry of y in the box.
     """
 
     cone: ConeProgram
@@ -115,6 +115,15 @@ class Scaled:
         narrow = ~integer & (hi - lo > blur)
         # Powers of two scale without rounding.
         unit = _power(np.where(narrow, np.minimum(natural, hi - lo), natural))
+        # A prohibitive cost that the box has shut out would drown the rest. Its column shrinks to
+        # its width or to the least price, but the rows keep the size that they had.
+        prices, shut, usual = np.abs(cone.c * unit), ~integer & ~narrow, unit
+        least = prices[kept & ~shut & (prices > 0)].min(initial=np.inf)
+        shut &= prices > LARGE * least
+        unit = np.where(shut, _power(np.maximum(hi - lo, unit * least / prices)), unit)
+        # A solver takes a range within its tolerance for a point, at either end.
+        pad = (~integer & (NEAR * (hi - lo) < unit)) * unit / NEAR
+        top, bottom, used = hi + pad, lo - pad, used | shut
         columns = sp.diags_array(unit, format="csr")[:, kept]
         P, c = columns.T @ cone.P @ columns, columns.T @ (cone.c + cone.P @ centre)
         curvature = P.diagonal()
@@ -127,18 +136,23 @@ class Scaled:
 
         upper, lower = ((used | integer)[kept] & np.isfinite(side[kept]) for side in (hi, lo))
         eye, b, end = sp.eye_array(len(c), format="csr"), _shifted(cone, centre), program.linear
+        # An inequality may lose what breaks it by rounding, but never its slack.
+        loose = slice(cone.cones.zero, end)
+        b[loose] = np.maximum(b, cone.b - cone.A @ centre)[loose]
         A = cone.A @ columns
         rows = Rows(
             sp.vstack([A[:end], eye[upper], -eye[lower], A[end:]], format="csr"),
             np.r_[
                 b[:end],
-                ((hi - centre) / unit)[kept][upper],
-                ((centre - lo) / unit)[kept][lower],
+                ((top - centre) / unit)[kept][upper],
+                ((centre - bottom) / unit)[kept][lower],
                 b[end:],
             ],
         )
         cones = replace(cone.cones, nonneg=cone.cones.nonneg + int(upper.sum() + lower.sum()))
         terms, j = np.abs(rows.A.data), rows.column
+        joint = np.diff(rows.A.indptr)[rows.row] > 1
+        terms = terms * np.where(joint, (usual / unit)[kept][j], 1.0)
         largest = rows.largest(terms)
         # What an integer switches is the continuous terms, or else the integers of wide range.
         size = rows.largest(terms * ~integer[kept][j])
@@ -155,13 +169,18 @@ class Scaled:
         far = linear & (index >= cones.zero) & (b > LARGE * np.maximum(largest / size, 1))
         scaled = ConeProgram(sp.csr_array(P / cost), c / cost, A, b, cones)
         base = program.offset + cone.value(centre)
-        width = np.nan_to_num((hi - lo) / unit, posinf=0.0)[kept]
+        width = ((hi - lo) / unit)[kept]
         return cls(scaled, kept, integer[kept], centre, unit, cost, base, big_m, far, width)
 
     @property
     def bulk(self) -> float:
         """The digits that its constants take up, beyond those of numbers `NEAR` 1."""
-        return float(np.log1p(np.abs(np.r_[self.cone.b, self.cone.c]) / NEAR).sum())
+        return float(np.log1p(np.abs(np.r_[self.cone.b[~self.far], self.cone.c]) / NEAR).sum())
+
+    @property
+    def spared(self) -> np.ndarray:
+        """The rows that a solver is not given at first."""
+        return self.big_m | self.far
 
     def without(self, rows: np.ndarray) -> ConeProgram:
         """The relaxation that leaves out some inequalities."""

@@ -1,0 +1,165 @@
+"""The best verified point of a minimisation, and how far it lies from a bound."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.certificate import Certificate
+from convexml.certificate.cone import relative
+from convexml.certificate.misreading import term_sizes
+from convexml.errors import InfeasibleError, SolveError, UnboundedError
+from convexml.integers.bounding import SolveContinuous
+from convexml.integers.fixing import Fixed, Values, holds, rounded
+from convexml.integers.frames import Frame
+from convexml.integers.program import ROUNDING, Program
+from convexml.integers.scaling import ACCURACY, LARGE, NEAR
+from convexml.judging import Verdict, objective_at
+from convexml.solvers.protocol import Task
+
+
+class Incumbent:
+    """Verifies points of the program `root`, whose x gives the problem's values by `read`.
+
+    Attributes:
+        best: the best point whose integers are exact and whose other variables are certified.
+    """
+
+    def __init__(
+        self,
+        problem: cp.Problem,
+        task: Task,
+        solve_continuous: SolveContinuous,
+        root: Program,
+        read: Callable[[np.ndarray], Values],
+    ) -> None:
+        self.problem, self.task, self._solve = problem, task, solve_continuous
+        self._began, self._rows, self._read = time.perf_counter(), root.inequalities(), read
+        tight = root.propagated(self._rows)
+        self._root = root if tight is None else root.without_idle(tight)
+        self._frame = Frame(self._root, self._rows, task)
+        self.best: Verdict | None = None
+        self._best_x: np.ndarray | None = None
+        self._verified: dict[bytes, Verdict | float] = {}
+        # The error in the best value, and the costs that the best point incurs.
+        self._noise, self._spent = 0.0, 0.0
+
+    def completed(self, values: Values) -> Verdict | None:
+        """The certified best point that has these integers, or None if no point has them."""
+        values = rounded(self.problem, values)
+        fixed = Fixed.at(self.problem, values)
+        if fixed.broken:
+            return None
+        found = Verdict({}, {}, 0.0, Certificate(0.0, 0.0, 0.0, self.task.tol))
+        if fixed.rest.variables():
+            # A solver that stops at the time limit has left no time to verify its point.
+            now = time.perf_counter()
+            deadline = max(self.task.deadline, now + 1 + (now - self._began) / 2)
+            try:
+                found = self._closely(Task(fixed.rest, None, self.task.tol, deadline))
+            except InfeasibleError:
+                return None
+        values = rounded(self.problem, values | found.values)
+        value = objective_at(self.problem, values)
+        return Verdict(values, {}, value, found.certificate) if math.isfinite(value) else None
+
+    def _closely(self, task: Task) -> Verdict:
+        """Solve, and again more closely if a step of the least cost could hide in the gap."""
+        found = self._solve(task.problem, task)
+        size, gap = abs(found.value), _slack(found)
+        wanted = max(self._frame.least / NEAR, NEAR * ROUNDING * size)
+        if wanted < min(gap, task.tol * size):
+            with suppress(SolveError):
+                again = self._solve(task.problem, replace(task, tol=wanted / size))
+                if _slack(again) < gap:
+                    return replace(again, certificate=replace(again.certificate, tol=task.tol))
+        return found
+
+    def offer(self, verdict: Verdict, x: np.ndarray | None = None) -> None:
+        """Keep a verified point if it is the best so far."""
+        if self.best is None or verdict.value < self.best.value:
+            self.best, self._best_x = verdict, x
+            self._noise = ROUNDING * float(term_sizes(self.problem.objective.expr, verdict.values))
+            self._noise += _slack(verdict)
+            if x is not None and (box := self._box(self._root)) is not None:
+                self._frame.narrow(box)
+                cone, centre = box.cone, np.clip(self._frame.centre, box.lo, box.hi)
+                step, slope = np.abs(x - centre), np.abs(cone.c + cone.P @ centre)
+                self._spent = float(slope @ step + cone.P.diagonal() @ step**2)
+
+    def gap(self, value: float, bound: float) -> float:
+        """How far a value lies above a bound, beyond rounding, against the problem's least cost.
+
+        A constant or one large cost inflates the value, so the value may only make that scale
+        smaller. But no solver resolves less than `ACCURACY` of the costs that it adds up.
+        """
+        assert self.best is not None
+        size, share = abs(self.best.value), min(1.0, ACCURACY / self.task.tol)
+        scale = min(size, max(self._frame.cost, share * self._spent))
+        if size <= 2 * self._noise:
+            scale = max(scale, share * self._frame.cost)  # Zero has no relative gap.
+        return relative(max(value - bound - self._noise, 0.0), scale)
+
+    def _closes(self, bound: float) -> bool:
+        return self.best is not None and self.gap(self.best.value, bound) <= self.task.tol
+
+    def _box(self, node: Program) -> Program | None:
+        """The part of a node that may hold a point about as good as the best."""
+        if self.best is None:
+            return node.propagated(self._rows)
+        # The quadratic part is never negative. The margin leaves the box an interior.
+        cost = self._frame.cost
+        margin = min(abs(self.best.value), cost) + cost / LARGE + 2 * self._noise
+        cutoff = self.best.value - node.offset + margin + ROUNDING * abs(node.offset)
+        return node.propagated(self._rows.plus(node.cone.c, cutoff))
+
+    def _contradicts(self, bound: float, node: Program) -> bool:
+        """Whether the best point lies in a node, and below this bound on it."""
+        if self.best is None or (x := self._best_x) is None:
+            return False
+        inside = ((node.lo <= x) & (x <= node.hi))[node.integer].all()
+        return bool(inside) and self.gap(bound, self.best.value) > self.task.tol
+
+    def _verify(self, x: np.ndarray) -> float:
+        """Round the integers of x and solve the rest. Gives a bound on what they allow."""
+        root = self._root
+        x = np.where(root.integer, np.round(x) + 0.0, x)
+        if (key := x[root.integer].tobytes()) not in self._verified:
+            self._verified[key] = self._judged(x)
+        if not isinstance(found := self._verified[key], Verdict):
+            return found
+        # Under a large offset, a certified value may lie whole steps above the solver's own.
+        if root.offset + root.cone.value(x) < found.value - self._frame.cost / NEAR:
+            values = rounded(self.problem, self._read(x))
+            value = objective_at(self.problem, values)
+            if -math.inf < value < found.value and holds(self.problem, values):
+                found = self._verified[key] = Verdict(values, {}, value, found.certificate)
+        self.offer(found, x)
+        return found.value - _slack(found)
+
+    def _judged(self, x: np.ndarray) -> Verdict | float:
+        """The best point with x's integers, or else +∞ if there is none and −∞ if it is unknown."""
+        root, integer = self._root, self._root.integer
+        box = root.within(np.where(integer, x, -np.inf), np.where(integer, x, np.inf))
+        # Propagation refutes most bad points for much less than a solve.
+        if box.propagated(self._rows) is None:
+            return math.inf
+        try:
+            found = self.completed(self._read(x))
+        except SolveError as error:
+            if self.best is None or isinstance(error, UnboundedError):
+                raise
+            return -math.inf
+        return math.inf if found is None else found
+
+
+def _slack(verdict: Verdict) -> float:
+    """How far a continuous answer may lie above its optimum, where its certificate says."""
+    lower = verdict.certificate.lower
+    return max(verdict.value - lower, 0.0) if math.isfinite(lower) else 0.0

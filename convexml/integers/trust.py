@@ -1,0 +1,39 @@
+"""The one rule for taking a floating-point solver's word: its program must be within its reach."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexml.certificate.cone import ConeProgram
+from convexml.integers.program import ROUNDING, Rows
+from convexml.integers.scaling import ACCURACY, NEAR, Scaled
+
+REACH = 1e-7 / ROUNDING
+"""About 3e7. The solvers' linear programs hold to 1e-7, which is the rounding of such a number."""
+
+
+def resolves(scaled: Scaled, cone: ConeProgram, y: np.ndarray | None = None) -> bool:
+    """Whether a solver's tolerances tell apart what matters in `cone`, a relaxation of `scaled`.
+
+    No constant and no entry of the solver's point y may exceed `REACH`. A coefficient below
+    1/`REACH` of its row's largest, or a cost below `ACCURACY` of the largest, may be taken for
+    zero. So over its variable's range it may come to no more than `NEAR` times that threshold,
+    which is what an ordinary variable would make of it.
+    """
+    sizes = np.abs(np.r_[cone.b, [] if y is None else y])
+    if not sizes.max(initial=0) <= REACH:
+        return False
+    extent = np.where(np.isfinite(scaled.width), scaled.width, REACH)
+    rows = Rows(abs(cone.A), cone.b)
+    faint = rows.largest(rows.A.data)[rows.row] / REACH
+    if ((rows.A.data < faint) & (rows.A.data * extent[rows.column] > NEAR * faint)).any():
+        return False
+    # The objective has no slack in which to lose a term: it must stay below the gap's tolerance.
+    costs = np.maximum(np.abs(cone.c), cone.P.diagonal())
+    lost = costs < ACCURACY / 2 * costs.max(initial=0)
+    return bool(costs[lost] @ extent[lost] <= NEAR * ACCURACY)
+
+
+def tolerance(cone: ConeProgram) -> float:
+    """The feasibility to ask of a solver. Below the rounding, it would refute feasible points."""
+    return max(ACCURACY, ROUNDING * min(np.abs(cone.b).max(initial=0), REACH))

@@ -1,0 +1,137 @@
+"""Integer problems whose numbers span many decades, and the reductions that tame them."""
+
+import itertools
+from dataclasses import replace
+from fractions import Fraction
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import convexml as cm
+from convexml.certificate.cone import ConeProgram, Cones
+from convexml.integers import bounding, verbs
+from convexml.integers.program import Program
+
+exact = np.vectorize(Fraction, otypes=[object])
+
+
+def choices(n):
+    return np.array(list(itertools.product([0, 1], repeat=n)))
+
+
+def lots(demand, setup, holding, price=0, M=None, integer=False):
+    demand, setup, n, least = np.array(demand, float), np.array(setup), len(demand), [0.0]
+    for j in range(1, n + 1):
+        held = [holding * np.arange(j - i) @ demand[i:j] for i in range(j)]
+        least.append(min(least + setup[:j] + held))
+    x, runs = cp.Variable(n, integer=integer), cp.Variable(n, boolean=True)
+    stock = cp.cumsum(x - demand)
+    cost = setup @ runs + holding * cp.sum(stock) + price * cp.sum(x)
+    rules = [x >= 0, stock >= 0, x <= (M or demand.sum()) * runs]
+    return cp.Problem(cp.Minimize(cost), rules), least[-1] + price * demand.sum()
+
+
+def facilities(demand, rent, freight):
+    demand, rent, freight = (np.array(part, float) for part in (demand, rent, freight))
+    x, built = cp.Variable(freight.shape, nonneg=True), cp.Variable(len(rent), boolean=True)
+    cost = rent @ built + cp.sum(cp.multiply(freight, x))
+    rules = [cp.sum(x, 0) == demand, cp.sum(x, 1) <= demand.sum() * built]
+    best = min(rent @ b + freight[b > 0].min(0) @ demand for b in choices(len(rent))[1:])
+    return cp.Problem(cp.Minimize(cost), rules), best
+
+
+def shares(prices, goals):
+    x, prices, goals = cp.Variable(3, integer=True), np.array(prices), np.array(goals)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(cp.multiply(prices, x) - goals)), [x >= 0])
+    return problem, np.sum((prices * np.round(goals / prices) - goals) ** 2)
+
+
+def makespan(lengths, releases, origin, M):
+    start, first = cp.Variable(len(lengths)), cp.Variable((len(lengths),) * 2, boolean=True)
+    end, rules, best = start + np.array(lengths), [start >= origin + np.array(releases)], 0
+    for i, j in itertools.combinations(range(len(lengths)), 2):
+        rules += [end[i] <= start[j] + M * (1 - first[i, j]), end[j] <= start[i] + M * first[i, j]]
+    for j in np.argsort(releases):
+        best = max(best, releases[j]) + lengths[j]
+    return cp.Problem(cp.Minimize(cp.max(end)), rules), origin + best
+
+
+def decades(rng, most, *shape):
+    return np.round(10 ** rng.uniform(0, most, shape), 2)
+
+
+FAMILIES = {
+    "lots": lambda r: lots(decades(r, 7, 6), decades(r, 4, 6), 10 ** r.uniform(-4, 0)),
+    "facilities": lambda r: facilities(decades(r, 7, 4), decades(r, 6, 3), decades(r, 6, 3, 4)),
+    "shares": lambda r: shares(decades(r, 2, 3), 1e8 * r.uniform(1, 5, 3)),
+    "makespan": lambda r: makespan(decades(r, 4, 3), decades(r, 4, 3), 1.7e9, 1e9),
+}
+B = 1e15
+FREIGHT = [[3, B, 8, 14, 8], [16, 1, 9, 10, 19], [5, 16, 2, 7, 15], [B, 18, 15, B, 16]]
+LARGE_LOTS = [26, 11, 3e10, 4.1e10, 8.1e10, 45], 1e3 * np.array([91, 187, 303, 167, 117, 387])
+# Each with its data, and less than the distance to the second best choice.
+CASES = {
+    "textbook lots": (lots, [47, 51000, 75, 95, 4, 15], [88, 62, 439, 389, 427, 292], 1e-3, 1e-4),
+    "lots of 1e10": (lots, *LARGE_LOTS, 1, 1000, 1e12, True, 2e5),
+    "forbidden arcs": (facilities, [4.7e9, 13, 11, 39, 41], [281, 117, 424, 280], FREIGHT, 15),
+    "a large fund": (shares, [5.82, 80.97, 1.77], [313431675.47, 507268408.63, 179299915.89], 1e-3),
+    "milliseconds": (makespan, [17, 11, 9, 8], [5, 6, 13, 13], 1.7e12, 1e13, 0.1),
+}
+
+
+@pytest.mark.parametrize("solver", ["auto", "SCIP", "GLPK_MI"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_data_over_many_decades(family, solver):
+    if solver not in ["auto", *cp.installed_solvers()] or (family, solver) == ("shares", "GLPK_MI"):
+        pytest.skip(f"{solver} is not installed, or takes no squares")
+    for seed in range(5):
+        problem, best = FAMILIES[family](np.random.default_rng(seed))
+        result, offset = cm.solve(problem, solver), 1.7e9 * (family == "makespan")
+        assert result.status == "optimal"
+        assert result.value - offset == pytest.approx(best - offset, rel=1e-5)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_programs_beyond_a_solvers_reach(case):
+    build, *data, error = CASES[case]
+    problem, best = build(*data)
+    assert cm.solve(problem).value == pytest.approx(best, rel=0, abs=error)
+
+
+def test_no_claim_counts_beyond_a_solvers_reach(monkeypatch):
+    monkeypatch.setattr(bounding, "resolves", lambda *program: False)
+    monkeypatch.setattr(bounding, "of_integers", lambda *program: bounding.Claim(None, np.inf))
+    problem, best = FAMILIES["facilities"](np.random.default_rng(0))
+    assert cm.solve(problem).value == pytest.approx(best)
+
+
+def test_our_own_search_turns_to_proofs_when_it_is_contradicted(monkeypatch):
+    honest = bounding.of_relaxation
+
+    def boastful(*args):
+        return replace(claim := honest(*args), bound=claim.bound + 1)
+
+    monkeypatch.setattr(verbs, "in_order_for", lambda problem: [])
+    monkeypatch.setattr(bounding, "of_relaxation", boastful)
+    x = cp.Variable(2, integer=True, bounds=[0, 5])
+    assert cm.solve(cp.Problem(cp.Minimize(cp.sum(x)), [x >= [1, 2]])).value == 3
+
+
+def test_no_reduction_loses_a_point_that_is_feasible_in_exact_arithmetic():
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        A = rng.normal(size=(3, 4)) * 10.0 ** rng.integers(-3, 14, (3, 4))
+        lo = rng.choice([0, 0, -1, 1e9], 4)
+        points, integer = lo + choices(4), np.arange(4) < 3
+        # Each row is as tight at one point as floating point allows.
+        sides = exact(points) @ exact(A).T
+        b = np.nextafter(sides[rng.integers(16)].astype(float), np.inf)
+        feasible = points[(sides <= exact(b)).all(axis=1)]
+        cone = ConeProgram(sp.csr_array((4, 4)), np.zeros(4), sp.csr_array(A), b, Cones(nonneg=3))
+        program = Program(cone, 0.0, integer, lo, lo + 1)
+        box = program.propagated(program.inequalities())
+        assert ((box.lo <= feasible) & (feasible <= box.hi)).all(), seed
+        tight = box.without_big_m(np.ones(4))[0].cone
+        assert (exact(feasible) @ exact(tight.A.toarray()).T <= exact(tight.b)).all(), seed
