@@ -70,7 +70,7 @@ def claim_on(scaled: Scaled, solver: OutsideSolver | None, task: Task, spared: n
             claim = of_relaxation(cone, task)
         else:
             claim = of_integers(solver, cone, scaled.integer, task)
-        return replace(claim, resolved=claim.resolved and resolves(scaled, cone, claim.y))
+        return replace(claim, resolved=claim.resolved and resolves(scaled, cone, solver, claim.y))
 
     return _sparing(scaled, ask, spared)
 
@@ -147,7 +147,7 @@ def below(scaled: Scaled, box: Program, value: float, task: Task) -> Program:
                 if (
                     claim.resolved
                     and math.isfinite(claim.bound)
-                    and resolves(scaled, tilted, claim.y)
+                    and resolves(scaled, tilted, None, claim.y)
                 ):
                     end = scaled.centre[j] + scaled.unit[j] * ((claim.bound - room) / t - sign)
                     side[j] = (np.floor if sign == 1 else np.ceil)(end) if box.integer[j] else end

@@ -18,6 +18,9 @@ class Frame:
     `cost` is that least cost, raised to `ACCURACY` of the largest.
     """
 
+    cost: float
+    least: float
+
     def __init__(self, root: Program, rows: Rows, task: Task) -> None:
         self._root, self._task = root, task
         self._box = root.propagated(rows) or root

@@ -86,12 +86,16 @@ class Incumbent:
         if self.best is None or verdict.value < self.best.value:
             self.best, self._best_x = verdict, x
             self._noise = ROUNDING * float(term_sizes(self.problem.objective.expr, verdict.values))
-            self._noise += _slack(verdict)
+            self._noise += self._excused(verdict)
             if x is not None and (box := self._box(self._root)) is not None:
                 self._frame.narrow(box)
                 cone, centre = box.cone, np.clip(self._frame.centre, box.lo, box.hi)
                 step, slope = np.abs(x - centre), np.abs(cone.c + cone.P @ centre)
                 self._spent = float(slope @ step + cone.P.diagonal() @ step**2)
+
+    def _excused(self, verdict: Verdict) -> float:
+        """The part of a continuous answer's own gap in which no other choice could hide."""
+        return min(_slack(verdict), self._frame.least / NEAR)
 
     def gap(self, value: float, bound: float) -> float:
         """How far a value lies above a bound, beyond rounding, against the problem's least cost.
@@ -141,7 +145,7 @@ class Incumbent:
             if -math.inf < value < found.value and holds(self.problem, values):
                 found = self._verified[key] = Verdict(values, {}, value, found.certificate)
         self.offer(found, x)
-        return found.value - _slack(found)
+        return found.value - self._excused(found)
 
     def _judged(self, x: np.ndarray) -> Verdict | float:
         """The best point with x's integers, or else +∞ if there is none and −∞ if it is unknown."""

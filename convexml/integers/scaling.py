@@ -175,7 +175,11 @@ class Scaled:
     @property
     def bulk(self) -> float:
         """The digits that its constants take up, beyond those of numbers `NEAR` 1."""
-        return float(np.log1p(np.abs(np.r_[self.cone.b[~self.far], self.cone.c]) / NEAR).sum())
+        cone = self.cone
+        # A bound that the centre meets is added to nothing, so its size costs no digits.
+        idle = (np.diff(cone.A.indptr) == 1) & (cone.b > 0)
+        idle[: cone.cones.zero] = idle[cone.cones.zero + cone.cones.nonneg :] = False
+        return float(np.log1p(np.abs(np.r_[cone.b[~(self.far | idle)], cone.c]) / NEAR).sum())
 
     @property
     def spared(self) -> np.ndarray:

@@ -120,12 +120,12 @@ class Search(Incumbent):
                 break
         return x
 
-    def _trusted(self, box: Program) -> Scaled | None:
+    def _trusted(self, box: Program, solver: OutsideSolver | None) -> Scaled | None:
         """A view of a box in which a solver's word counts, if there is one."""
         if self._wary or (self._has_offset and unresolved(box)):
             return None
         views = self._frame.views(box, self._best_x)
-        return next((view for view in views if resolves(view, view.without(view.spared))), None)
+        return next((v for v in views if resolves(v, v.without(v.spared), solver)), None)
 
     def _visit(
         self, node: Program, solver: OutsideSolver | None, task: Task
@@ -138,7 +138,7 @@ class Search(Incumbent):
             return self._credible(math.inf, node), []
         if not box.free.any() and (solver is None or self.best is not None):
             return self._verify(np.clip(self._frame.centre, box.lo, box.hi)), []
-        if (scaled := self._trusted(box)) is None:
+        if (scaled := self._trusted(box, solver)) is None:
             return self._visit_with_proof(box, task)
         if solver is not None and node is not self._root and self.best is not None:
             # Most parts of a node that was almost settled need no more than their relaxation.
@@ -197,7 +197,7 @@ class Search(Incumbent):
 
     def _defused(self, box: Program, solver: OutsideSolver | None, task: Task) -> Program:
         """Where numbers are extreme, find a point, and from its value bounds that temper them."""
-        scaled = self._trusted(box)
+        scaled = self._trusted(box, solver)
         if scaled is not None and not scaled.big_m.any():
             return box
         if self.best is None and solver is not None:
@@ -209,7 +209,7 @@ class Search(Incumbent):
                     raise
         if self.best is None or (cut := self._box(box)) is None:
             return box
-        if (scaled := self._trusted(cut)) is None:
+        if (scaled := self._trusted(cut, None)) is None:
             return cut
         return below(scaled, cut, self.best.value + self._noise, task)
 

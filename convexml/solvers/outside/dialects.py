@@ -171,6 +171,8 @@ class Dialect:
     """Reads the lower bound of a mixed-integer problem from the raw output."""
     bounds_integers: bool = False
     """Whether we know how to make it close the gap on integers, and take its word that it has."""
+    brittle: bool = False
+    """Whether one negligible coefficient or cost can make it give a false bound on integers."""
     psd_bytes: Callable[[int], float] = lambda side: 6.0 * side**4
     """Memory for a semidefinite block: an interior-point method factors (side²/2)² numbers."""
 
@@ -266,7 +268,9 @@ DIALECTS = {
         bounds_integers=True,
     ),
     cp.GLPK_MI: Dialect(
-        integer_settings=lambda aim: {"tol_int": aim, "tol_obj": 1e-14}, bounds_integers=True
+        integer_settings=lambda aim: {"tol_int": aim, "tol_obj": 1e-14},
+        bounds_integers=True,
+        brittle=True,
     ),
     cp.ECOS_BB: Dialect(integer_settings=lambda aim: {"mi_rel_eps": aim}),
 }
