@@ -293,7 +293,8 @@ def test_integer_solvers_are_right_without_integers_too(solver):
 @pytest.mark.parametrize("solver", ["HIGHS", "SCIP", "GLPK_MI"])
 @pytest.mark.parametrize("seed", [4, 5, 12, 13])
 def test_lots_of_very_different_sizes(solver, seed, monkeypatch):
-    monkeypatch.setattr(verbs, "_automatic", None)
+    if solver != "GLPK_MI":
+        monkeypatch.setattr(verbs, "_automatic", None)
     rng = np.random.default_rng(seed)
     demand, setup = np.round(10 ** rng.uniform(0, 7, 8)), rng.uniform(50, 500, 8)
     holding, least = 10 ** rng.uniform(-4, 0), [0.0]

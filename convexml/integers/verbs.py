@@ -139,7 +139,7 @@ def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
     """Close the gap. Gives the name of the last solver to run, and what went wrong if all did."""
     task = replace(task, options={})
     able = [solver for solver in in_order_for(task.problem) if solver.refusal(task) is None]
-    bounding = [solver for solver in able if solver.dialect.bounds_integers]
+    bounding = [s for s in able if s.dialect.bounds_integers and not s.dialect.brittle]
     failures, refuted = [], False
     for solver in [*bounding, None]:
         if solver is None and refuted:
@@ -186,7 +186,11 @@ def _named(search: Search, solver: Solver, task: Task) -> Verdict:
         if search.best is None:
             why = _UNCONFIRMED if search.lower == math.inf else "it stopped before it found one"
             raise SolveError(f"{solver.name} gave no point: {why}.")
-        return search.best
+        # A second opinion is due if the bound is above the point, or is a brittle solver's.
+        closed = search.gap(search.best.value, search.lower) <= task.tol
+        above = search.gap(search.lower, search.best.value) > task.tol
+        doubted = above or (closed and solver.dialect.brittle)
+        return _confirmed(search, search.best, task) if doubted else search.best
     return _confirmed(search, _proposed(search, solver, task), task)
 
 

@@ -172,7 +172,7 @@ class Dialect:
     bounds_integers: bool = False
     """Whether we know how to make it close the gap on integers, and take its word that it has."""
     brittle: bool = False
-    """Whether one negligible coefficient or cost can make it give a false bound on integers."""
+    """Whether small coefficients make its bound on integers false, so it needs confirming."""
     psd_bytes: Callable[[int], float] = lambda side: 6.0 * side**4
     """Memory for a semidefinite block: an interior-point method factors (side²/2)² numbers."""
 
