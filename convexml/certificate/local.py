@@ -87,9 +87,10 @@ class LocalTests:
         """Rows of a term, with the gaps that are neither rounding nor `least` of their value."""
         scales, play = self.scales, self.tol * self.foreign
         whole, r, a, gap = scales.structure.terms[k], self.residuals[k], self.a[k], self.gaps[k]
-        if not gap.any():
-            return None
         f = whole.function
+        # An equation's gap is its violation, and our own points may have none beyond rounding.
+        if (f.constraint and f.quadratic and not self.foreign) or not gap.any():
+            return None
         work = np.abs(f.force(a) * (1 if f.asymptotic else r))
         if not (suspect := gap > least * f.pooled(work)).any():
             return None
@@ -107,25 +108,35 @@ class LocalTests:
         interior-point method leaves it. On a curve it is the square of that, and a term that is a
         hundredth of the objective may have all of the gap.
         """
-        whole, r, a = self.scales.structure.terms[k], self.residuals[k], self.a[k]
-        f = whole.function
+        whole, f = self.scales.structure.terms[k], term.function
         if f.constraint and f.quadratic:
             return 0.0
-        if isinstance(f, Piecewise) and not f.smooth:
-            allowed, ranges = self.tol**0.5, np.minimum(f.hi - a, a - f.lo)
-            crossed = np.divide(gap, np.abs(r[rows]), out=np.zeros(len(gap)), where=gap > 0)
-            ranges[rows] = np.maximum(ranges[rows], crossed)
-        else:
-            allowed = 100 * self.tol
-            ranges = f.slope_range(self.scales.residuals[k], a, self.scales.rows(whole))
+        allowed = self.tol**0.5 if _is_straight(term) else 100 * self.tol
         # A multiplier from an exact solve is good to tol², for condition numbers up to tol² / ε.
         noise = COLUMN_ROUNDING if f.smooth else max(self.tol**2, COLUMN_ROUNDING)
         # Some of the rows give a lower bound on the scales, which is often enough.
-        sizes = term.matrix.column_sizes(ranges[rows])
+        sizes = self._ranges(k, term, rows, gap)
         if (ratio := worst_ratio(load - noise * self._sampled.summed, sizes)) > allowed:
-            sizes = whole.matrix.column_sizes(ranges)
+            every = np.zeros(whole.height)
+            every[rows] = gap
+            sizes = self._ranges(k, whole, EVERY, every)
             ratio = worst_ratio(load - noise * self._columns.summed, sizes)
         return ratio * self.tol / allowed
+
+    def _ranges(self, k: int, term: Term, rows: Rows, gap: np.ndarray) -> np.ndarray:
+        """How far the multipliers of some rows of a term can move, added up in each column."""
+        f, a = term.function, self.a[k][rows]
+        if not _is_straight(term):
+            ranges = f.slope_range(self.scales.residuals[k][rows], a, self.scales.rows(term))
+            return term.matrix.column_sizes(ranges)
+        assert isinstance(f, Piecewise)
+        distance = np.abs(self.residuals[k][rows])
+        crossed = np.divide(gap, distance, out=np.zeros(len(gap)), where=gap > 0)
+        return term.matrix.column_sizes(np.maximum(np.minimum(f.hi - a, a - f.lo), crossed))
+
+
+def _is_straight(term: Term) -> bool:
+    return isinstance(term.function, Piecewise) and not term.function.smooth
 
 
 def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:

@@ -49,11 +49,11 @@ class Repair:
         self._columns = self.scales.columns(a, ranges=True, sampled=True).summed
         if not tried and self._residual(pull) <= COLUMN_ROUNDING:
             yield a, pull, True
-        if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:
-            yield [np.zeros(len(some)) for some in a], 0 * pull, True
         exact = False
         for moved, exact in self._by_least_change(a, pull, None):
             yield moved, structure.pull(moved), exact
+        if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:
+            yield [np.zeros(len(some)) for some in a], 0 * pull, True
         yield a, pull, exact
 
     @cached_property
@@ -153,7 +153,9 @@ class Repair:
         gives = [self._give(term, k, rows[k], a[k]) for k, term in enumerate(terms)]
         matrices = [term.matrix for term in terms]
         equations = system(matrices, gives, [], self.structure.width, free, _BUDGET)
-        narrow = None if free is None else [matrix.explicit(free).T for matrix in matrices]
+        # A few columns of wide data are far cheaper than a pass over it.
+        few = free is not None and 100 * len(free) < self.structure.width
+        narrow = [matrix.explicit(equations.free).T for matrix in matrices] if few else None
         counted = np.zeros(len(pull))
         counted[equations.free] = 1
         factor, pull, residual = None, pull.copy(), np.inf
