@@ -300,3 +300,16 @@ def test_condensed_rows_keep_their_moments(n, d, offset, whole):
 def test_a_fit_in_memory_does_not_import_dask():
     code = "import sys, convexml.estimators as e; e.Ridge().fit([[0], [1]], [0, 1]).predict([[2]])"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'dask' not in sys.modules"], check=True)
+
+
+def test_outliers_and_an_offset_hide_no_row_that_changed_sides():
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(20_000, 3))
+    y = X @ [1, 2, 3] + rng.normal(size=len(X))
+    y[[5, 9000, 17_000]] = 1e3
+    clean = es.QuantileRegressor(alpha=0).fit(X, y)
+    y[[5, 9000, 17_000]] = 1e13
+    found = es.QuantileRegressor(alpha=0).fit(
+        da.from_array(X, (7000, 3)), da.from_array(y + 1e6, 7000)
+    )
+    assert found.coef_ == pytest.approx(clean.coef_, rel=1e-7)

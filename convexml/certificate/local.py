@@ -57,7 +57,8 @@ class LocalTests:
         error, load = 0.0, np.zeros(self.scales.structure.width)
         for k, whole in enumerate(self.scales.structure.terms):
             alone = by_term or whole.function.smooth
-            if found := self._suspects(k, min(aim, self.tol**2) if alone else aim):
+            least = min(aim, self.tol**2) if alone else aim
+            if found := self._suspects(k, 0.0 if self.foreign else least):
                 term, rows, gap = found
                 length = self.scales.rows(term)
                 own = term.matrix.column_sizes(gap / np.where(length, length, np.inf))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from convexml.certificate.scales import COLUMN_ROUNDING
 from convexml.distributed.landscape import Whole
 from convexml.distributed.sampling import Leverage
 from convexml.distributed.subject import Rows, Solved, Subject, together
@@ -100,7 +101,6 @@ class _Haul(NamedTuple):
         near, distance: the rows that are kept, and how far each is from its kink.
         means: the groups of all other rows.
         near_groups, mean_groups: the number of the group, for each of those.
-        spread: Σ s|r| at the last point, which differs from the loss by a linear function.
     """
 
     near: Rows
@@ -108,7 +108,6 @@ class _Haul(NamedTuple):
     near_groups: np.ndarray
     means: Rows
     mean_groups: np.ndarray
-    spread: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,17 +131,16 @@ class _Sieve:
         above, distance = r > 0, np.abs(r).min(axis=0) / doubt
         groups = 2 ** np.arange(1, len(r) + 1) @ above + (rows.y if self.kink.margins else 0)
         wanted = np.flatnonzero((distance <= self.width) | (above != above[0]).any(axis=0))
-        return self._sifted(rows, distance, groups, wanted, float(rows.s @ np.abs(r[-1])))
+        return self._sifted(rows, distance, groups, wanted)
 
     def merge(self, parts: list[_Haul]) -> _Haul:
         rows = together([part.near for part in parts] + [part.means for part in parts])
         groups = np.concatenate([p.near_groups for p in parts] + [p.mean_groups for p in parts])
         distance = np.concatenate([part.distance for part in parts])
-        spread = sum(part.spread for part in parts)
-        return self._sifted(rows, distance, groups, np.arange(len(distance)), spread)
+        return self._sifted(rows, distance, groups, np.arange(len(distance)))
 
     def _sifted(
-        self, rows: Rows, distance: np.ndarray, groups: np.ndarray, some: np.ndarray, spread: float
+        self, rows: Rows, distance: np.ndarray, groups: np.ndarray, some: np.ndarray
     ) -> _Haul:
         kept = np.sort(some[np.argsort(distance[some], kind="stable")[: self.count]])
         rest = np.delete(np.arange(len(groups)), kept)
@@ -151,7 +149,27 @@ class _Sieve:
         shares = (rows.s[rest] / totals[place], (place, rest))
         mean = sp.csr_array(shares, (len(numbers), len(groups)))
         means = Rows(mean @ rows.X, numbers % 2 if self.kink.margins else mean @ rows.y, totals)
-        return _Haul(rows.take(kept), distance[kept], groups[kept], means, numbers, spread)
+        return _Haul(rows.take(kept), distance[kept], groups[kept], means, numbers)
+
+
+def _has_split(sieve: _Sieve, before: _Haul, after: _Haul) -> bool:
+    """Whether the last point puts rows that one mean stood for on both sides of the kink.
+
+    Each side of each group is held to its own rounding, so that no outlier hides a crossing.
+    """
+    kink, theta, bit = sieve.kink, sieve.points[-1], 2 ** len(sieve.points)
+    gathered = before.near_groups + bit * (kink.residuals(before.near, theta) > 0)
+    groups = np.concatenate([after.near_groups, after.mean_groups, gathered])
+    rows = together([after.near, after.means, before.near])
+    # The rows that were gathered had no mean, and are taken off again.
+    signs = np.where(np.arange(len(groups)) < len(groups) - len(gathered), 1.0, -1.0)
+    numbers, place = np.unique(groups, return_inverse=True)
+    terms = np.abs(rows.X) @ np.abs(theta[:-1]) + abs(theta[-1]) + np.abs(kink.affine(rows.y)[1])
+    whole, weight = np.bincount(place, rows.s), np.bincount(place, signs * rows.s)
+    loss = np.bincount(place, signs * rows.s * np.abs(kink.residuals(rows, theta)))
+    rounding = COLUMN_ROUNDING * np.bincount(place, rows.s * terms) / whole
+    sides = numbers[(weight > COLUMN_ROUNDING * whole) & (loss > rounding * weight)]
+    return bool(np.isin(sides + bit, sides).any())
 
 
 def _refined(subject: Subject, kink: Kink, theta: np.ndarray, count: int) -> Solved:
@@ -168,8 +186,7 @@ def _refined(subject: Subject, kink: Kink, theta: np.ndarray, count: int) -> Sol
         solved = subject.solve(rows._replace(X=rows.X + subject.anchor))
         theta = subject.theta_of(solved)
         sieve = replace(sieve, count=count * min(done + 2, 6), points=(*sieve.points, theta))
-        haul = subject.reduce(sieve.of, sieve.merge)
-        size = haul.spread + rows.s @ np.abs(kink.affine(rows.y)[1])
-        if haul.spread - rows.s @ np.abs(kink.residuals(rows, theta)) <= 1e-13 * size:
+        before, haul = haul, subject.reduce(sieve.of, sieve.merge)
+        if not _has_split(sieve, before, haul):
             return solved
     raise SolveError(f"Rows still changed sides after {subject.data.passes} passes over the data.")
