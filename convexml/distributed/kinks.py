@@ -148,7 +148,10 @@ class _Sieve:
         totals = np.bincount(place, rows.s[rest])
         shares = (rows.s[rest] / totals[place], (place, rest))
         mean = sp.csr_array(shares, (len(numbers), len(groups)))
-        means = Rows(mean @ rows.X, numbers % 2 if self.kink.margins else mean @ rows.y, totals)
+        # A long sum would lose the digits that an offset in y leaves.
+        middle = np.median(rows.y) if len(rest) else 0.0
+        y = numbers % 2 if self.kink.margins else middle + mean @ (rows.y - middle)
+        means = Rows(mean @ rows.X, y, totals)
         return _Haul(rows.take(kept), distance[kept], groups[kept], means, numbers)
 
 
