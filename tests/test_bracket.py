@@ -106,3 +106,15 @@ def test_the_error_holds_the_best_answer_found():
     best = failure.value.result
     assert best.status == "inaccurate" and best["x"] == pytest.approx([2, 1], rel=1e-4)
     assert problem.status is None
+
+
+@pytest.mark.parametrize("weight", [1e8, 1e12])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_heavy_row_does_not_drop_a_timestamp(seed, weight):
+    rng, s = np.random.default_rng(seed), np.r_[weight, np.ones(19)]
+    X = np.round(16 * rng.normal(size=(20, 3)))
+    y = np.round(X @ [1, -2, 3] + 5 * rng.normal(size=20))
+    root = np.sqrt(s)
+    exact = np.linalg.lstsq(root[:, None] * np.c_[X, np.ones(20)], root * y)[0][:3]
+    found = cm.solve(cm.least_squares(X + [1.7e12, 0, 0], y, weights=s))
+    assert found["w"] == pytest.approx(exact, rel=1e-3)

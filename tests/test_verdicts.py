@@ -300,3 +300,33 @@ def test_ordinary_norms_need_no_search(seed):
         job = Job(minimize(cost, *rules))
         verdict = job.auto(job.task).verdict
         assert surely_attained(job.task.structure, verdict.z, verdict.proof.multipliers)
+
+
+LOSSES = [
+    cp.sum_squares,
+    cp.norm,
+    cp.norm1,
+    lambda r: cp.sum_squares(cp.pos(r)),
+    lambda r: cp.sum(cp.huber(r)),
+    lambda r: cp.quad_form(r, np.array([[2, 1], [1, 1]])),
+]
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_a_point_far_down_a_null_direction_is_no_optimum(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(3, 8)
+    x, m = cp.Variable(n), rng.integers(1, n + 3)
+    cost = LOSSES[seed % 6](rng.integers(-2, 3, (2, n)) @ x - 1) + rng.integers(-2, 3, n) @ x
+    cost += rng.choice([0, 0, 0.3]) * cp.norm1(x)
+    rules = [rng.integers(-1, 2, (m, n)) @ x <= rng.integers(0, 3, m)]
+    near, far = (
+        cp.Problem(cp.Minimize(cost), [*rules, cp.abs(x) <= size]).solve(cp.CLARABEL)
+        for size in (300, 1000)
+    )
+    problem = cp.Problem(cp.Minimize(cost), rules)
+    if far < near - 1:
+        with pytest.raises(cm.UnboundedError):
+            cm.solve(problem)
+    elif far > near - 1e-6:
+        assert cm.solve(problem).value == pytest.approx(far, abs=1e-5)

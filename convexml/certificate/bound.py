@@ -18,7 +18,7 @@ from convexml.certificate import forms
 from convexml.certificate.local import LocalTests
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
-from convexml.certificate.scales import COLUMN_ROUNDING, Scales
+from convexml.certificate.scales import COLUMN_ROUNDING, LEGIBLE, Scales
 from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import ROUNDING
 from convexml.structure.functions.base import worst_ratio
@@ -34,6 +34,7 @@ class Proof:
         resolution: the part of that which is the objective's own, and not the constraints'.
         excused: the part of the gap that was put down to rounding, if it would have failed.
         error: the worst of the errors, which unlike the certificate's is finite with no bracket.
+        far: whether the point is so far beyond its data that the bracket is all rounding.
     """
 
     certificate: Certificate
@@ -44,6 +45,7 @@ class Proof:
     resolution: float = 0.0
     excused: float = 0.0
     error: float = math.inf
+    far: bool = False
 
 
 def prove(
@@ -81,6 +83,7 @@ class _Point:
         parts = [term.function.value(r) for term, r in self.rows] + [structure.linear @ scales.z]
         self.value, self.total = float(sum(parts)) + structure.constant, float(sum(map(abs, parts)))
         self.size = min(abs(self.value), self.total)
+        self.terms = self.total + float(np.abs(structure.linear) @ np.abs(scales.z))
         broken = (self._violation(term, r) for term, r in self.rows if term.function.constraint)
         self.violation = max(broken, default=0.0)
 
@@ -124,7 +127,7 @@ class _Point:
         width += 0.0 if thin else max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
         width += lost if forms.has_run_away(scales, lost, self.size, tol) else 0.0
         # Where the terms of the objective cancel, it is known only to their rounding.
-        gap = _ratio(max(width - ROUNDING * self.total, 0.0), self.size)
+        gap = _ratio(max(width - ROUNDING * self.terms, 0.0), self.size)
         dual = max(
             residual, LocalTests(scales, scales.residuals, a, gaps, tol, resolution).error(by_term)
         )
@@ -137,8 +140,11 @@ class _Point:
         if self.violation:
             upper = gap = math.inf
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
+        far = rounding > tol * self.size and bool((scales.legible(z, LEGIBLE) < z).any())
         excused = strict - width if strict > tol * self.size else 0.0
-        return Proof(certificate, a, self.value, self.size, rounding, resolution, excused, error)
+        return Proof(
+            certificate, a, self.value, self.size, rounding, resolution, excused, error, far
+        )
 
 
 def compared(

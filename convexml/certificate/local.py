@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Columns, Rows, Scales
+from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Columns, Rows, Scales, is_straight
 from convexml.structure import Structure, Term, storage
 from convexml.structure.functions import Piecewise
 from convexml.structure.functions.base import worst_ratio
@@ -112,7 +112,7 @@ class LocalTests:
         whole, f = self.scales.structure.terms[k], term.function
         if f.constraint and f.quadratic:
             return 0.0
-        allowed = self.tol**0.5 if _is_straight(term) else 100 * self.tol
+        allowed = self.tol**0.5 if is_straight(term) else 100 * self.tol
         # A multiplier from an exact solve is good to tol², for condition numbers up to tol² / ε.
         noise = COLUMN_ROUNDING if f.smooth else max(self.tol**2, COLUMN_ROUNDING)
         # Some of the rows give a lower bound on the scales, which is often enough.
@@ -127,17 +127,13 @@ class LocalTests:
     def _ranges(self, k: int, term: Term, rows: Rows, gap: np.ndarray) -> np.ndarray:
         """How far the multipliers of some rows of a term can move, added up in each column."""
         f, a = term.function, self.a[k][rows]
-        if not _is_straight(term):
+        if not is_straight(term):
             ranges = f.slope_range(self.scales.residuals[k][rows], a, self.scales.rows(term))
             return term.matrix.column_sizes(ranges)
         assert isinstance(f, Piecewise)
         distance = np.abs(self.residuals[k][rows])
         crossed = np.divide(gap, distance, out=np.zeros(len(gap)), where=gap > 0)
         return term.matrix.column_sizes(np.maximum(np.minimum(f.hi - a, a - f.lo), crossed))
-
-
-def _is_straight(term: Term) -> bool:
-    return isinstance(term.function, Piecewise) and not term.function.smooth
 
 
 def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:

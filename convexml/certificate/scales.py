@@ -187,45 +187,63 @@ class Scales:
         """
         structure = self.structure
         objective, constraints = np.abs(structure.linear), np.zeros(structure.width)
+        curved = np.zeros(structure.width)
         parts = self._sample if sampled else [(term, EVERY) for term in structure.terms]
         for (term, rows), r, some in zip(parts, self.residuals, a, strict=True):
-            function, some = term.function, some[rows]
+            function, r, some = term.function, r[rows], some[rows]
             force = np.abs(function.force(some))
             if ranges:
-                length = (
-                    force
-                    if isinstance(function, Piecewise) and not function.smooth
-                    else self.rows(term)
-                )
-                force += function.slope_range(r[rows], some, length)
+                force += function.slope_range(r, some, np.zeros(len(r)))
             total = constraints if function.constraint else objective
-            total += term.matrix.column_sizes(force)
-            if not sampled and isinstance(term.matrix, Design):
-                total += np.sqrt(term.matrix.removed_squares(force**2))
-        return Columns(objective, constraints, structure, ranges)
+            total += self._column_sizes(term, force, sampled)
+            if ranges and not (function.constraint or is_straight(term)):
+                curved += self._column_sizes(
+                    term, function.slope_range(r, some, self.rows(term)), sampled
+                )
+        return Columns(objective, curved, constraints, structure, ranges)
+
+    @staticmethod
+    def _column_sizes(term: Term, force: np.ndarray, sampled: bool) -> np.ndarray:
+        sizes = term.matrix.column_sizes(force)
+        if not sampled and isinstance(term.matrix, Design):
+            sizes += np.sqrt(term.matrix.removed_squares(force**2))
+        return sizes
 
 
 @dataclass
 class Columns:
-    """The size of the terms in each column: those of the objective, and those of constraints."""
+    """The size of the terms in each column.
 
-    objective: np.ndarray
+    Attributes:
+        terms, constraints: those of the objective, and those of the constraints.
+        curved: how far curvature moves the first over the rows' lengths.
+    """
+
+    terms: np.ndarray
+    curved: np.ndarray
     constraints: np.ndarray
     structure: Structure
     ranges: bool
 
+    @property
+    def objective(self) -> np.ndarray:
+        """The objective's terms anywhere within a length of the point."""
+        return self.terms + self.curved
+
     @cached_property
     def summed(self) -> np.ndarray:
         """What the rounding of a column is relative to."""
-        objective, constraints = self.objective, self.constraints
+        unit, objective, constraints = self.structure.scales, self.terms, self.constraints
+        if self.ranges:
+            # Multipliers that vanish carry the rounding of the others, and no more than that: far
+            # down a null direction, the lengths alone would excuse any slope.
+            largest = (np.maximum(objective, constraints) / unit).max()
+            objective = objective + np.minimum(self.curved, largest * unit)
         if not (constraints.any() and objective.any()):
             return objective + constraints
-        unit = self.structure.scales
         forces = objective / unit
         if self.ranges:
-            # Where only constraints act, their multipliers carry the rounding of all the others.
-            largest = max(forces.max(), (constraints / unit).max())
-            shared = min(largest, LEGIBLE * forces[forces > 0].min())
+            shared = min(largest, LEGIBLE * forces.min(where=forces > 0, initial=np.inf))
             constraints = constraints + (objective == 0) * unit * shared
         # Multipliers that cancel each other must not bury the objective in their rounding.
         return objective + np.minimum(constraints, LEGIBLE * forces.max() * unit)
@@ -237,12 +255,17 @@ class Columns:
         than leaves half of tol's digits to the column's objective, or to the median column's.
         """
         objective, unit = self.objective, self.structure.scales
-        if not (self.constraints.any() and objective.any()):
+        if not (self.constraints.any() and (objective > 0).any()):
             return objective + self.constraints
         forces = np.sort((objective / unit)[objective > 0])
         usual = unit * forces[(len(forces) - 1) // 2]
         own = np.minimum(self.constraints, np.maximum(objective, usual) / tol**0.5)
         return np.where(objective > 0, objective, usual) + own
+
+
+def is_straight(term: Term) -> bool:
+    """Whether its rows are linear on each side of a breakpoint."""
+    return isinstance(term.function, Piecewise) and not term.function.smooth
 
 
 def _spread(term: Term) -> np.ndarray:

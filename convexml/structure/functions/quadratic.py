@@ -55,8 +55,8 @@ class Quadratic(Smooth):
         return np.abs(shares) * (abs(shares.sum()) / (np.abs(shares).sum() or 1.0))
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
-        # Not at a, which may lie anywhere along a null direction.
-        return self.force_size(np.abs(r) + length)
+        # Either may lie far out along a null direction, which must not count.
+        return self.force_size(np.minimum(np.abs(r), np.abs(a)) + length)
 
     def force(self, a: np.ndarray) -> np.ndarray:
         return self.weight * self.P.times(a) if a.any() else a
