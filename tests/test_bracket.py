@@ -116,5 +116,15 @@ def test_a_heavy_row_does_not_drop_a_timestamp(seed, weight):
     y = np.round(X @ [1, -2, 3] + 5 * rng.normal(size=20))
     root = np.sqrt(s)
     exact = np.linalg.lstsq(root[:, None] * np.c_[X, np.ones(20)], root * y)[0][:3]
-    found = cm.solve(cm.least_squares(X + [1.7e12, 0, 0], y, weights=s))
+    found = cm.solve(cm.least_squares(X + np.array([1.7e12, 0, 0]), y, weights=s))
     assert found["w"] == pytest.approx(exact, rel=1e-3)
+
+
+@pytest.mark.parametrize("rows", [30, 3000])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_residual_may_lie_in_a_row_of_zeros(seed, rows):
+    rng = np.random.default_rng(seed)
+    X, w = rng.normal(size=(rows, 20)), rng.normal(size=20)
+    X[0] = 0
+    found = cm.solve(cm.least_squares(X, X @ w + (np.arange(rows) == 0), intercept=False))
+    assert found["w"] == pytest.approx(w) and found.value == pytest.approx(1)

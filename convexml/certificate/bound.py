@@ -125,7 +125,7 @@ class _Point:
         thin = COLUMN_ROUNDING < residual <= tol**2 and forms.has_thin_dual(scales.structure)
         weak, drift = thin or (residual <= tol**2 and not exact), float(np.abs(pull) @ z)
         width += 0.0 if thin else max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
-        width += lost if forms.has_run_away(scales, lost, self.size, tol) else 0.0
+        width += lost if forms.has_run_away(scales, lost, self.total, tol) else 0.0
         # Where the terms of the objective cancel, it is known only to their rounding.
         gap = _ratio(max(width - ROUNDING * self.terms, 0.0), self.size)
         dual = max(

@@ -192,14 +192,16 @@ class Scales:
         for (term, rows), r, some in zip(parts, self.residuals, a, strict=True):
             function, r, some = term.function, r[rows], some[rows]
             force = np.abs(function.force(some))
+            if ranges and not (function.constraint or is_straight(term)):
+                moves = function.slope_range(r, some, self.rows(term))
+                # A multiplier carries the rounding of the largest in its term.
+                shared = np.minimum(moves, force.max())
+                curved += self._column_sizes(term, moves - shared, sampled)
+                force += shared
             if ranges:
                 force += function.slope_range(r, some, np.zeros(len(r)))
             total = constraints if function.constraint else objective
             total += self._column_sizes(term, force, sampled)
-            if ranges and not (function.constraint or is_straight(term)):
-                curved += self._column_sizes(
-                    term, function.slope_range(r, some, self.rows(term)), sampled
-                )
         return Columns(objective, curved, constraints, structure, ranges)
 
     @staticmethod
