@@ -14,7 +14,7 @@ import numpy as np
 
 from convexml import diagnosis, integers
 from convexml.blocks import ONE_BLAS_THREAD
-from convexml.certificate.attainment import is_tilted, surely_attained
+from convexml.certificate.attainment import surely_attained
 from convexml.certificate.misreading import MisreadError
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
 from convexml.improving import AROUND, improved
@@ -221,8 +221,7 @@ class Job:
         if self.judge is None or verdict.z is None or verdict.proof is None:
             return
         structure, proof = self.judge.prepared.structure, verdict.proof
-        driven = proof.far and is_tilted(structure)
-        if not driven and surely_attained(structure, verdict.z, proof.multipliers):
+        if surely_attained(structure, verdict.z, proof.multipliers):
             return
         task = task or self.task
         if not self._diagnose(briefly(task, _LONGEST_SEARCH)):

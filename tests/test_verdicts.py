@@ -330,3 +330,14 @@ def test_a_point_far_down_a_null_direction_is_no_optimum(seed):
             cm.solve(problem)
     elif far > near - 1e-6:
         assert cm.solve(problem).value == pytest.approx(far, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_ray_of_optima_is_not_followed_until_no_digit_is_left(seed):
+    x, c = cp.Variable(4), np.random.default_rng(seed).integers(-4, 5, 7)
+    A = np.array([[0, -1, 1, 1], [0, -1, -1, 0], [-1, -2, -1, 0]])
+    B = np.array([[0, 0, 0, 1], [0, 0, 1, 1], [-2, 0, 2, 0], [-1, -1, -2, 0]])
+    r = B @ x + c[3:]
+    cost = cp.tv(A @ x + c[:3]) + cp.norm(r[:2]) + cp.norm(r[2:]) + np.array([0, -1, 2, 2]) @ x
+    least = cp.Problem(cp.Minimize(cost), [cp.abs(x) <= 1000]).solve(cp.CLARABEL)
+    assert cm.solve(cp.Problem(cp.Minimize(cost))).value == pytest.approx(least, abs=1e-5)

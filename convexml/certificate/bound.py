@@ -34,7 +34,6 @@ class Proof:
         resolution: the part of that which is the objective's own, and not the constraints'.
         excused: the part of the gap that was put down to rounding, if it would have failed.
         error: the worst of the errors, which unlike the certificate's is finite with no bracket.
-        far: whether the point is so far beyond its data that the bracket is all rounding.
     """
 
     certificate: Certificate
@@ -45,7 +44,6 @@ class Proof:
     resolution: float = 0.0
     excused: float = 0.0
     error: float = math.inf
-    far: bool = False
 
 
 def prove(
@@ -131,6 +129,9 @@ class _Point:
         dual = max(
             residual, LocalTests(scales, scales.residuals, a, gaps, tol, resolution).error(by_term)
         )
+        if rounding > tol * self.size and (scales.legible(z, LEGIBLE) < z).any():
+            # This rounding is not the data's: z has run down a ray, and the bracket says nothing.
+            gap = max(gap, _ratio(rounding, self.size))
         error = max(self.violation, dual, gap)
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
         kind: Kind = "bound"
@@ -140,11 +141,8 @@ class _Point:
         if self.violation:
             upper = gap = math.inf
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
-        far = rounding > tol * self.size and bool((scales.legible(z, LEGIBLE) < z).any())
         excused = strict - width if strict > tol * self.size else 0.0
-        return Proof(
-            certificate, a, self.value, self.size, rounding, resolution, excused, error, far
-        )
+        return Proof(certificate, a, self.value, self.size, rounding, resolution, excused, error)
 
 
 def compared(

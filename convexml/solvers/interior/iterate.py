@@ -128,7 +128,7 @@ class Iterate:
         keep = 1.0
         if self.degree:
             gap = self.gap()
-            left = max(self.gap(min(1.0, limit)) / gap, 0.0)
+            left = max(self.gap(min(1.0, limit)) / gap, 0.0) if gap else 0.0
             target = max(left**3, 1e-8) * gap / self.degree
             step, dy, changes, limit = self._direction(factor, base, misfit, target)
             keep = 1 - min(max(left, 1e-4), 0.01)
