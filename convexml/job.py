@@ -148,7 +148,10 @@ class Job:
         # A wild point may overflow on its way to failing the certificate, which is report enough.
         ours = task.structure if solver.name in OURS else None
         with _quiet_blas(ours), np.errstate(all="ignore"), clock.until(task.deadline):
-            return self._outcome(solver, task, polish)
+            try:
+                return self._outcome(solver, task, polish)
+            except np.linalg.LinAlgError as error:
+                raise SolveError(f"{solver.name}'s answer could not be checked: {error}") from error
 
     def _outcome(self, solver: Solver, task: Task, polish: bool) -> Outcome:
         began = time.perf_counter()

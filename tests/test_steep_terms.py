@@ -122,3 +122,20 @@ def test_the_bracket_allows_for_a_form_that_cancels():
     least = a @ a - a @ np.linalg.solve(L + np.eye(220), a)
     found = cm.solve(minimize(cp.quad_form(x, cp.psd_wrap(L)) + cp.sum_squares(x - 1e6 - a)))
     assert found.certificate.lower <= least <= found.certificate.upper
+
+
+@pytest.mark.parametrize("cost", [1e9, 1e12, 1e15])
+@pytest.mark.parametrize("seed", range(12))
+def test_multipliers_that_cancel_bury_no_block_beside_a_large_cost(seed, cost):
+    rng, x, u = np.random.default_rng(seed), cp.Variable(3), cp.Variable()
+    fit = cp.norm1(rng.integers(-3, 4, (4, 3)) @ x - rng.integers(-3, 4, 4))
+    row = rng.integers(1, 4, 3) @ x
+    rules = [row <= 0, row >= 0, rng.integers(-3, 4, (2, 3)) @ x <= 2]
+    least = minimize(fit, *rules).solve(cp.HIGHS)
+    assert cm.solve(minimize(fit + cost * u, u >= 1, *rules))[fit] == pytest.approx(least, abs=1e-5)
+
+
+def test_a_ball_of_negative_size_is_empty():
+    x = cp.Variable(2)
+    with pytest.raises(cm.InfeasibleError):
+        cm.solve(minimize(cp.sum_squares(x - 1), cp.sum_squares(x) <= -1))

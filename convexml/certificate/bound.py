@@ -20,7 +20,7 @@ from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
 from convexml.certificate.scales import COLUMN_ROUNDING, LEGIBLE, Scales
 from convexml.structure import Hints, Structure, Term
-from convexml.structure.core import ROUNDING
+from convexml.structure.core import EPSILON, ROUNDING
 from convexml.structure.functions.base import worst_ratio
 
 
@@ -211,8 +211,10 @@ def _complementary(scales: Scales, term: Term, r: np.ndarray, a: np.ndarray) -> 
 def _residual(scales: Scales, pull: np.ndarray, a: Multipliers) -> tuple[float, np.ndarray]:
     """The largest pull against its column's terms, and those, taken no further than is needed."""
     for ranges, sampled in [(False, True), (True, True), (True, False)]:
-        columns = scales.columns(a, ranges=ranges, sampled=sampled).summed
-        if (error := worst_ratio(np.abs(pull), columns)) <= COLUMN_ROUNDING:
+        found = scales.columns(a, ranges=ranges, sampled=sampled)
+        # Multipliers that cancel leave a pull that is unknown, even where it comes out as zero.
+        errors, columns = np.maximum(np.abs(pull), EPSILON * found.constraints), found.summed
+        if (error := worst_ratio(errors, columns)) <= COLUMN_ROUNDING:
             break
     return error if np.isfinite(pull).all() else math.inf, columns
 

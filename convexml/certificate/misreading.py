@@ -89,7 +89,7 @@ class ReadingCheck:
         largest = max((self._sizes(term, z).max() for term in structure.terms), default=0.0)
         slack = np.where(multiplier > 0, np.maximum(-excess - ROUNDING * largest, 0), 0)
         priced = np.sum(np.where(slack > 0, multiplier, 0) * slack)
-        size = structure.measure(z, structure.residuals(z))[1]
+        size = structure.measure(z, structure.residuals(z))[1] + np.abs(structure.linear * z).sum()
         return bool(excess.max() <= _AGREEMENT * largest and priced <= 1e3 * _AGREEMENT * size)
 
     def objective(

@@ -52,6 +52,14 @@ class Repair:
         exact = False
         for moved, exact in self._by_least_change(a, pull, None):
             yield moved, structure.pull(moved), exact
+        if self.scales.columns(a, ranges=False, sampled=True).cancels:
+            # Constraints with no interior have multipliers of any size. The least are wanted.
+            pairs = zip(structure.terms, a, strict=True)
+            zeros = [
+                t.function.clip(0 * some) if t.function.constraint else some for t, some in pairs
+            ]
+            for moved, solved in self._by_least_change(zeros, structure.pull(zeros), None):
+                yield moved, structure.pull(moved), solved
         if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:
             yield [np.zeros(len(some)) for some in a], 0 * pull, True
         yield a, pull, exact

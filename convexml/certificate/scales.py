@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from convexml.structure import Design, Selection, Structure, Term, storage
 from convexml.structure.core import EPSILON, ROUNDING
@@ -91,19 +94,17 @@ class Scales:
             doubted = np.count_nonzero(inactive & ~agree)
             if (inactive & agree).any() and doubted <= self.structure.width:
                 inactive &= agree
-        # A small constant, as in x ≥ 1e-8, stands for zero more often than for a small unit.
-        constants = np.where(offset > _TRACE * unit, np.maximum(_spread(term), unit), np.inf)
+        constants = np.where(offset > _TRACE * unit, _constants(term, unit), np.inf)
         if not inactive.any():
             return nothing, constants
         # Offsets on some rows spoil the first measure, and mixed units the second.
-        measures = own, term.row_norms(1 / self.structure.scales) + 1e-150
-        usual = np.minimum(
-            *(size * _quartile(distance[inactive] / size[inactive]) for size in measures)
-        )
-        widest = distance[inactive].max()
+        measures = own, term.row_norms(1 / self.structure.scales)
+        shares = [(distance / (size + 1e-150))[inactive] for size in measures]
+        usual = np.minimum(*(size * _quartile(s) for size, s in zip(measures, shares, strict=True)))
+        widest = np.maximum(*(size * s.max() for size, s in zip(measures, shares, strict=True)))
         distance = np.where(inactive, np.maximum(distance, usual), np.inf)
         # A row with no constant may be small by symmetry or decay, so it takes its term's scale.
-        distance = np.where(constants < np.inf, distance, widest)
+        distance = np.where(constants < np.inf, distance, widest + 1e-150)
         return distance, np.minimum(constants, np.maximum(usual, unit))
 
     def _unit(self, term: Term) -> np.ndarray:
@@ -202,7 +203,20 @@ class Scales:
                 force += function.slope_range(r, some, np.zeros(len(r)))
             total = constraints if function.constraint else objective
             total += self._column_sizes(term, force, sampled)
-        return Columns(objective, curved, constraints, structure, ranges)
+        return Columns(objective, curved, constraints, structure, ranges, partial(self._blocks, a))
+
+    def _blocks(self, a: list[np.ndarray]) -> np.ndarray:
+        """A label for each variable, which those share that active constraints tie together."""
+        every, links = np.arange(self.structure.width), []
+        for term, r, some in zip(self.structure.terms, self.residuals, a, strict=True):
+            if not (term.function.constraint and some.any()):
+                continue
+            if not term.function.separable:
+                links.append(term.matrix.column_sizes(np.ones(len(r)))[None])
+            elif len(rows := np.flatnonzero(np.abs(r) <= self.rounding(term, vanishing=True))):
+                links.append(term.matrix.take(rows).explicit(every))
+        rows = sp.vstack([sp.csr_array((1, len(every))), *map(sp.csr_array, links)]) != 0
+        return connected_components(sp.block_array([[None, rows.T], [rows, None]]))[1][every]
 
     @staticmethod
     def _column_sizes(term: Term, force: np.ndarray, sampled: bool) -> np.ndarray:
@@ -219,6 +233,7 @@ class Columns:
     Attributes:
         terms, constraints: those of the objective, and those of the constraints.
         curved: how far curvature moves the first over the rows' lengths.
+        blocks: gives a label for each variable, which is shared within an independent block.
     """
 
     terms: np.ndarray
@@ -226,6 +241,7 @@ class Columns:
     constraints: np.ndarray
     structure: Structure
     ranges: bool
+    blocks: Callable[[], np.ndarray]
 
     @property
     def objective(self) -> np.ndarray:
@@ -247,8 +263,21 @@ class Columns:
         if self.ranges:
             shared = min(largest, LEGIBLE * forces.min(where=forces > 0, initial=np.inf))
             constraints = constraints + (objective == 0) * unit * shared
-        # Multipliers that cancel each other must not bury the objective in their rounding.
-        return objective + np.minimum(constraints, LEGIBLE * forces.max() * unit)
+        # Multipliers that cancel each other must not bury their block's objective in rounding.
+        driving, least = (
+            np.full(len(unit), forces.max()),
+            forces.min(where=forces > 0, initial=np.inf),
+        )
+        if (self.constraints > LEGIBLE * least * unit).any():
+            labels = self.blocks()
+            np.maximum.at(greatest := np.zeros(labels.max() + 1), labels, forces)
+            driving = np.where(greatest[labels] > 0, greatest[labels], driving)
+        return objective + np.minimum(constraints, LEGIBLE * driving * unit)
+
+    @property
+    def cancels(self) -> bool:
+        """Whether the constraints' multipliers are too large for their rounding to be excused."""
+        return bool((self.constraints > self.summed).any())
 
     def driving(self, tol: float) -> np.ndarray:
         """What an error of `tol` is relative to.
@@ -270,13 +299,20 @@ def is_straight(term: Term) -> bool:
     return isinstance(term.function, Piecewise) and not term.function.smooth
 
 
-def _spread(term: Term) -> np.ndarray:
-    """The size of each row's constant or, among bounds that share an offset, of what differs."""
+def _constants(term: Term, unit: np.ndarray) -> np.ndarray:
+    """The size of each row's constant or, among bounds that share an offset, of what differs.
+
+    A small constant, as in x ≥ 1e-8, stands for zero more often than for a small unit, and counts
+    as `unit`. Bounds at three or more levels are data, however small.
+    """
     matrix, offset = term.matrix, np.abs(term.offset)
     if not isinstance(matrix, Selection) or not matrix.scale.all():
-        return offset
-    spread = np.ptp(offset / np.abs(matrix.scale)) * np.abs(matrix.scale)
-    return np.minimum(offset, spread) if spread.any() else offset
+        return np.maximum(offset, unit)
+    levels = np.unique(offset / np.abs(matrix.scale))
+    spread = (levels[-1] - levels[0]) * np.abs(matrix.scale)
+    if len(levels) > 2 and (offset < unit).all():
+        return spread
+    return np.maximum(np.minimum(offset, spread) if len(levels) > 1 else offset, unit)
 
 
 def _quartile(values: np.ndarray) -> float:

@@ -117,9 +117,8 @@ def _add_ball(
     ball: type[Ball] = Ball1 if kinds == {"sum"} else Ball2
     if level < 0:
         # It never holds, so a row without variables says as much.
-        return Source(
-            constraint, _add_rows(draft, Affine([], np.array([-level])), constraint)[None]
-        )
+        ids = _add_rows(draft, Affine([], np.array([-level])), constraint)
+        return Source(constraint, ids[None], np.sum)
     radius = level**0.5 if kinds == {"squares"} else level
     if radius == 0:
         ids = _add_rows(draft, affine, constraint, equal=True)
