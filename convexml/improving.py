@@ -68,5 +68,5 @@ def _recentred(judge: Judge, last: Verdict, task: Task) -> Verdict | None:
     if (settled := polished(moved, step.z, step.multipliers)) is not None:
         step.z, step.multipliers = settled.z, settled.multipliers
     changes = moved.completed(step.multipliers, moved.residuals(step.z))
-    a = [change + shift for change, shift in zip(changes, shifts, strict=True)]
+    a = [change + shift for change, shift in zip(changes, shifts, strict=False)]
     return replace(judge.of_point(Answer(last.z + step.z, a, polish=True)), step=step)

@@ -52,7 +52,7 @@ class Repair:
         exact = False
         for moved, exact in self._by_least_change(a, pull, None):
             yield moved, structure.pull(moved), exact
-        if self.scales.columns(a, ranges=False, sampled=True).cancels:
+        if self.scales.columns(a, ranges=False, sampled=True).cancelling.any():
             # Constraints with no interior have multipliers of any size. The least are wanted.
             pairs = zip(structure.terms, a, strict=True)
             zeros = [

@@ -275,9 +275,9 @@ class Columns:
         return objective + np.minimum(constraints, LEGIBLE * driving * unit)
 
     @property
-    def cancels(self) -> bool:
-        """Whether the constraints' multipliers are too large for their rounding to be excused."""
-        return bool((self.constraints > self.summed).any())
+    def cancelling(self) -> np.ndarray:
+        """Where the constraints' multipliers are too large for their rounding to be excused."""
+        return self.constraints > self.summed
 
     def driving(self, tol: float) -> np.ndarray:
         """What an error of `tol` is relative to.

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexml.certificate.scales import COLUMN_ROUNDING, Scales
+from convexml.certificate.scales import COLUMN_ROUNDING, LEGIBLE, Columns, Scales
 from convexml.solvers.finishing import polished
 from convexml.structure import Structure, Term
 from convexml.structure.functions import Piecewise
@@ -44,18 +44,44 @@ def recentred(
     """The structure in the step from z, and what to add to its multipliers.
 
     Each variable is scaled by its length at z. With `tilt`, the multipliers a are taken out too.
+    Further terms may follow those of the structure.
     """
     residuals = structure.residuals(z)
     scales = Scales(structure, z, residuals, a)
     pairs = zip(structure.terms, residuals, strict=True)
     terms = [replace(term, offset=r, removed=0.0) for term, r in pairs]
     linear, shifts = structure.linear, [np.zeros(term.height) for term in terms]
+    equations: list[Term] = []
+    if (columns := scales.columns(a, ranges=False, sampled=False)).cancelling.any():
+        tilt, (terms, a, equations) = True, _with_equations(terms, a, scales, columns)
     if tilt:
         terms, linear, shifts = _tilted(terms, a, scales)
-    terms = [replace(term, offset=_nearer(term, scales)) for term in terms]
+    terms = [replace(term, offset=_nearer(term, scales)) for term in terms] + equations
     moved = Structure(terms, linear, 0.0, structure.intercepts)
     moved.scales, moved.natural_size = 1 / scales.lengths, 1.0
     return moved, shifts
+
+
+def _with_equations(
+    terms: list[Term], a: list[np.ndarray], scales: Scales, columns: Columns
+) -> tuple[list[Term], list[np.ndarray], list[Term]]:
+    """The terms, multipliers and new equations, once rows that have no interior are equations.
+
+    Their multipliers grow without end, in step with the largest cost, and bury all the others.
+    """
+    terms, a, equations = list(terms), list(a), []
+    weights = columns.cancelling / np.where(columns.cancelling, columns.constraints, 1)
+    for k, term in enumerate(terms):
+        if term.function.constraint and term.function.separable:
+            held = np.abs(a[k]) * term.matrix.row_sizes(weights) > LEGIBLE**-0.5
+            a[k] = a[k] * ~held
+            if held.any() and not term.function.quadratic:
+                rows = np.flatnonzero(held)
+                zero = Piecewise.of(-np.inf, np.inf, 0.0, np.ones(len(rows)))
+                equations.append(replace(term.take(rows), function=zero))
+                slack = held * np.sign(scales.hint[k]) * scales.rows(term)
+                terms[k] = replace(term, offset=term.offset - slack)
+    return terms, a, equations
 
 
 def _tilted(
