@@ -357,3 +357,8 @@ def test_nearly_dependent_columns_do_not_hide_the_best_subset(no_integer_solver)
     rules = [cp.abs(w) <= 1e11 * z, cp.sum(z) <= 3]
     problem = cp.Problem(cp.Minimize(cp.sum_squares(X @ w - y)), rules)
     assert cm.solve(problem).value == pytest.approx(best, rel=1e-4)
+
+
+def test_a_budget_in_decimals_may_be_spent_exactly():
+    k, rest = cp.Variable(integer=True), cp.Variable()
+    assert cm.solve(cp.Problem(cp.Maximize(k), [0.1 * k + rest <= 0.3, rest >= 0])).value == 3

@@ -139,3 +139,12 @@ def test_a_ball_of_negative_size_is_empty():
     x = cp.Variable(2)
     with pytest.raises(cm.InfeasibleError):
         cm.solve(minimize(cp.sum_squares(x - 1), cp.sum_squares(x) <= -1))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("slope", [1e6, 1e8, 1e12])
+def test_a_steep_piece_costs_the_others_no_digits(slope, order):
+    x = cp.Variable()
+    for pieces in ([slope * x, 0.1 * x], [slope * x, 0.1 * x, -1]):
+        found = cm.solve(minimize(cp.maximum(*pieces[::order]) + cp.square(x + 5))).certificate
+        assert found.lower <= -0.5025 <= found.upper

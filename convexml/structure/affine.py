@@ -252,9 +252,9 @@ def added(affines: list[Affine]) -> Affine:
     parts = [group[0] if len(group) == 1 else _collected(group) for group in groups]
     if len(parts) < len(every):
         parts = [part for part in parts if part.scale.any()]
-        # Where the variables cancel, what is left of the constants would be all of a row.
-        size = np.abs([affine.offset for affine in affines]).sum(axis=0)
-        offset = storage.unless_cancelled(offset, size, len(affines))
+    if len(constants := [affine.offset for affine in affines if affine.offset.any()]) > 1:
+        # What a cancellation leaves of the constants, as in 0.1 · 3 − 0.3, would count as data.
+        offset = storage.unless_cancelled(offset, np.abs(constants).sum(axis=0), len(constants))
     return Affine(parts if len(parts) <= _MOST_PARTS else [_merged(parts)], offset)
 
 

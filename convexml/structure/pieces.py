@@ -13,6 +13,9 @@ from convexml.structure.affine import Affine, added
 from convexml.structure.linear import AffineReader, elementwise_factor
 from convexml.structure.nodes import UnknownExpressionError
 
+_STEEP = 1e3
+"""A piece this many times steeper than another takes three digits from their difference."""
+
 _MOST_PIECES = 64
 
 
@@ -133,9 +136,18 @@ def finite_pieces(found: Pieces) -> list[tuple[np.ndarray | slice, Pieces]]:
     ]
 
 
+def _steep(found: Pieces) -> np.ndarray:
+    """Which pieces would cost the others digits, if those were measured from them."""
+    sizes = np.array(
+        [max((np.abs(p.scale).max() for p in each.parts), default=0) for each in found]
+    )
+    return sizes > _STEEP * sizes.min(where=sizes > 0, initial=np.inf)
+
+
 def hinges(found: list[Affine]) -> tuple[Affine, list[Affine]] | None:
     """(base, excesses) such that max(found) = base + Σ pos(excess), with one positive at most."""
-    base = min(reversed(found), key=lambda piece: len(piece.parts))
+    steep = _steep(found)
+    base = found[min(reversed(range(len(found))), key=lambda k: (steep[k], len(found[k].parts)))]
     excesses = [piece.minus(base) for piece in found if piece is not base]
     if len(excesses) < 2:
         return base, excesses
@@ -149,6 +161,7 @@ def envelope(found: Pieces) -> tuple[Affine, Pieces] | None:
     The pieces must differ by multiples of one map s. In each row they are then lines in s, and
     their maximum bends once wherever a steeper line takes over.
     """
+    found = [found[k] for k in np.argsort(_steep(found), kind="stable")]
     gaps = [piece.minus(found[0]) for piece in found]
     moving = (gap for gap in gaps if gap.parts and all(part.scale.all() for part in gap.parts))
     if len(found) > _MOST_PIECES or (lead := next(moving, None)) is None:
@@ -159,6 +172,9 @@ def envelope(found: Pieces) -> tuple[Affine, Pieces] | None:
     if any(ratio is None for ratio in ratios) or not np.isfinite(level).all():
         return None
     slope, rows = np.array(ratios), np.arange(s.height)
+    # The base is the line of least slope, so s must point away from a far steeper one.
+    turn = np.where(slope.min(axis=0) < -_STEEP * np.maximum(slope.max(axis=0), 1), -1.0, 1.0)
+    s, slope = s.scaled(turn), slope * turn
     top = np.where(slope == slope.min(axis=0), level, -np.inf).argmax(axis=0)
     base, excesses = added([found[0], s.scaled(slope[top, rows]).shifted(level[top, rows])]), []
     while (steeper := slope > slope[top, rows]).any():
