@@ -139,7 +139,7 @@ def finite_pieces(found: Pieces) -> list[tuple[np.ndarray | slice, Pieces]]:
 def _steep(found: Pieces) -> np.ndarray:
     """Which pieces would cost the others digits, if those were measured from them."""
     sizes = np.array(
-        [max((np.abs(p.scale).max() for p in each.parts), default=0) for each in found]
+        [max((np.abs(p.scale).max() for p in each.parts), default=0.0) for each in found]
     )
     return sizes > _STEEP * sizes.min(where=sizes > 0, initial=np.inf)
 
