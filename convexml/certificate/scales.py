@@ -144,7 +144,7 @@ class Scales:
         largest, unit = 0.0, 1 / self.structure.scales
         for term, _ in self._sample:
             if (offset := np.abs(term.offset) + term.function.asymptotic).any():
-                norms = term.matrix.row_norms(unit)
+                norms = term.row_norms(unit)
                 largest = max(largest, (offset / np.where(norms, norms, np.inf)).max())
         return largest
 
