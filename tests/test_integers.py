@@ -362,3 +362,12 @@ def test_nearly_dependent_columns_do_not_hide_the_best_subset(no_integer_solver)
 def test_a_budget_in_decimals_may_be_spent_exactly():
     k, rest = cp.Variable(integer=True), cp.Variable()
     assert cm.solve(cp.Problem(cp.Maximize(k), [0.1 * k + rest <= 0.3, rest >= 0])).value == 3
+
+
+@pytest.mark.parametrize("loss", [cp.exp, cp.logistic])
+def test_an_infimum_that_integers_only_approach(loss):
+    k, j = cp.Variable(integer=True), cp.Variable(boolean=True)
+    cost = cp.Minimize(loss(k) + loss(j) + cp.abs(j - 0.3))
+    with pytest.raises(cm.UnboundedError):
+        cm.solve(cp.Problem(cost))
+    assert cm.solve(cp.Problem(cost, [k >= -2.5]))[k] == -2

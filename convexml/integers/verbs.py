@@ -20,6 +20,7 @@ from convexml.integers.search import Search
 from convexml.judging import Verdict, objective_at
 from convexml.solvers.outside import OutsideSolver, in_order_for
 from convexml.solvers.outside.quiet import quietly
+from convexml.solvers.outside.rewrite import twin, with_values
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.structure import nodes
 
@@ -59,6 +60,7 @@ def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None =
             name, failure, verdict = solver.name, None, _named(search, solver, task)
         if verdict is None:
             raise SolveError(failure)
+        _require_attained(search.problem, task, solve_continuous)
         values = {v.id: verdict.values[v.id] for v in task.problem.variables()}
         certificate = _certificate(search, verdict.value, verdict.certificate)
         verdict = Verdict(values, {}, objective_at(task.problem, values), certificate)
@@ -98,6 +100,24 @@ def certify(
             if found[-1].ok:
                 break
     return min(found, key=lambda certificate: (not certificate.ok, certificate.primal))
+
+
+def _require_attained(problem: cp.Problem, task: Task, solve_continuous: SolveContinuous) -> None:
+    """Raise if a smooth loss falls for ever along a ray, which whole steps can follow too."""
+    losses = (cp.exp, cp.logistic, cp.log_sum_exp)
+    if not any(type(node) in losses for node in nodes.every([problem.objective])):
+        return
+    twins = {v.id: twin(v, boolean=False, integer=False) for v in problem.variables()}
+    booleans = ((twins[v.id], entries(v, "boolean")) for v in problem.variables())
+    boxes = [cp.abs(cp.multiply(1.0 * on, x - 0.5)) <= 0.5 for x, on in booleans if on.any()]
+    relaxed = with_values(problem, twins)
+    relaxed = cp.Problem(relaxed.objective, relaxed.constraints + boxes)
+    try:
+        solve_continuous(relaxed, task)
+    except UnboundedError:
+        raise
+    except SolveError:
+        return
 
 
 def _fillings(search: Search, given: Values, solve_continuous: SolveContinuous) -> Iterator[Values]:
