@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 import convexml as cm
+from convexml.accurate import accurate_dots
 from convexml.certificate.cone import ConeProgram, Cones
 from convexml.integers import bounding, verbs
 from convexml.integers.program import Program
@@ -135,3 +136,34 @@ def test_no_reduction_loses_a_point_that_is_feasible_in_exact_arithmetic():
         assert ((box.lo <= feasible) & (feasible <= box.hi)).all(), seed
         tight = box.without_big_m(np.ones(4))[0].cone
         assert (exact(feasible) @ exact(tight.A.toarray()).T <= exact(tight.b)).all(), seed
+
+
+@pytest.mark.parametrize("unit, penalty", [(1e-6, 1e12), (1e-3, 1e9)])
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_penalty_that_is_zero_hides_no_better_point(unit, penalty, seed):
+    rng = np.random.default_rng(seed)
+    A, b = unit * rng.normal(size=(6, 3)), 3 * unit * rng.normal(size=6)
+    grid = np.array(list(itertools.product(range(-2, 3), repeat=3)))
+    least = (((grid @ A.T - b) ** 2).sum(axis=1) + penalty * abs(grid[:, 0] - grid[:, 1])).min()
+    x = cp.Variable(3, integer=True, bounds=[-2, 2])
+    cost = cp.sum_squares(A @ x - b) + penalty * cp.abs(x[0] - x[1])
+    assert cm.solve(cp.Problem(cp.Minimize(cost))).value == pytest.approx(least, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_large_costs_that_cancel_hide_no_better_point(seed):
+    rng = np.random.default_rng(seed)
+    A, b = 1e-6 * rng.normal(size=(6, 3)), 2e-6 * rng.normal(size=6)
+    grid = np.array(list(itertools.product(range(-2, 3), repeat=3)))
+    least = abs(grid @ A.T - b).sum(axis=1)[grid.max(axis=1) == grid[:, 0]].min()
+    x = cp.Variable(3, integer=True, bounds=[-2, 2])
+    cost = cp.norm1(A @ x - b) + 1e12 * (cp.max(x) - x[0])
+    assert cm.solve(cp.Problem(cp.Minimize(cost))).value == pytest.approx(least, rel=1e-9, abs=0)
+
+
+def test_dot_products_keep_what_large_terms_leave():
+    rng = np.random.default_rng(0)
+    a, x = rng.normal(size=(2, 50))
+    a, x = np.r_[1e12 * a, -1e12 * a, a], np.r_[x, np.nextafter(x, 0), 1e-9 * x]
+    found = accurate_dots(a, x, np.zeros(len(a), int), 1)
+    assert found[0] == pytest.approx(float(exact(a) @ exact(x)), rel=1e-11, abs=0)

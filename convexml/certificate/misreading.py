@@ -185,8 +185,13 @@ def _rounding(parts: list[Any], values: Mapping[int, Any]) -> float:
     return ROUNDING * sum(term_sizes(arg, values).max() for part in parts for arg in part.args)
 
 
-def term_sizes(expression: cp.Expression, values: Mapping[int, Any]) -> np.ndarray:
-    """The size of each entry's terms before they cancel, which its rounding error follows."""
+def term_sizes(
+    expression: cp.Expression, values: Mapping[int, Any], most: float | None = None
+) -> np.ndarray:
+    """The size of each entry's terms before they cancel, which its rounding error follows.
+
+    At every node, the terms count for no more than `most` times the value that they leave.
+    """
     done: dict[int, Any] = {}
 
     def value_of(node: Any) -> np.ndarray:
@@ -206,6 +211,8 @@ def term_sizes(expression: cp.Expression, values: Mapping[int, Any]) -> np.ndarr
             moved = [value_of(a) + (not a.is_constant()) * ROUNDING * s for a, s in pairs]
             change = np.abs(dense(node.numeric(moved)) - value_of(node))
             found = found + np.nan_to_num(change) / ROUNDING
+        if most is not None:
+            found = np.minimum(found, most * np.abs(value_of(node)))
         return np.where(np.isfinite(found), found, 0.0)
 
     def children(node: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate.cone import ConeProgram
+from convexml.certificate.scales import COLUMN_ROUNDING
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.integers.program import Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
@@ -115,7 +116,9 @@ def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
 
 def proved(scaled: Scaled, solve: SolveContinuous, task: Task) -> Claim:
     """What our own certificate shows of the program without its integer conditions."""
-    return _sparing(scaled, lambda cone: _certified(cone, solve, task), scaled.spared)
+    claim = _sparing(scaled, lambda cone: _certified(cone, solve, task), scaled.spared)
+    # The multipliers balance each cost to rounding only, and branching shrinks what that is worth.
+    return replace(claim, slope=4 * COLUMN_ROUNDING * np.abs(scaled.cone.c) * scaled.integer)
 
 
 def _certified(cone: ConeProgram, solve: SolveContinuous, task: Task) -> Claim:

@@ -85,8 +85,9 @@ class Incumbent:
         """Keep a verified point if it is the best so far."""
         if self.best is None or verdict.value < self.best.value:
             self.best, self._best_x = verdict, x
-            self._noise = ROUNDING * float(term_sizes(self.problem.objective.expr, verdict.values))
-            self._noise += self._excused(verdict)
+            # Rounding explains at most all of a value, so a penalty that is zero excuses nothing.
+            sizes = term_sizes(self.problem.objective.expr, verdict.values, 1 / ROUNDING)
+            self._noise = ROUNDING * float(sizes) + self._excused(verdict)
             if x is not None and (box := self._box(self._root)) is not None:
                 self._frame.narrow(box)
                 cone, centre = box.cone, np.clip(self._frame.centre, box.lo, box.hi)

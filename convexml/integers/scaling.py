@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
+from convexml.accurate import accurate_dots
 from convexml.certificate.cone import ConeProgram
 from convexml.integers.program import ROUNDING, Program, Rows
 
@@ -28,7 +29,9 @@ def natural_units(program: Program, centre: np.ndarray) -> np.ndarray:
     cone, known = program.cone, np.where(program.integer, 1.0, np.inf)
     unit = spread(program, known, np.abs(cone.b))
     if centre.any():
-        unit = np.minimum(unit, spread(program, known, np.abs(_shifted(cone, centre, DUST))))
+        sides = np.abs(cone.b - cone.A @ centre)
+        sides *= sides > DUST * (abs(cone.A) @ np.abs(centre))
+        unit = np.minimum(unit, spread(program, known, sides))
     # A column of which no row tells is made to cost what the others do.
     costs = np.where(np.isfinite(unit), unit, 0.0)
     costs = np.maximum(np.abs(cone.c) * costs, cone.P.diagonal() * costs**2)
@@ -73,10 +76,26 @@ def _lower_medians(terms: np.ndarray, row: np.ndarray, count: int) -> np.ndarray
     return ordered[np.where(sizes > 0, np.cumsum(sizes) - sizes + (sizes - 1) // 2, -1)]
 
 
-def _shifted(cone: ConeProgram, centre: np.ndarray, lost: float = ROUNDING) -> np.ndarray:
-    """b − A·centre, with zero for what is only the rounding of a cancellation."""
-    b = cone.b - cone.A @ centre
-    return np.where(np.abs(b) > lost * (abs(cone.A) @ np.abs(centre)), b, 0.0)
+def _shifted(cone: ConeProgram, centre: np.ndarray, loose: slice) -> np.ndarray:
+    """b − A·centre, less what is only the rounding of a cancellation. `loose` rows keep any slack.
+
+    A term far below its neighbours may have a price far above theirs, so none of it is lost.
+    """
+    rows, count = Rows(cone.A, cone.b), len(cone.b)
+    a, x = np.r_[cone.b, -cone.A.data], np.r_[np.ones(count), centre[rows.column]]
+    row = np.r_[:count, rows.row]
+    rounding = ROUNDING * np.bincount(row, np.abs(a * x), count)
+    faint = np.abs(a * x) <= rounding[row]
+    main = accurate_dots(a * ~faint, x, row, count)
+    kept = np.abs(main) > rounding
+    kept[loose] |= main[loose] > 0
+    return main * kept + np.bincount(row, a * x * faint, count)
+
+
+def _value(program: Program, x: np.ndarray) -> float:
+    """The objective, whose large terms may cancel."""
+    a = np.r_[program.offset, program.cone.c, program.cone.P @ x / 2]
+    return float(accurate_dots(a, np.r_[1.0, x, x], np.zeros(len(a), int), 1)[0])
 
 
 @dataclass(frozen=True)
@@ -135,11 +154,8 @@ class Scaled:
         cost = float(_power(cost))
 
         upper, lower = ((used | integer)[kept] & np.isfinite(side[kept]) for side in (hi, lo))
-        eye, b, end = sp.eye_array(len(c), format="csr"), _shifted(cone, centre), program.linear
-        # An inequality may lose what breaks it by rounding, but never its slack.
-        loose = slice(cone.cones.zero, end)
-        b[loose] = np.maximum(b, cone.b - cone.A @ centre)[loose]
-        A = cone.A @ columns
+        eye, end = sp.eye_array(len(c), format="csr"), program.linear
+        A, b = cone.A @ columns, _shifted(cone, centre, slice(cone.cones.zero, end))
         rows = Rows(
             sp.vstack([A[:end], eye[upper], -eye[lower], A[end:]], format="csr"),
             np.r_[
@@ -168,7 +184,7 @@ class Scaled:
         A, b = sp.csr_array(sp.diags_array(1 / size) @ rows.A), rows.b / size
         far = linear & (index >= cones.zero) & (b > LARGE * np.maximum(largest / size, 1))
         scaled = ConeProgram(sp.csr_array(P / cost), c / cost, A, b, cones)
-        base = program.offset + cone.value(centre)
+        base = _value(program, centre)
         width = ((hi - lo) / unit)[kept]
         return cls(scaled, kept, integer[kept], centre, unit, cost, base, big_m, far, width)
 

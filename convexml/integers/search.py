@@ -178,7 +178,7 @@ class Search(Incumbent):
         if not box.free.any():
             return self._verify(scaled.centre), []
         claim = proved(scaled, self._solve, task)
-        if (bound := scaled.bound(claim.bound, task.tol)) == math.inf:
+        if (bound := claim.across(scaled, task.tol)) == math.inf:
             return self._credible(bound, box), []
         endless = np.isinf(box.hi - box.lo)[box.free]
         if claim.y is None and claim.unbounded and endless.any():

@@ -177,8 +177,28 @@ def magnitudes_times(block: Storage, v: np.ndarray) -> np.ndarray:
 def _entrywise_times(each: np.ufunc, block: Storage, v: np.ndarray) -> np.ndarray:
     """each(B) v, without a large temporary."""
     if is_sparse(block):
-        return type(block)((each(block.data), block.indices, block.indptr), shape=block.shape) @ v
+        return _sparse_in_pieces(block, v, each)
     return each(block) @ v if block.size <= BLOCK else _in_pieces(block, v, each, 1)
+
+
+def _sparse_in_pieces(block: Storage, v: np.ndarray, each: np.ufunc) -> np.ndarray:
+    """each(B) v, on all cores, cut along the compressed axis."""
+    by_rows, starts = block.format == "csr", block.indptr
+    lines, length = block.shape if by_rows else block.shape[::-1]
+
+    def part(some: slice) -> np.ndarray:
+        ends = starts[some.start : some.stop + 1]
+        held = slice(ends[0], ends[-1])
+        # The constructor would copy a view that is much smaller than its base.
+        piece = type(block)((len(ends) - 1, length) if by_rows else (length, len(ends) - 1))
+        piece.data, piece.indices = each(block.data[held]), block.indices[held]
+        piece.indptr = ends - ends[0]
+        return piece @ (v if by_rows else v[some])
+
+    # Columns each give a result of full length, which their entries must outweigh.
+    step = lines * max(4 * BLOCK, 0 if by_rows else 8 * length) // max(block.nnz, 1) + 1
+    parts = in_parallel(part, [slice(start, start + step) for start in range(0, lines or 1, step)])
+    return np.concatenate(parts) if by_rows else reduce(np.add, parts)
 
 
 def _in_pieces(block: np.ndarray, v: np.ndarray, each: Any, run: int) -> np.ndarray:
