@@ -1,6 +1,7 @@
 """The few operations that differ between a dense and a sparse array."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial, reduce
 from typing import Any
 
@@ -177,7 +178,11 @@ def magnitudes_times(block: Storage, v: np.ndarray) -> np.ndarray:
 def _entrywise_times(each: np.ufunc, block: Storage, v: np.ndarray) -> np.ndarray:
     """each(B) v, without a large temporary."""
     if is_sparse(block):
-        return _sparse_in_pieces(block, v, each)
+        if block.nnz > 4 * BLOCK:
+            return _sparse_in_pieces(block, v, each)
+        mapped = copy(block)
+        mapped.data = each(block.data)
+        return mapped @ v
     return each(block) @ v if block.size <= BLOCK else _in_pieces(block, v, each, 1)
 
 
@@ -196,8 +201,8 @@ def _sparse_in_pieces(block: Storage, v: np.ndarray, each: np.ufunc) -> np.ndarr
         return piece @ (v if by_rows else v[some])
 
     # Columns each give a result of full length, which their entries must outweigh.
-    step = lines * max(4 * BLOCK, 0 if by_rows else 8 * length) // max(block.nnz, 1) + 1
-    parts = in_parallel(part, [slice(start, start + step) for start in range(0, lines or 1, step)])
+    step = lines * max(4 * BLOCK, 0 if by_rows else 8 * length) // block.nnz + 1
+    parts = in_parallel(part, [slice(start, start + step) for start in range(0, lines, step)])
     return np.concatenate(parts) if by_rows else reduce(np.add, parts)
 
 

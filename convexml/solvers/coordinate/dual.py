@@ -48,7 +48,8 @@ def ascend_rows(
     sweep, random = sweep_rows.unless(B.nnz <= _SMALL), np.random.default_rng(0)
     order, patience, target, solved = np.arange(term.height), np.inf, np.inf, False
     for count in range(max_iter):
-        order = _shuffled(order, random)
+        # A shuffle takes a quarter as long as a sweep, and two sweeps in one order gain as much.
+        order = order if count % 2 else _shuffled(order, random)
         kept, steepest, gap = sweep(arrays, rows, order, local, patience)
         order, patience = order[:kept], 2 * steepest
         drift = local[bare] - centre
