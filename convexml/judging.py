@@ -112,7 +112,18 @@ class Judge:
         if proof.certificate.ok:
             self.check.objective(z, proof.value, proof.size, values, value)
             self.check.at_optimum(z, values, duals, done)
+            proof = self._as_reported(proof, self.reading.sign * value)
         return Verdict(values, duals, value, self._oriented(proof.certificate), z, proof)
+
+    def _as_reported(self, proof: Proof, value: float) -> Proof:
+        """The proof of cvxpy's value, in which rounding may have left far more than in ours.
+
+        No rounding makes an optimum fall below the constant term, so such a gain must show.
+        """
+        found = proof.certificate
+        lost = found.upper < self.prepared.structure.constant < value - abs(value) * self.tol
+        found = replace(found, gap=np.inf if lost else found.gap, upper=max(found.upper, value))
+        return replace(proof, certificate=found)
 
     def _oriented(self, certificate: Certificate) -> Certificate:
         """The certificate of the Structure, which minimizes, as that of the problem."""

@@ -128,3 +128,10 @@ def test_the_residual_may_lie_in_a_row_of_zeros(seed, rows):
     X[0] = 0
     found = cm.solve(cm.least_squares(X, X @ w + (np.arange(rows) == 0), intercept=False))
     assert found["w"] == pytest.approx(w) and found.value == pytest.approx(1)
+
+
+def test_an_optimum_that_no_float_comes_near_is_not_certified():
+    x, y, large = cp.Variable(), cp.Variable(), 1.7e9
+    cost = cp.square(large * x + (large + 1) * y) + cp.square(x + y) - y
+    with pytest.raises(cm.SolveError, match="No solver reached"):
+        cm.solve(cp.Problem(cp.Minimize(cost)))

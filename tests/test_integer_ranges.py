@@ -167,3 +167,17 @@ def test_dot_products_keep_what_large_terms_leave():
     a, x = np.r_[1e12 * a, -1e12 * a, a], np.r_[x, np.nextafter(x, 0), 1e-9 * x]
     found = accurate_dots(a, x, np.zeros(len(a), int), 1)
     assert found[0] == pytest.approx(float(exact(a) @ exact(x)), rel=1e-11, abs=0)
+
+
+@pytest.mark.filterwarnings("ignore::convexml.AccuracyWarning")
+@pytest.mark.parametrize("solver", ["auto", "HIGHS", "SCIPY"])
+@pytest.mark.parametrize("cap", [129694.22, 129694.225])
+def test_a_subset_that_misses_its_cap_by_a_cent_hides_no_other(solver, cap):
+    weights = np.array([40512.83, 5.7, 91606.97, 124288.93, 125.52, 1170.73, 4120.97, 107.9])
+    values = weights + np.array([4, 2, 3, 4, 3, 1, 4, 2]) / 100
+    best = (choices(8) @ values)[choices(8) @ weights <= cap].max()
+    x = cp.Variable(8, boolean=True)
+    result = cm.solve(cp.Problem(cp.Maximize(values @ x), [weights @ x <= cap]), solver)
+    assert result.certificate.lower - 1e-6 <= best <= result.certificate.upper + 1e-6
+    assert (result.status == "optimal") == (abs(result.value - best) < 1e-6)
+    assert result.status == "optimal" or solver == "SCIPY"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import cvxpy as cp
@@ -18,10 +20,14 @@ from convexml.integers.program import Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
 from convexml.integers.trust import REACH, resolves, tolerance
 from convexml.judging import Verdict
+from convexml.solvers.auxiliary import briefly
 from convexml.solvers.outside import OutsideSolver
 from convexml.solvers.outside.adapter import Attempt
 from convexml.solvers.outside.dialects import DIALECTS, Call
 from convexml.solvers.protocol import Task
+
+_OTHER_UNITS = 2.0**10
+"""Three digits move a row well clear of a tolerance, and a power of two rounds nothing."""
 
 SolveContinuous = Callable[[cp.Problem, Task], Verdict]
 """Gives a certified answer to a problem that has no integers, or raises `SolveError`."""
@@ -172,7 +178,24 @@ def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
 
 
 def of_integers(solver: OutsideSolver, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
-    """An integer solver's claim about the program."""
+    """An integer solver's claim about the program, lowered to what a second run finds."""
+    began = time.perf_counter()
+    first = _of_one_run(solver, cone, integer, task)
+    if solver.dialect.second_run is None or first.stopped or first.bound == -math.inf:
+        return first
+    # A solver loses points beside one that misses a row by about its tolerance. In other units,
+    # those are other points. The second run can only correct, so it need not finish.
+    larger = replace(cone, A=_OTHER_UNITS * cone.A, b=_OTHER_UNITS * cone.b)
+    again = briefly(task, 1 + 2 * (time.perf_counter() - began))
+    options = {**solver.dialect.second_run, **task.options}
+    with suppress(SolveError):
+        second = _of_one_run(solver, larger, integer, replace(again, options=options))
+        if second.y is not None and cone.value(second.y) < first.bound - ACCURACY * NEAR:
+            return replace(second, stopped=second.stopped and bool(task.options))
+    return first
+
+
+def _of_one_run(solver: OutsideSolver, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
     entries = [(j,) for j in np.flatnonzero(integer).tolist()]
     y = cp.Variable(len(integer), integer=entries or False)
     attempt = Attempt(solver, replace(task, problem=_problem(cone, y)), tolerance(cone))

@@ -173,6 +173,8 @@ class Dialect:
     """Whether we know how to make it close the gap on integers, and take its word that it has."""
     brittle: bool = False
     """Whether small coefficients make its bound on integers false, so it needs confirming."""
+    second_run: Mapping[str, Any] | None = None
+    """The options of a run that looks for integer points which the first has lost."""
     psd_bytes: Callable[[int], float] = lambda side: 6.0 * side**4
     """Memory for a semidefinite block: an interior-point method factors (side²/2)² numbers."""
 
@@ -248,6 +250,7 @@ DIALECTS = {
         nest="highs_options",
         bound=lambda raw: raw["info"].mip_dual_bound,
         bounds_integers=True,
+        second_run={"presolve": "off"},
     ),
     cp.SCIPY: Dialect(
         _FEASIBILITY,
@@ -256,6 +259,7 @@ DIALECTS = {
         nest="scipy_options",
         bound=lambda raw: raw["mip_dual_bound"],
         bounds_integers=True,
+        brittle=True,
     ),
     cp.SCIP: Dialect(
         # With no gap allowed, it cuts at a cone for ever. Its LP solver prints a complaint at each
