@@ -135,3 +135,17 @@ def test_an_optimum_that_no_float_comes_near_is_not_certified():
     cost = cp.square(large * x + (large + 1) * y) + cp.square(x + y) - y
     with pytest.raises(cm.SolveError, match="No solver reached"):
         cm.solve(cp.Problem(cp.Minimize(cost)))
+
+
+@pytest.mark.parametrize("later", [0, 5])
+@pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm1])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_repeated_timestamp_changes_no_fit(seed, loss, later):
+    rng = np.random.default_rng(seed)
+    t, y = rng.integers(0, 1000, 9), 10 * rng.normal(size=9)
+    w, v = cp.Variable(3), cp.Variable(2)
+    least = cp.Problem(cp.Minimize(loss(v[0] * t + v[1] - y))).solve("CLARABEL")
+    X = np.c_[1.7e12 + t, 1.7e12 + t + later, np.ones(9)]
+    result = cm.solve(cp.Problem(cp.Minimize(loss(X @ w - y))))
+    assert result.value == pytest.approx(least, rel=1e-5)
+    assert later or w.value[0] == pytest.approx(w.value[1])

@@ -18,7 +18,7 @@ from convexml.certificate import forms
 from convexml.certificate.local import LocalTests
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
-from convexml.certificate.scales import COLUMN_ROUNDING, LEGIBLE, Scales
+from convexml.certificate.scales import COLUMN_ROUNDING, Scales
 from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import EPSILON, ROUNDING
 from convexml.structure.functions.base import worst_ratio
@@ -129,7 +129,7 @@ class _Point:
         dual = max(
             residual, LocalTests(scales, scales.residuals, a, gaps, tol, resolution).error(by_term)
         )
-        if rounding > tol * self.size and (scales.legible(z, LEGIBLE) < z).any():
+        if rounding > tol * self.size and scales.has_run_away(rounding):
             # This rounding is not the data's: z has run down a ray, and the bracket says nothing.
             gap = max(gap, _ratio(rounding, self.size))
         error = max(self.violation, dual, gap)

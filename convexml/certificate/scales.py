@@ -138,6 +138,17 @@ class Scales:
         wanted = max(self._size_of_constants, self._size_of_costs)
         return np.minimum(size, unit * wanted) if wanted else size
 
+    def has_run_away(self, rounding: float) -> bool:
+        """Whether z lies so far out that the objective's `rounding` is its own doing.
+
+        Offsets in the data take most of the digits, so a fit has then gone too far as soon as its
+        rounding exceeds all that there was to gain.
+        """
+        z, terms = np.abs(self.z), self.structure.terms
+        hides_all = rounding > sum(abs(term.function.value(term.offset)) for term in terms)
+        multiple = LEGIBLE / self._cancellation if hides_all else LEGIBLE
+        return bool((self.legible(z, multiple) < z).any())
+
     @cached_property
     def _size_of_constants(self) -> float:
         """The largest of scales ∘ z at which z would balance the constant of some row."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from convexml.certificate.scales import LEGIBLE
 from convexml.errors import TooLargeError
 from convexml.solvers.polishing import settle
 from convexml.structure import Design, Hints, Selection, Structure, Term
@@ -33,7 +34,10 @@ def least_norm(prepared: Prepared, z: np.ndarray, prices: Hints | None) -> np.nd
     if factor.null is None:
         return _by_rows(structure, z, counted) if factor.singular else z
     moves = np.array([prepared.direction(v) for v in factor.null.T]).T
-    return z - factor.null @ _least(moves, prepared.outward(z), counted)
+    least = z - factor.null @ _least(moves, prepared.outward(z), counted)
+    # A small norm is not worth terms that cancel beyond the digits of the data.
+    before, after = (np.abs(prepared.outward(x)) @ prepared.original.scales for x in (z, least))
+    return least if after <= max(2 * before, LEGIBLE * structure.natural_size) else z
 
 
 def _least(moves: np.ndarray, z: np.ndarray, counted: np.ndarray) -> np.ndarray:

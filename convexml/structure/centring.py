@@ -37,6 +37,13 @@ class Centring:
         """A centred point in the original variables."""
         return self._moved(z, -1.0)
 
+    def direction(self, v: np.ndarray) -> np.ndarray:
+        """A centred direction in the original variables. Means that cancel leave nothing."""
+        v, local = v.copy(), v[self.columns]
+        size = np.abs(self.means) @ np.abs(local)
+        v[self.anchor] -= storage.unless_cancelled(self.means @ local, size, len(local))
+        return v
+
     def _moved(self, z: np.ndarray, sign: float) -> np.ndarray:
         z = z.copy()
         z[self.anchor] += sign * (self.means @ z[self.columns] + self.shift)

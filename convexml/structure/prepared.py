@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Prepared:
 
     def direction(self, v: np.ndarray) -> np.ndarray:
         """A direction of `structure`, as a direction of the original."""
-        return v if self.change is None else replace(self.change, shift=0.0).outward(v)
+        return v if self.change is None else self.change.direction(v)
 
     def slope(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient of the original, as a gradient of `structure`."""
