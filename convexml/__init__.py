@@ -38,12 +38,13 @@ from convexml.formulations import (
     slack_lp,
     soft_margin_svm,
 )
+from convexml.inputs import pickles as _pickles
 from convexml.notation import latex, show
 from convexml.problem import Problem
 from convexml.result import Result
 from convexml.solvers import Answer, Solver, Step, Task
 from convexml.solvers.registry import register_solver
-from convexml.solving import certify, solve
+from convexml.solving.verbs import certify, solve
 from convexml.summary import Summary
 
 __all__ = [
@@ -99,6 +100,8 @@ __all__ = [
     "soft_margin_svm",
     "solve",
 ]
+
+_pickles.migrate()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.data import Table, aligned, as_table
+from convexml.inputs.settings import as_count, as_number
+from convexml.inputs.tables import Table, aligned, as_table
 from convexml.kernels import RBF, KernelMatrix
-from convexml.limits import require_memory
-from convexml.settings import as_count, as_number
+from convexml.runtime.memory import require_memory
 
 __all__ = ["polynomial", "rbf"]
 

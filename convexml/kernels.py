@@ -13,13 +13,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
-from convexml.blocks import BLOCK, in_parallel, slices
-from convexml.data import Matrix, as_table, dense
-from convexml.definiteness import negative_eigenvalue
 from convexml.errors import NotAKernelError
-from convexml.fast_exp import exp_in_place
-from convexml.limits import fits, require_memory
-from convexml.settings import as_count, as_number
+from convexml.inputs.settings import as_count, as_number
+from convexml.inputs.tables import Matrix, as_table, dense
+from convexml.linalg.definiteness import negative_eigenvalue
+from convexml.linalg.fast_exp import exp_in_place
+from convexml.runtime.memory import fits, require_memory
+from convexml.runtime.threads import BLOCK, in_parallel, slices
 
 __all__ = ["RBF", "KernelMatrix", "Linear", "Mercer", "Polynomial", "mercer"]
 

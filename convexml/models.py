@@ -14,9 +14,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit, log_expit, softmax
 
-from convexml.blocks import slices
-from convexml.data import Matrix, aligned, as_table
+from convexml.inputs.tables import Matrix, aligned, as_table
 from convexml.kernels import RBF, Kernel, KernelMatrix, Linear, Polynomial, feature_map
+from convexml.runtime.threads import slices
 
 
 def _rows(X: Any, features: tuple[str, ...] | None, count: int) -> Matrix:

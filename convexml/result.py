@@ -10,14 +10,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import dense
-from convexml.job import Outcome
-from convexml.leaves import Coefficients, linear_model
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Coefficients, linear_model
+from convexml.inputs.tables import dense
 from convexml.notation import Symbols, console_safe
 from convexml.notation.tables import Block, Report
 from convexml.problem import find, notes_of
+from convexml.solvers.candidate import Outcome
 from convexml.solvers.protocol import Step
-from convexml.structure import nodes
 from convexml.summary import Summary, summarize
 
 _MOST_SHOWN = 10

@@ -15,7 +15,7 @@ from sklearn import linear_model
 from convexml import features
 from convexml import formulations as fm
 from convexml.errors import TooLargeError
-from convexml.leaves import Data, Gram
+from convexml.expressions.leaves import Data, Gram
 
 WITHOUT_FORM = ("slack_lp", "norm_svm", "radius", "kmeans")
 WITH_FORM = [name for name in CATALOGUE if not any(word in name for word in WITHOUT_FORM)]

@@ -12,7 +12,7 @@ from wild_problems import GENERAL
 
 from convexml.certificate.cone import ConeProgram, Cones
 from convexml.errors import SolveError
-from convexml.solvers.outside import OutsideSolver, certify_values
+from convexml.solvers.backends import OutsideSolver, certify_values
 from convexml.solvers.protocol import Task
 
 ROOT2, E = math.sqrt(2), math.e

@@ -13,9 +13,9 @@ from numpy.testing import assert_array_equal
 
 import convexml as cm
 from convexml import formulations as fm
-from convexml.data import as_factors, as_table, dense
-from convexml.leaves import Data
-from convexml.per_row import as_labels, as_vector, as_weights
+from convexml.expressions.leaves import Data
+from convexml.inputs.tables import as_factors, as_table, dense
+from convexml.inputs.vectors import as_labels, as_vector, as_weights
 
 CLEAN = np.array([[1.0, 0], [2, 1], [3, 1]])
 FRAME = pd.DataFrame(CLEAN, columns=["age", "smoker"])

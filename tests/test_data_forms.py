@@ -16,7 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import convexml as cm
 from convexml import estimators as es
-from convexml.data import dense
+from convexml.inputs.tables import dense
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::PendingDeprecationWarning"),

@@ -17,7 +17,7 @@ from sklearn.datasets import load_iris
 
 import convexml as cm
 from convexml.diagnosis import UndecidedError, inquiry
-from convexml.job import Job
+from convexml.solving.compiled import Job
 
 OVERLAP = np.array([[0, 0], [4, 0], [0, 4], [1, 1], [5, 5], [6, 4.0]]), np.repeat([0, 1], 3)
 RARE = np.c_[[1, 2, 3, 4, 5, 6, 2, 5, 3.0], [0] * 6 + [1] * 3], [0, 1, 0, 0, 1, 1, 1, 1, 1]

@@ -9,11 +9,11 @@ import pytest
 import scipy.sparse as sp
 
 import convexml as cm
-from convexml.fast_exp import exp_in_place
+from convexml.linalg.fast_exp import exp_in_place
+from convexml.linalg.kkt.iterative import IterativeSystem
+from convexml.linalg.kkt.wide import WideSystem
 from convexml.solvers import screening
-from convexml.solvers.newton.landscape import Landscape
-from convexml.systems.iterative import IterativeSystem
-from convexml.systems.wide import WideSystem
+from convexml.solvers.newton.objective import Landscape
 
 CLARABEL = {"solver": cp.CLARABEL}
 KINDS = ["plain", "sorted", "rare class", "rare column"]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
+from convexml import functions as fn
 from convexml.kernels import KernelMatrix
-from convexml.structure import functions as fn
 
 W, ZERO = np.array([0.5, 0.5, 0.5, 2, 2, 2]), np.zeros(6)
 TILT, GROUPS = np.linspace(-1, 1, 6), np.repeat([0, 1], 3)

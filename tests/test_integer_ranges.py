@@ -10,10 +10,10 @@ import pytest
 import scipy.sparse as sp
 
 import convexml as cm
-from convexml.accurate import accurate_dots
 from convexml.certificate.cone import ConeProgram, Cones
 from convexml.integers import bounding, verbs
 from convexml.integers.program import Program
+from convexml.linalg.accurate import accurate_dots
 
 exact = np.vectorize(Fraction, otypes=[object])
 

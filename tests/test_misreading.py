@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import convexml as cm
-from convexml import job, judging
 from convexml.certificate.misreading import MisreadError
 from convexml.estimators import Lasso
-from convexml.structure import constraints, read
+from convexml.solving import compiled, verification
+from convexml.structure import read
+from convexml.structure.reader import constraints
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 4))
@@ -28,8 +29,8 @@ def as_if(monkeypatch, other):
             source.constraint = constraint
         return reading
 
-    monkeypatch.setattr(job, "read", misread)
-    monkeypatch.setattr(judging, "read", misread)
+    monkeypatch.setattr(compiled, "read", misread)
+    monkeypatch.setattr(verification, "read", misread)
 
 
 def sign_dropped(monkeypatch, w):

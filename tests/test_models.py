@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from convexml import formulations as fm
+from convexml.expressions.leaves import linear_model
 from convexml.kernels import RBF, Linear
-from convexml.leaves import linear_model
 
 NEW = np.random.default_rng(5).normal(size=(30, 5))
 FRAME = pd.DataFrame(X, columns=list("abcde"))

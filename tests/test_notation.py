@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wild_problems import GENERAL, STRUCTURED
 
-from convexml.leaves import Coefficients, Data, Gram
+from convexml.expressions.leaves import Coefficients, Data, Gram
 from convexml.notation import Symbols, console_safe, latex, show, statement, words
 
 rng = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from wild_problems import GENERAL, STRUCTURED
 from convexml.errors import NotConvexError, SolveError
 from convexml.formulations import kernel_svm, ridge
 from convexml.kernels import RBF
-from convexml.solvers.outside import OutsideSolver, outside_solvers
+from convexml.solvers.backends import OutsideSolver, outside_solvers
 from convexml.solvers.protocol import Task
 
 WILD = STRUCTURED | GENERAL

@@ -8,10 +8,10 @@ from catalogue import CATALOGUE, X, values_of
 from sklearn.isotonic import isotonic_regression
 
 import convexml as cm
-from convexml.job import Job
+from convexml.linalg.kkt.sparse import SparseSystem
+from convexml.linalg.kkt.wide import WideSystem
 from convexml.solvers.registry import OURS
-from convexml.systems.sparse import SparseSystem
-from convexml.systems.wide import WideSystem
+from convexml.solving.compiled import Job
 
 
 def regression(n, d, density=None):

@@ -5,9 +5,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from convexml.leaves import Coefficients
-from convexml.notes import Notes
-from convexml.problem import Problem, find, notes_of
+from convexml.expressions.leaves import Coefficients
+from convexml.problem import Notes, Problem, find, notes_of
 
 TARGET = np.array([1.0, -2.0, 3.0])
 

@@ -9,7 +9,7 @@ from cvxpy.atoms.affine.wraps import nsd_wrap
 from numpy.testing import assert_allclose
 
 import convexml as cm
-from convexml.definiteness import negative_eigenvalue
+from convexml.linalg.definiteness import negative_eigenvalue
 
 SADDLE = np.array([[1.0, 2], [2, 1]])
 UNITS = np.diag([1e-6, 1e6])

@@ -21,10 +21,9 @@ from packaging.requirements import Requirement
 from scipy.optimize import isotonic_regression
 
 import convexml as cm
-from convexml import compiled
-from convexml.solvers.outside import OutsideSolver, adapter, in_order_for, lifting, piqp_run
+from convexml.runtime import clock, jit
+from convexml.solvers.backends import OutsideSolver, adapter, in_order_for, lifting, piqp_run
 from convexml.solvers.protocol import Task
-from convexml.systems import clock
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -244,10 +243,10 @@ def test_compiling_needs_no_cache_and_uses_up_no_time_limit():
 
 def test_a_deadline_is_put_off_only_by_the_compiling_that_follows_it(monkeypatch):
     monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: 100.0))
-    monkeypatch.setattr(compiled, "_seconds", 50.0)
+    monkeypatch.setattr(jit, "_seconds", 50.0)
     task = Task(cp.Problem(cp.Minimize(0)), deadline=99.0)
     assert task.seconds_left == -1
-    monkeypatch.setattr(compiled, "_seconds", 53.0)
+    monkeypatch.setattr(jit, "_seconds", 53.0)
     assert task.deadline == 99 and replace(task, verbose=True).seconds_left == 2
     assert replace(task, deadline=101.0).seconds_left == 1
     assert replace(task, deadline=math.inf).seconds_left == math.inf

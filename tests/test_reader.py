@@ -10,7 +10,8 @@ from catalogue import values_of
 from more_spellings import SPELLINGS
 
 import convexml as cm
-from convexml.structure import UnknownExpressionError, read
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.structure import read
 
 X = np.random.default_rng(0).normal(size=(3000, 30))
 

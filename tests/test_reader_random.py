@@ -6,7 +6,8 @@ import pytest
 from random_problems import dense, random_problem
 
 import convexml as cm
-from convexml.structure import UnknownExpressionError, read
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.structure import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning:cvxpy")
 

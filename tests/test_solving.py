@@ -14,8 +14,8 @@ from sklearn import linear_model as lm
 from sklearn import svm
 
 import convexml as cm
-from convexml.job import Job
 from convexml.solvers.registry import OURS, every_solver
+from convexml.solving.compiled import Job
 
 FORMULATIONS = [name for name in CATALOGUE if "-" not in name]
 SEMIDEFINITE = ("pca", "kmeans_relaxation")

@@ -6,12 +6,11 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convexml.structure import Selection
-from convexml.structure.curvature import Diagonal, stretched
-from convexml.structure.matrices import design
-from convexml.systems.dense import DenseSystem
-from convexml.systems.sparse import SparseSystem
-from convexml.systems.wide import WideSystem
+from convexml.linalg.curvature import Diagonal, stretched
+from convexml.linalg.kkt.dense import DenseSystem
+from convexml.linalg.kkt.sparse import SparseSystem
+from convexml.linalg.kkt.wide import WideSystem
+from convexml.linalg.operators import Selection, design
 
 WIDTH = 12
 

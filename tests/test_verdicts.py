@@ -6,7 +6,7 @@ import pytest
 
 import convexml as cm
 from convexml.certificate.attainment import surely_attained
-from convexml.job import Job
+from convexml.solving.compiled import Job
 
 N = 5
 

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.algorithms.rows import EPS, group_sums, shifted, squares, width
-from convexml.blocks import BLOCK, in_parallel, slices
-from convexml.data import Matrix, dense
+from convexml.inputs.tables import Matrix, dense
 from convexml.kernels import squared_distances
+from convexml.runtime.threads import BLOCK, in_parallel, slices
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ import scipy.sparse.linalg
 from sklearn.neighbors import NearestNeighbors
 
 from convexml.algorithms.rows import EPS, shifted, squares, width
-from convexml.blocks import BLOCK, slices
-from convexml.data import Matrix, dense
-from convexml.moments import rough_median
+from convexml.inputs.tables import Matrix, dense
+from convexml.linalg.moments import rough_median
+from convexml.runtime.threads import BLOCK, slices
 
 TIE = 1 + 1e-12
 """Distances or votes within this factor of each other are equal."""

@@ -11,10 +11,10 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, svds
 
 from convexml.algorithms.rows import EPS, shifted, squares
-from convexml.blocks import BLOCK
-from convexml.data import Matrix, dense
-from convexml.limits import require_memory
-from convexml.moments import Moments, moments, rough_median
+from convexml.inputs.tables import Matrix, dense
+from convexml.linalg.moments import Moments, moments, rough_median
+from convexml.runtime.memory import require_memory
+from convexml.runtime.threads import BLOCK
 
 _FEW_COLUMNS = 1000
 

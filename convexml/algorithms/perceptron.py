@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.algorithms.rows import EPS
-from convexml.blocks import BLOCK, slices
-from convexml.compiled import Compiled
-from convexml.data import Matrix, dense
+from convexml.inputs.tables import Matrix, dense
+from convexml.runtime.jit import Compiled
+from convexml.runtime.threads import BLOCK, slices
 
 _SMALL = 20_000
 """Entries of X up to which a fit does not wait for the compiler."""

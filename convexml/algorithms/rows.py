@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.blocks import in_parallel, slices
-from convexml.data import Matrix
+from convexml.inputs.tables import Matrix
+from convexml.runtime.threads import in_parallel, slices
 
 EPS = float(np.finfo(float).eps)
 

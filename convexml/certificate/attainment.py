@@ -3,10 +3,11 @@
 import numpy as np
 
 from convexml.errors import TooLargeError
-from convexml.structure import Selection, Structure, Term
-from convexml.structure.curvature import Curvature, Diagonal, stretched
-from convexml.structure.functions import Ball, LogSumExp, Loss, Norms, Piecewise, Quadratic
-from convexml.systems import system
+from convexml.functions import Ball, LogSumExp, Loss, Norms, Piecewise, Quadratic
+from convexml.linalg.curvature import Curvature, Diagonal, stretched
+from convexml.linalg.kkt import system
+from convexml.linalg.operators import Selection
+from convexml.structure import Structure, Term
 
 _BUDGET = 1e11
 

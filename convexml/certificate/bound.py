@@ -19,9 +19,9 @@ from convexml.certificate.local import LocalTests
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
 from convexml.certificate.scales import COLUMN_ROUNDING, Scales
+from convexml.functions.base import worst_ratio
 from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import EPSILON, ROUNDING
-from convexml.structure.functions.base import worst_ratio
 
 
 @dataclass

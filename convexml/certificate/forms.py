@@ -5,10 +5,10 @@ import numpy as np
 from convexml.certificate.attainment import is_tilted, unconfined
 from convexml.certificate.scales import LEGIBLE, Scales
 from convexml.errors import TooLargeError
+from convexml.functions import Quadratic
+from convexml.linalg.kkt import system
 from convexml.structure import Structure
 from convexml.structure.core import ROUNDING
-from convexml.structure.functions import Quadratic
-from convexml.systems import system
 
 _BUDGET = 1e10
 

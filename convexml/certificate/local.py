@@ -14,9 +14,10 @@ from functools import cached_property
 import numpy as np
 
 from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Columns, Rows, Scales, is_straight
-from convexml.structure import Structure, Term, storage
-from convexml.structure.functions import Piecewise
-from convexml.structure.functions.base import worst_ratio
+from convexml.functions import Piecewise
+from convexml.functions.base import worst_ratio
+from convexml.linalg import storage
+from convexml.structure import Structure, Term
 
 
 def is_narrow(structure: Structure) -> bool:

@@ -10,13 +10,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import dense
 from convexml.errors import SolveError
-from convexml.leaves import Gram
-from convexml.structure import Prepared, Reading, Selection, Term, nodes
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Gram
+from convexml.functions import Exponential, Piecewise
+from convexml.inputs.tables import dense
+from convexml.linalg.operators import Selection, spaced
+from convexml.structure import Prepared, Reading, Term
 from convexml.structure.core import ROUNDING
-from convexml.structure.functions import Exponential, Piecewise
-from convexml.structure.matrices import spaced
 
 _AGREEMENT = 1e-6
 """cvxpy evaluates as written, and (x + t) − t loses digits that the Structure keeps. Ten may go."""

@@ -10,12 +10,14 @@ import numpy as np
 
 from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Rows, Scales
 from convexml.errors import TooLargeError
-from convexml.structure import Design, Hints, Selection, Structure, Term
+from convexml.functions import Piecewise, Quadratic
+from convexml.functions.base import worst_ratio
+from convexml.linalg.curvature import Curvature, Diagonal
+from convexml.linalg.kkt import Factor, system
+from convexml.linalg.operators import Design, Selection
+from convexml.runtime import clock
+from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import ROUNDING
-from convexml.structure.curvature import Curvature, Diagonal
-from convexml.structure.functions import Piecewise, Quadratic
-from convexml.structure.functions.base import worst_ratio
-from convexml.systems import Factor, clock, system
 
 _ROUNDS = 12
 _BUDGET = 1e11

@@ -10,9 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from convexml.structure import Design, Selection, Structure, Term, storage
+from convexml.functions import Piecewise
+from convexml.linalg import storage
+from convexml.linalg.operators import Design, Selection
+from convexml.structure import Structure, Term
 from convexml.structure.core import EPSILON, ROUNDING
-from convexml.structure.functions import Piecewise
 
 COLUMN_ROUNDING = 64 * EPSILON
 """A sum of n terms is off by about √n·ε of their magnitudes, and BLAS adds up runs of n ≤ 64²."""

@@ -16,11 +16,11 @@ from convexml.certificate.attainment import spread
 from convexml.diagnosis.descent import find_descent
 from convexml.diagnosis.directions import Escape
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
+from convexml.functions import Norms, Piecewise
+from convexml.linalg.operators import Selection, design
 from convexml.solvers.auxiliary import certified
 from convexml.solvers.protocol import Task
-from convexml.structure import Selection, Structure, Term
-from convexml.structure.functions import Norms, Piecewise
-from convexml.structure.matrices import design
+from convexml.structure import Structure, Term
 
 _SHRINK = 1e-12
 """A slope within this fraction of a norm's own counts as zero: a few thousand roundings."""

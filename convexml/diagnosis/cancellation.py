@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 
-from convexml.structure import nodes
+from convexml.expressions import nodes
 
 _HUGE = 1e100
 """At variables of this size, no constant counts."""

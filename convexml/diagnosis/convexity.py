@@ -9,9 +9,9 @@ from convexml.diagnosis.broadcasting import warn_of_broadcasts
 from convexml.diagnosis.numbers import blame, check_finite, check_forms, place_of
 from convexml.diagnosis.wording import Names
 from convexml.errors import NotConvexError
+from convexml.expressions import nodes
 from convexml.notation import Symbols, console_safe
 from convexml.notation.atoms import kind, unbroadcast
-from convexml.structure import nodes
 
 _PRODUCTS = ("MulExpression", "multiply")
 _NORMS = ("Pnorm", "norm1", "norm_inf")

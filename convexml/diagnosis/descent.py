@@ -10,9 +10,9 @@ import scipy.sparse as sp
 from convexml.certificate.attainment import unconfined
 from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, contradiction
 from convexml.diagnosis.programs import rows_of
+from convexml.functions import LogSumExp, Loss, Norms, Piecewise, Quadratic
 from convexml.solvers.protocol import Task
 from convexml.structure import Structure, Term
-from convexml.structure.functions import LogSumExp, Loss, Norms, Piecewise, Quadratic
 
 _MARGIN = 256.0
 """Costs are often products themselves, such as Xᵀy, whose own terms were a hundred times larger."""

@@ -15,13 +15,13 @@ from convexml.diagnosis.cancellation import constant_sizes, linear_sizes
 from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, contradiction
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
 from convexml.diagnosis.requirements import Requirement, Row
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.functions import Ball, Ball1, Piecewise
 from convexml.solvers.protocol import Task
-from convexml.structure import UnknownExpressionError
-from convexml.structure.constraints import add_constraint
-from convexml.structure.functions import Ball, Ball1, Piecewise
-from convexml.structure.linear import AffineReader
-from convexml.structure.rewrites import join_loops
-from convexml.structure.written import Draft
+from convexml.structure.reader.constraints import add_constraint
+from convexml.structure.reader.linear import AffineReader
+from convexml.structure.reader.rewrites import join_loops
+from convexml.structure.symbolic import Draft
 
 _SMALL = 5000
 

@@ -9,13 +9,13 @@ import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.wraps import nsd_wrap
 
-from convexml.data import dense, fault_in_words
-from convexml.definiteness import negative_eigenvalue
 from convexml.diagnosis.wording import Names
 from convexml.errors import NotConvexError
-from convexml.leaves import Data, Gram
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Data, Gram
+from convexml.inputs.tables import dense, fault_in_words
+from convexml.linalg.definiteness import negative_eigenvalue
 from convexml.notation import Symbols, console_safe
-from convexml.structure import nodes
 
 _TAKE_INFINITY = (nodes.Inequality, cp.NonNeg, cp.SOC, cp.maximum, cp.minimum, cp.max, cp.min)
 _NUMBERS = (cp.Constant, cp.Parameter)

@@ -10,11 +10,10 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 from scipy.sparse.linalg import lsqr
 
-from convexml.interrupts import interruptible
+from convexml.linalg.operators import Matrix, spaced
+from convexml.runtime.interrupts import interruptible
 from convexml.solvers.protocol import Task
-from convexml.structure import Matrix
 from convexml.structure.core import EPSILON
-from convexml.structure.matrices import spaced
 
 ROUNDING = 1e-13
 """A sum this small, against the sizes of what it adds up, is zero."""

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 
 from convexml.certificate.attainment import is_tilted, unconfined
 from convexml.diagnosis.programs import rows_of
+from convexml.functions import LogSumExp, Loss, Piecewise, Quadratic
 from convexml.structure import Structure
-from convexml.structure.functions import LogSumExp, Loss, Piecewise, Quadratic
 
 
 @dataclass

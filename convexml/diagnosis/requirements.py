@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from convexml.leaves import attributes_of
+from convexml.expressions.leaves import attributes_of
 
 _ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds", "boolean", "integer", "PSD", "NSD"}
 

@@ -10,11 +10,11 @@ from convexml.diagnosis.conflicts import Found
 from convexml.diagnosis.directions import Escape
 from convexml.diagnosis.requirements import Requirement, requirements
 from convexml.errors import InfeasibleError, Rows, UnboundedError
-from convexml.leaves import Coefficients
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols, console_safe
 from convexml.notation.atoms import kind
 from convexml.problem import notes_of
-from convexml.structure import nodes
 
 Names = Mapping[str, Any] | None
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexml.distributed.partitions import Block, Partitions
-from convexml.limits import require_memory
-from convexml.moments import rough_median
-from convexml.structure.reduction import triangular_factor
+from convexml.linalg.moments import rough_median
+from convexml.runtime.memory import require_memory
+from convexml.structure.reductions.tall_squares import triangular_factor
 
 
 class Weighted(NamedTuple):

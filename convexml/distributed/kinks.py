@@ -17,9 +17,9 @@ from convexml.distributed.landscape import Whole
 from convexml.distributed.sampling import Leverage
 from convexml.distributed.subject import Rows, Solved, Subject, together
 from convexml.errors import InfeasibleError, SolveError
+from convexml.functions import Piecewise
+from convexml.linalg.operators import Design
 from convexml.structure import Term
-from convexml.structure.functions import Piecewise
-from convexml.structure.matrices import Design
 
 _SMOOTHING_PASSES = 7
 _MOST_ROUNDS = 50

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexml.blocks import BLOCK
 from convexml.distributed.subject import Rows, Solved, Subject
 from convexml.errors import SolveError
-from convexml.job import Job
+from convexml.functions import Quadratic
 from convexml.kernels import KernelMatrix
+from convexml.linalg.curvature import Curvature
+from convexml.linalg.operators import Matrix, Selection
+from convexml.runtime.threads import BLOCK
 from convexml.solvers.newton.descent import Descent
-from convexml.solvers.newton.landscape import Landscape, Spot
 from convexml.solvers.newton.model import Model
+from convexml.solvers.newton.objective import Landscape, Spot
 from convexml.solvers.progress import Progress
-from convexml.structure import Matrix, Selection, Structure, Term
-from convexml.structure.curvature import Curvature
-from convexml.structure.functions import Quadratic
+from convexml.solving.compiled import Job
+from convexml.structure import Structure, Term
 
 Loss = Callable[[Rows], Term]
 """The smooth loss of some rows as a function of θ, given with [X − anchor, 1] for X."""

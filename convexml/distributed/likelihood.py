@@ -13,11 +13,12 @@ import numpy as np
 from convexml.distributed.landscape import Whole
 from convexml.distributed.subject import Rows, Solved, Subject, together
 from convexml.errors import SolveError, UnboundedError
-from convexml.leaves import Data
+from convexml.expressions.leaves import Data
+from convexml.functions import Logistic, LogSumExp, Piecewise
+from convexml.linalg.operators import Design
 from convexml.problem import Problem
 from convexml.solvers.protocol import Answer, Task
-from convexml.structure import Design, Structure, Term
-from convexml.structure.functions import Logistic, LogSumExp, Piecewise
+from convexml.structure import Structure, Term
 
 _MOST_PASSES = 100
 

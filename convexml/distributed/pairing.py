@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from convexml.data import index_of
+from convexml.inputs.tables import index_of
 
 
 class Mismatch(NamedTuple):

@@ -17,11 +17,11 @@ from dask.callbacks import Callback
 from distributed import Client, as_completed
 from tqdm import tqdm
 
-from convexml.blocks import ONE_BLAS_THREAD
-from convexml.data import Table, as_table, dense, index_of, is_dask
 from convexml.distributed.pairing import Comparisons, compared, require_pairs
-from convexml.limits import require_memory
-from convexml.per_row import as_labels, as_vector, as_weights
+from convexml.inputs.tables import Table, as_table, dense, index_of, is_dask
+from convexml.inputs.vectors import as_labels, as_vector, as_weights
+from convexml.runtime.memory import require_memory
+from convexml.runtime.threads import ONE_BLAS_THREAD
 
 _FAN_IN = 8
 _CHUNK = 2**20

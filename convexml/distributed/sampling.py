@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexml.distributed.partitions import Block, Partitions
-from convexml.limits import require_memory
-from convexml.structure.matrices import spaced
-from convexml.systems.inverse import safe_roots
+from convexml.linalg.kkt.inverse import safe_roots
+from convexml.linalg.operators import spaced
+from convexml.runtime.memory import require_memory
 
 _PROBES = 8
 _OUTLYING = 10.0

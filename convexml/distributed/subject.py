@@ -10,10 +10,10 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.distributed.partitions import Block, Partitions
-from convexml.job import Job
 from convexml.problem import Problem
 from convexml.result import Result
-from convexml.solving import solve_job
+from convexml.solving.compiled import Job
+from convexml.solving.verbs import solve_job
 
 
 class Rows(NamedTuple):

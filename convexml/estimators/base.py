@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from convexml.data import Table
 from convexml.errors import SolveError
 from convexml.estimators import validation
 from convexml.estimators.constraints import requested
@@ -20,11 +19,12 @@ from convexml.estimators.conventions import Classifies, Regresses
 from convexml.estimators.dispatch import or_on_partitions
 from convexml.explain.path import path
 from convexml.formulations.parts import Coded
-from convexml.job import Job
+from convexml.inputs.tables import Table
 from convexml.models import stacked
 from convexml.problem import Problem
 from convexml.result import Result
-from convexml.solving import solve_job
+from convexml.solving.compiled import Job
+from convexml.solving.verbs import solve_job
 from convexml.summary import Summary, digest, summary_of
 
 FORMAT = 2
@@ -131,7 +131,7 @@ class ConvexEstimator(BaseEstimator):
                     error.add_note(f"This is the problem for {part.name}, with its rows only.")
                 raise
             kept.append(self._kept(result, part))
-            digests.append(digest(result, job.judge, shown, part.name))
+            digests.append(digest(result, job.reading, shown, part.name))
             self._measure(job, part)
         self._record(digests)
         self._adopt(data, kept)

@@ -10,15 +10,15 @@ from sklearn.utils import check_random_state
 
 from convexml.algorithms.kmeans import Points, draw_centres, lloyd
 from convexml.algorithms.rows import distinct, shifted
-from convexml.data import Table, aligned, as_table, dense
 from convexml.errors import TooLargeError, warn
 from convexml.estimators.conventions import TakesSparse, one_of
 from convexml.estimators.validation import new_rows, training_rows, weights_or_ones
 from convexml.formulations import kmeans_relaxation
+from convexml.inputs.settings import as_count, as_number
+from convexml.inputs.tables import Table, aligned, as_table, dense
 from convexml.kernels import squared_distances
-from convexml.moments import rough_median
-from convexml.settings import as_count, as_number
-from convexml.solving import solve
+from convexml.linalg.moments import rough_median
+from convexml.solving.verbs import solve
 
 _RELAXED_ROWS = 200
 

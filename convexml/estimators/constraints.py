@@ -6,9 +6,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.leaves import Coefficients
+from convexml.expressions.leaves import Coefficients
+from convexml.inputs.settings import as_number
 from convexml.problem import Problem, find
-from convexml.settings import as_number
 
 
 def requested(estimator: Any, problem: Problem) -> list[cp.Constraint]:

@@ -4,8 +4,8 @@ from typing import Any
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from convexml.data import index_of
-from convexml.per_row import require_pairs
+from convexml.inputs.tables import index_of
+from convexml.inputs.vectors import require_pairs
 
 
 class TakesSparse(BaseEstimator):

@@ -14,10 +14,10 @@ from convexml.estimators.base import Classifier, ConvexEstimator, Regressor, Tra
 from convexml.estimators.parameters import Constrained, parameters
 from convexml.estimators.raw_rows import require_raw_rows
 from convexml.formulations import logistic
-from convexml.limits import require_memory
 from convexml.models import LogisticAgainstRest, OneAgainstRest, stacked
 from convexml.problem import Problem
 from convexml.result import Result
+from convexml.runtime.memory import require_memory
 
 _PENALTIES = ("lam", "alpha", "l1", "l2", "radius", "C", "gamma")
 _WEAKER_WHEN_LARGER = ("radius", "C", "gamma")

@@ -7,12 +7,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from convexml.algorithms.pca import Spectrum, spectrum
-from convexml.data import Table, aligned, as_table, dense
 from convexml.estimators.conventions import TakesSparse, one_of
 from convexml.estimators.dispatch import or_on_partitions
 from convexml.estimators.validation import new_rows, row_weights, training_rows
+from convexml.inputs.settings import as_count
+from convexml.inputs.tables import Table, aligned, as_table, dense
 from convexml.models import Subspace
-from convexml.settings import as_count
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse):

@@ -12,7 +12,7 @@ from convexml.estimators.base import Classifier, Training
 from convexml.estimators.dispatch import or_on_partitions
 from convexml.estimators.parameters import Constrained, parameters
 from convexml.formulations.discriminant import discriminant
-from convexml.settings import as_count
+from convexml.inputs.settings import as_count
 
 
 @parameters

@@ -5,7 +5,7 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
-from convexml.data import is_dask
+from convexml.inputs.tables import is_dask
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 

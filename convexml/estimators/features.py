@@ -6,14 +6,14 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from convexml.algorithms.rows import distinct
-from convexml.data import Table, aligned, as_table, dense
 from convexml.estimators.cluster import KMeans
 from convexml.estimators.conventions import TakesSparse
 from convexml.estimators.validation import new_rows, row_weights, training_rows
 from convexml.features import rbf
+from convexml.inputs.settings import as_count, as_number
+from convexml.inputs.tables import Table, aligned, as_table, dense
 from convexml.kernels import squared_distances
-from convexml.limits import require_memory
-from convexml.settings import as_count, as_number
+from convexml.runtime.memory import require_memory
 
 
 class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse):

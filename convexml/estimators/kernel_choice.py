@@ -8,8 +8,8 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 
 from convexml.estimators.base import Training
 from convexml.estimators.scales import column_moments
+from convexml.inputs.settings import as_number
 from convexml.kernels import RBF, Kernel, KernelMatrix, Linear, Polynomial
-from convexml.settings import as_number
 
 
 def chosen_kernel(estimator: Any, data: Training) -> Kernel:

@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from convexml.data import Matrix
 from convexml.estimators.base import Regressor, Training
 from convexml.estimators.kernel_choice import chosen_kernel, typical_entry
 from convexml.estimators.parameters import Solved, alpha_for, parameters
 from convexml.formulations import kernel_ridge
+from convexml.inputs.tables import Matrix
 from convexml.kernels import Kernel
 
 

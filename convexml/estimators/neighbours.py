@@ -10,10 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexml.algorithms.neighbours import TIE, Search, class_ranks, elect, influence
 from convexml.algorithms.rows import distinct, group_sums
-from convexml.data import Matrix, Table, dense
 from convexml.estimators.conventions import Classifies, Regresses, TakesSparse, one_of
 from convexml.estimators.validation import labels, new_rows, targets, training_rows, weights_or_ones
-from convexml.settings import as_count, as_number
+from convexml.inputs.settings import as_count, as_number
+from convexml.inputs.tables import Matrix, Table, dense
 
 _NORMS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": np.inf}
 

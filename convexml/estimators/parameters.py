@@ -8,7 +8,7 @@ import numpy as np
 
 from convexml.estimators.base import Training
 from convexml.formulations.parts import setting
-from convexml.settings import as_number
+from convexml.inputs.settings import as_number
 
 _Class = TypeVar("_Class", bound=type)
 

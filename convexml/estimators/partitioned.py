@@ -13,7 +13,6 @@ from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from convexml.data import Table, refuse_dask
 from convexml.distributed.condensed import Weighted, condense, condensed, joined
 from convexml.distributed.kinks import Kink, fit_kinked
 from convexml.distributed.lazy import mapped
@@ -34,8 +33,9 @@ from convexml.estimators.regression import (
 )
 from convexml.estimators.svm import SVC
 from convexml.estimators.validation import forget_fit
+from convexml.inputs.settings import as_number
+from convexml.inputs.tables import Table, refuse_dask
 from convexml.models import OneAgainstOne, stacked
-from convexml.settings import as_number
 from convexml.summary import digest
 
 _BY_MOMENTS = LinearRegression, Ridge, Lasso, ElasticNet, FisherDiscriminant, PCA
@@ -105,7 +105,7 @@ def _fit_sampled(estimator: Any, data: Partitions, method: Callable[[Subject], S
     for name, subject in _subjects(estimator, data, training, own / standing):
         job, result, shown = subject.solve(subject.sample) if subject.is_whole else method(subject)
         models.append(result.model)
-        digests.append(digest(result, job.judge, shown, name))
+        digests.append(digest(result, job.reading, shown, name))
         if method is fit_likelihood and not subject.is_whole:
             digests[-1] = replace(digests[-1], reason="this loss has none on partitions")
     estimator._record(digests)

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from convexml.estimators.base import ConvexEstimator, Training
 from convexml.estimators.parameters import parameters
-from convexml.settings import as_count
+from convexml.inputs.settings import as_count
 
 _SECONDS_BEFORE_THE_BAR = 2.0
 

@@ -7,15 +7,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from convexml.algorithms.perceptron import Training, magnifier
-from convexml.data import Table
 from convexml.errors import SolveError, warn
 from convexml.estimators.conventions import Classifies, TakesSparse
 from convexml.estimators.validation import labels, new_rows, training_rows
 from convexml.formulations import slack_lp
+from convexml.inputs.settings import as_count, as_number
+from convexml.inputs.tables import Table
 from convexml.models import LinearClassifier
 from convexml.result import Result
-from convexml.settings import as_count, as_number
-from convexml.solving import solve
+from convexml.solving.verbs import solve
 
 
 class Perceptron(Classifies, TakesSparse):

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from convexml.data import Matrix, aligned
 from convexml.estimators.base import Training
-from convexml.leaves import Coefficients, Data, Gram
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Coefficients, Data, Gram
+from convexml.inputs.tables import Matrix, aligned
 from convexml.problem import notes_of
 from convexml.result import Result
-from convexml.structure import nodes
 
 # A row's key is a sum of products, whose rounding is well within this much of its terms.
 _ROUNDING = 1e-13

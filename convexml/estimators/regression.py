@@ -11,8 +11,8 @@ from convexml.estimators.base import Regressor, Training
 from convexml.estimators.parameters import Constrained, alpha_for, fraction, parameters
 from convexml.estimators.scales import largest_pull, quadratic_range
 from convexml.formulations import elastic_net, lasso, least_squares, quantile, ridge
-from convexml.job import Job
-from convexml.settings import as_number
+from convexml.inputs.settings import as_number
+from convexml.solving.compiled import Job
 from convexml.summary import spectrum
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.blocks import slices
-from convexml.data import Matrix
 from convexml.estimators.base import Training
+from convexml.inputs.tables import Matrix
+from convexml.runtime.threads import slices
 
 
 def column_moments(X: Matrix, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from convexml.data import Matrix, Table
 from convexml.estimators import validation
 from convexml.estimators.base import Classifier, Training
 from convexml.estimators.dispatch import or_on_partitions
@@ -17,6 +16,7 @@ from convexml.estimators.parameters import Constrained, parameters
 from convexml.estimators.scales import quadratic_range
 from convexml.formulations import kernel_svm, soft_margin_svm
 from convexml.formulations.margins import multipliers
+from convexml.inputs.tables import Matrix, Table
 from convexml.kernels import Linear
 from convexml.models import KernelModel, OneAgainstOne, stacked
 from convexml.result import Result

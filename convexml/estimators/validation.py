@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from convexml.data import Table, aligned, as_table, dense, headers, refuse_dask
-from convexml.per_row import as_labels, as_vector, as_weights
-from convexml.settings import as_number
+from convexml.inputs.settings import as_number
+from convexml.inputs.tables import Table, aligned, as_table, dense, headers, refuse_dask
+from convexml.inputs.vectors import as_labels, as_vector, as_weights
 
 
 class NotANumberError(ValueError, TypeError):

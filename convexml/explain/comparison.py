@@ -12,17 +12,17 @@ from typing import Any
 import cvxpy as cp
 
 from convexml.certificate import Certificate
-from convexml.compiled import seconds_compiling
 from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError
-from convexml.job import Job, deadline_after
+from convexml.expressions import nodes
 from convexml.notation.tables import Block, Report
 from convexml.result import Result
-from convexml.solvers.outside import OutsideSolver
+from convexml.runtime.clock import working_time
+from convexml.runtime.jit import seconds_compiling
+from convexml.solvers.backends import OutsideSolver
 from convexml.solvers.protocol import Solver, Step, Task
 from convexml.solvers.registry import every_solver, solver_named
-from convexml.solving import solve
-from convexml.structure import nodes
-from convexml.systems.clock import working_time
+from convexml.solving.compiled import Job, deadline_after
+from convexml.solving.verbs import solve
 
 # These are ECOS and HiGHS again, behind other interfaces.
 _DUPLICATES = (cp.ECOS_BB, cp.SCIPY)

@@ -10,12 +10,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.job import Job, deadline_after
 from convexml.notation.tables import Block, Report
 from convexml.problem import find
 from convexml.result import Result
 from convexml.solvers.protocol import Solver
-from convexml.solving import fresh_job, solve_job
+from convexml.solving.compiled import Job, deadline_after
+from convexml.solving.verbs import fresh_job, solve_job
 
 
 class Path(Report, list[Result]):

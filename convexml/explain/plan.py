@@ -10,13 +10,13 @@ import cvxpy as cp
 import numpy as np
 
 from convexml import integers
-from convexml.job import Job
-from convexml.leaves import attributes_of
+from convexml.expressions.leaves import attributes_of
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
 from convexml.solvers.auto import automatic
 from convexml.solvers.registry import every_solver
-from convexml.structure.reading import Reading
+from convexml.solving.compiled import Job
+from convexml.structure.canonical import Reading
 
 _MOST_LISTED = 12
 _MOST_ORIGINS = 4

@@ -6,13 +6,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_table
+from convexml.expressions.leaves import Coefficients, Data
 from convexml.formulations.parts import class_moments, labelled
 from convexml.formulations.textbook import EPS
-from convexml.leaves import Coefficients, Data
+from convexml.inputs.tables import as_table
 from convexml.models import DiscriminantClassifier
-from convexml.notes import Notes, Values
-from convexml.problem import Problem
+from convexml.problem import Notes, Problem, Values
 
 _FLOOR = 1e-6
 """The variance, beside a feature's own, that stands in where the classes have none."""

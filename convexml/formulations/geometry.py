@@ -7,14 +7,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import Matrix, as_table, dense
 from convexml.diagnosis.requirements import own
+from convexml.expressions.leaves import Data
 from convexml.formulations.parts import Solution
 from convexml.formulations.textbook import affordable, regress
-from convexml.leaves import Data
-from convexml.notes import Notes, Values
-from convexml.per_row import as_vector
-from convexml.problem import Problem
+from convexml.inputs.tables import Matrix, as_table, dense
+from convexml.inputs.vectors import as_vector
+from convexml.problem import Notes, Problem, Values
 
 
 def projection(x: Any, A: Any) -> Problem:

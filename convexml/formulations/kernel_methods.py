@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.linalg import qr
 
-from convexml.data import Table
+from convexml.expressions.leaves import Data, Gram
 from convexml.formulations.active_set import NEARLY_ZERO, ROUNDING, Step, independent, minimum
 from convexml.formulations.margins import Optimum, support_vectors, within_caps
 from convexml.formulations.parts import (
@@ -22,12 +22,11 @@ from convexml.formulations.parts import (
     targets,
 )
 from convexml.formulations.textbook import EPS, regress
+from convexml.inputs.tables import Table
 from convexml.kernels import RBF, Kernel, KernelMatrix
-from convexml.leaves import Data, Gram
-from convexml.limits import fits
 from convexml.models import KernelClassifier, KernelModel
-from convexml.notes import Notes, Values
-from convexml.problem import Problem
+from convexml.problem import Notes, Problem, Values
+from convexml.runtime.memory import fits
 
 _DEFAULT_KERNEL = RBF(1.0)
 

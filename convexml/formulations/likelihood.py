@@ -6,6 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.expressions.leaves import Coefficients, Data
 from convexml.formulations.active_set import ROUNDING, Coordinates, minimum, pruned
 from convexml.formulations.parts import (
     Sample,
@@ -17,10 +18,8 @@ from convexml.formulations.parts import (
     setting,
 )
 from convexml.formulations.textbook import EPS, Standardised, affordable
-from convexml.leaves import Coefficients, Data
 from convexml.models import LogisticClassifier
-from convexml.notes import Values
-from convexml.problem import Problem
+from convexml.problem import Problem, Values
 
 _SEPARATED = "Where classes are separable, add a penalty on those features, such as l2=1."
 

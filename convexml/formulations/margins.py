@@ -12,8 +12,7 @@ from convexml.formulations.active_set import Residuals
 from convexml.formulations.parts import Sample, Solution, equals, labelled, parameter, setting
 from convexml.formulations.textbook import EPS, Standardised, affordable
 from convexml.models import MarginClassifier
-from convexml.notes import Values
-from convexml.problem import Problem
+from convexml.problem import Problem, Values
 
 
 def slack_lp(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:

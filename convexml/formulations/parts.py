@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import Table, as_factors, as_table
-from convexml.leaves import Coefficients, Data
-from convexml.limits import require_memory
+from convexml.expressions.leaves import Coefficients, Data
+from convexml.inputs.settings import as_number
+from convexml.inputs.tables import Table, as_factors, as_table
+from convexml.inputs.vectors import as_labels, as_vector, as_weights
+from convexml.linalg.moments import Moments, moments
 from convexml.models import LinearModel
-from convexml.moments import Moments, moments
-from convexml.notes import Notes, Values
-from convexml.per_row import as_labels, as_vector, as_weights
-from convexml.settings import as_number
+from convexml.problem import Notes, Values
+from convexml.runtime.memory import require_memory
 
 Solution = dict[str, np.ndarray]
 

@@ -6,12 +6,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import dense
 from convexml.formulations.active_set import Coordinates, minimum, pruned
 from convexml.formulations.parts import Sample, Solution, parameter, targets
 from convexml.formulations.textbook import EPS, affordable, centred, regress
-from convexml.notes import Values
-from convexml.problem import Problem
+from convexml.inputs.tables import dense
+from convexml.problem import Problem, Values
 
 
 def least_squares(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:

@@ -9,8 +9,7 @@ import numpy as np
 from convexml.formulations.active_set import ROUNDING, Residuals, best_length, null_space
 from convexml.formulations.parts import Sample, Solution, equals, parameter, setting, targets
 from convexml.formulations.textbook import Standardised, affordable, regress
-from convexml.notes import Values
-from convexml.problem import Problem
+from convexml.problem import Problem, Values
 
 
 def least_absolute(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:

@@ -6,19 +6,18 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import as_table
 from convexml.diagnosis.requirements import own
+from convexml.expressions.leaves import Coefficients, Data
 from convexml.formulations.parts import Solution, class_moments, labelled
 from convexml.formulations.textbook import EPS
+from convexml.inputs.settings import as_count
+from convexml.inputs.tables import as_table
+from convexml.inputs.vectors import as_weights
 from convexml.kernels import squared_distances
-from convexml.leaves import Coefficients, Data
-from convexml.limits import require_memory
+from convexml.linalg.moments import Moments, moments
 from convexml.models import FisherClassifier, Subspace
-from convexml.moments import Moments, moments
-from convexml.notes import Notes, Values
-from convexml.per_row import as_weights
-from convexml.problem import Problem
-from convexml.settings import as_count
+from convexml.problem import Notes, Problem, Values
+from convexml.runtime.memory import require_memory
 
 Names = tuple[str, ...] | None
 

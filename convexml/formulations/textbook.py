@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from convexml.data import Matrix, dense
 from convexml.formulations.parts import Sample, Solution
-from convexml.limits import fits
-from convexml.notes import Values
+from convexml.inputs.tables import Matrix, dense
+from convexml.problem import Values
+from convexml.runtime.memory import fits
 
 EPS = float(np.finfo(float).eps)
 

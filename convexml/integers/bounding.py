@@ -19,11 +19,11 @@ from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.integers.program import Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
 from convexml.integers.trust import REACH, resolves, tolerance
-from convexml.judging import Verdict
 from convexml.solvers.auxiliary import briefly
-from convexml.solvers.outside import OutsideSolver
-from convexml.solvers.outside.adapter import Attempt
-from convexml.solvers.outside.dialects import DIALECTS, Call
+from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.backends.adapter import Attempt
+from convexml.solvers.backends.options import DIALECTS, Call
+from convexml.solvers.candidate import Verdict
 from convexml.solvers.protocol import Task
 
 _OTHER_UNITS = 2.0**10

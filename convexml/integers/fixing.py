@@ -11,10 +11,10 @@ import numpy as np
 
 from convexml.certificate.cone import relative
 from convexml.certificate.misreading import term_sizes
+from convexml.expressions import nodes
 from convexml.integers.program import ROUNDING
-from convexml.solvers.outside.rewrite import twin, with_values
-from convexml.solvers.outside.violation import violation
-from convexml.structure import nodes
+from convexml.solvers.backends.rewrite import twin, with_values
+from convexml.solvers.backends.violation import violation
 
 Values = Mapping[int, np.ndarray]
 

@@ -20,7 +20,7 @@ from convexml.integers.fixing import Fixed, Values, holds, rounded
 from convexml.integers.frames import Frame
 from convexml.integers.program import ROUNDING, Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR
-from convexml.judging import Verdict, objective_at
+from convexml.solvers.candidate import Verdict, objective_at
 from convexml.solvers.protocol import Task
 
 

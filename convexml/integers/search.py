@@ -21,8 +21,8 @@ from convexml.integers.offsets import unresolved, without_offsets
 from convexml.integers.program import Program
 from convexml.integers.scaling import NEAR, Scaled
 from convexml.integers.trust import resolves
-from convexml.solvers.outside import OutsideSolver
-from convexml.solvers.outside.adapter import compiled_for
+from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.backends.adapter import compiled_for
 from convexml.solvers.protocol import Task
 
 _MOST_NODES = 50_000

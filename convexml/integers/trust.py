@@ -7,7 +7,7 @@ import numpy as np
 from convexml.certificate.cone import ConeProgram
 from convexml.integers.program import ROUNDING, Rows
 from convexml.integers.scaling import ACCURACY, NEAR, Scaled
-from convexml.solvers.outside import OutsideSolver
+from convexml.solvers.backends import OutsideSolver
 
 REACH = 1e-7 / ROUNDING
 """About 3e7. The solvers' linear programs hold to 1e-7, which is the rounding of such a number."""

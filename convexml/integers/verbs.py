@@ -14,15 +14,15 @@ from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedi
 
 from convexml.certificate import Certificate
 from convexml.errors import SolveError, UnboundedError
+from convexml.expressions import nodes
 from convexml.integers.bounding import SolveContinuous
 from convexml.integers.fixing import Fixed, Values, entries, rounded
 from convexml.integers.search import Search
-from convexml.judging import Verdict, objective_at
-from convexml.solvers.outside import OutsideSolver, in_order_for
-from convexml.solvers.outside.quiet import quietly
-from convexml.solvers.outside.rewrite import twin, with_values
+from convexml.solvers.backends import OutsideSolver, in_order_for
+from convexml.solvers.backends.quiet import quietly
+from convexml.solvers.backends.rewrite import twin, with_values
+from convexml.solvers.candidate import Verdict, objective_at
 from convexml.solvers.protocol import Answer, Solver, Task
-from convexml.structure import nodes
 
 CertifyContinuous = Callable[[cp.Problem, Values, Task], Certificate]
 """Gives the certificate of values on a problem that has no integers, filling in any left out."""

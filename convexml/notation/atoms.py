@@ -8,7 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.leaves import Coefficients
+from convexml.expressions.leaves import Coefficients
 from convexml.notation import typeset as ts
 from convexml.notation.spelling import dimensions, number, words
 from convexml.notation.typeset import DOTS, ONE, Level, Math, call, fill, tight

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from convexml.leaves import Coefficients
+from convexml.expressions.leaves import Coefficients
 from convexml.notation import typeset as ts
 from convexml.notation.loops import Gap
 from convexml.notation.relations import comparison, has_variables, related, remarks, space

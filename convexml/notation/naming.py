@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.leaves import Gram
+from convexml.expressions.leaves import Gram
 from convexml.notation.spelling import symbol
 
 # For a scalar, a vector and a matrix. After the last, the first is numbered.

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from convexml.algorithms.rows import distinct
-from convexml.data import Table, as_table, dense
+from convexml.inputs.tables import Table, as_table, dense
 from convexml.plot.style import axes, colour, labelled, lined, marked
 from convexml.plot.subject import subject
 

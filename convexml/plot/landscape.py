@@ -10,7 +10,7 @@ from convexml.notation import Symbols
 from convexml.plot.plane import Field, Plane
 from convexml.plot.style import axes, colour, labelled
 from convexml.result import Result
-from convexml.solving import solve
+from convexml.solving.verbs import solve
 
 _COARSE, _FINE = 45, 121
 

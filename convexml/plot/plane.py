@@ -7,11 +7,13 @@ import cvxpy as cp
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from convexml.leaves import Coefficients
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Coefficients
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.functions import Piecewise
 from convexml.problem import find
 from convexml.result import Result
-from convexml.structure import Term, UnknownExpressionError, nodes, read
-from convexml.structure.functions import Piecewise
+from convexml.structure import Term, read
 
 Field = Callable[[np.ndarray], float]
 

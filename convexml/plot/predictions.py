@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from convexml.data import dense
+from convexml.inputs.tables import dense
 from convexml.plot.style import axes, colour, labelled, marked, text
 from convexml.plot.subject import Subject, subject
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from convexml.explain.comparison import Row
 from convexml.explain.path import Path
-from convexml.leaves import Coefficients
+from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols
 from convexml.plot.style import axes, labelled, lined, marked, text
 from convexml.problem import find

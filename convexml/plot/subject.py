@@ -6,8 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.data import Table, aligned, as_table, dense
-from convexml.leaves import Data, Gram
+from convexml.expressions.leaves import Data, Gram
+from convexml.inputs.tables import Table, aligned, as_table, dense
 from convexml.result import Result
 
 

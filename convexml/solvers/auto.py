@@ -6,15 +6,16 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from convexml.solvers.coordinate.bowl import SMALL
+from convexml.linalg.curvature import Diagonal
+from convexml.linalg.operators import Design
+from convexml.solvers.backends import in_order_for
 from convexml.solvers.coordinate.loops import sweep_columns
-from convexml.solvers.outside import in_order_for
+from convexml.solvers.coordinate.subproblem import SMALL
 from convexml.solvers.protocol import Solver, Task
 from convexml.solvers.registry import OURS
 from convexml.solvers.separable import is_separable
 from convexml.solvers.smo import move_pairs
-from convexml.structure import Design, Structure, Term
-from convexml.structure.curvature import Diagonal
+from convexml.structure import Structure, Term
 
 
 def automatic(task: Task) -> Iterator[tuple[Solver, Task]]:

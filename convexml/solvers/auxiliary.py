@@ -8,9 +8,9 @@ import numpy as np
 
 from convexml.certificate.bound import Proof, prove
 from convexml.errors import SolveError, TooLargeError
-from convexml.solvers.finishing import polished
-from convexml.solvers.interior import follow_path
-from convexml.solvers.outside import OutsideSolver
+from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.interior_point import follow_path
+from convexml.solvers.polish.finishing import polished
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
 from convexml.structure import Structure

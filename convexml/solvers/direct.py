@@ -4,13 +4,15 @@ import numpy as np
 from scipy.linalg import lapack
 
 from convexml.errors import SolveError
-from convexml.solvers.polishing import settle
+from convexml.functions import Piecewise, Quadratic
+from convexml.linalg import storage
+from convexml.linalg.kkt.inverse import cholesky
+from convexml.linalg.operators import Design, Selection
+from convexml.solvers.polish.active_set import settle
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import first_unfit, unfactorable, unreadable
-from convexml.structure import Design, Selection, Structure, storage
-from convexml.structure.functions import Piecewise, Quadratic
-from convexml.systems.inverse import cholesky
+from convexml.structure import Structure
 
 
 class Direct:

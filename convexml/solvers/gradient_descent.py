@@ -10,14 +10,14 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.errors import SolveError
+from convexml.functions import Logistic, Piecewise, Quadratic
+from convexml.inputs.settings import as_count, as_number
 from convexml.problem import find
-from convexml.settings import as_count, as_number
-from convexml.solvers.outside.values import shaped
+from convexml.solvers.backends.values import shaped
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import first_unfit, unreadable
 from convexml.structure import Prepared, Reading, Structure, prepare, read
-from convexml.structure.functions import Logistic, Piecewise, Quadratic
 
 _MOST_KEPT = 2_000_000
 """How many numbers of the iterates are kept. Past that, each iterate replaces the last."""

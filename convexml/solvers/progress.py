@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from convexml.runtime.clock import working_time
 from convexml.solvers.protocol import Answer, Step, Task
 from convexml.structure import Hints
-from convexml.systems.clock import working_time
 
 
 class Progress:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import cvxpy as cp
 import numpy as np
 
-from convexml.systems.clock import as_deadline
-
-if TYPE_CHECKING:
-    from convexml.certificate import Certificate
-    from convexml.structure import Hints, Structure
+from convexml.certificate import Certificate
+from convexml.runtime.clock import as_deadline
+from convexml.structure import Hints, Structure
 
 
 class Step(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from convexml.errors import TooLargeError
+from convexml.functions import Piecewise
+from convexml.linalg.curvature import Curvature, Diagonal
+from convexml.linalg.kkt import system
 from convexml.structure import Structure, Term
-from convexml.structure.curvature import Curvature, Diagonal
-from convexml.structure.functions import Piecewise
-from convexml.systems import system
 
 
 def unreadable() -> str:

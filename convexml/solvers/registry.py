@@ -1,12 +1,12 @@
 """Every solver by name."""
 
+from convexml.solvers.backends import outside_solvers
+from convexml.solvers.backends.adapter import require_installed
 from convexml.solvers.coordinate import CoordinateDescent
 from convexml.solvers.direct import Direct
 from convexml.solvers.gradient_descent import GradientDescent
-from convexml.solvers.interior_point import InteriorPoint
+from convexml.solvers.interior_point.solver import InteriorPoint
 from convexml.solvers.newton import Newton
-from convexml.solvers.outside import outside_solvers
-from convexml.solvers.outside.adapter import require_installed
 from convexml.solvers.protocol import Solver
 from convexml.solvers.smo import SMO
 

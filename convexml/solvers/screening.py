@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexml.solvers.finishing import polished
-from convexml.solvers.interior.path import follow_path
+from convexml.functions import Piecewise
+from convexml.linalg.kkt.inverse import safe_roots
+from convexml.linalg.operators import Design, spaced
+from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.newton.descent import Descent
-from convexml.solvers.newton.landscape import Landscape
 from convexml.solvers.newton.model import Model
+from convexml.solvers.newton.objective import Landscape
+from convexml.solvers.polish.finishing import polished
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer
-from convexml.structure import Design, Structure, Term
-from convexml.structure.functions import Piecewise
-from convexml.structure.matrices import spaced
-from convexml.systems.inverse import safe_roots
+from convexml.structure import Structure, Term
 
 _ROUNDS = 5
 _PROBES = 8

@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from convexml.structure import Selection, Structure, Term
-from convexml.structure.functions import Piecewise
+from convexml.functions import Piecewise
+from convexml.linalg.operators import Selection
+from convexml.structure import Structure, Term
 
 
 def is_separable(term: Term) -> bool:

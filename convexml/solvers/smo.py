@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexml.compiled import Compiled
 from convexml.errors import SolveError
-from convexml.solvers.coordinate.bowl import GramBowl
+from convexml.functions import Quadratic
+from convexml.linalg.operators import Selection
+from convexml.runtime.jit import Compiled
+from convexml.solvers.coordinate.subproblem import GramBowl
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import unreadable
 from convexml.solvers.separable import Separable, is_separable
-from convexml.structure import Selection, Structure, Term
-from convexml.structure.functions import Quadratic
+from convexml.structure import Structure, Term
 
 _NEWCOMERS = 1024
 _LARGEST_BLOCK = 4096

@@ -1,21 +1,7 @@
 """The Structure of a problem, minimize Σₖ fₖ(Aₖz + cₖ), and the reader that finds it."""
 
+from convexml.structure.canonical import Reading, read
 from convexml.structure.core import Hints, Structure, Term
-from convexml.structure.matrices import Design, Matrix, Selection
-from convexml.structure.nodes import UnknownExpressionError
-from convexml.structure.prepared import Prepared, prepare
-from convexml.structure.reading import Reading, read
+from convexml.structure.reductions.presolve import Prepared, prepare
 
-__all__ = [
-    "Design",
-    "Hints",
-    "Matrix",
-    "Prepared",
-    "Reading",
-    "Selection",
-    "Structure",
-    "Term",
-    "UnknownExpressionError",
-    "prepare",
-    "read",
-]
+__all__ = ["Hints", "Prepared", "Reading", "Structure", "Term", "prepare", "read"]

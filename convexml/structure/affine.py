@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.structure import storage
-from convexml.structure.matrices import Design, Matrix, Selection, interleaved, spread_columns
-from convexml.structure.nodes import UnknownExpressionError
-from convexml.structure.storage import Storage
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.linalg import storage
+from convexml.linalg.operators import Design, Matrix, Selection, interleaved, spread_columns
+from convexml.linalg.storage import Storage
 
 _MOST_PARTS = 8
 _MOST_REPEATED = 10**7

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from convexml.structure import storage
-from convexml.structure.functions import Function, Quadratic
-from convexml.structure.matrices import Design, Matrix, spaced
+from convexml.functions import Function, Quadratic
+from convexml.linalg import storage
+from convexml.linalg.operators import Design, Matrix, spaced
 
 EPSILON = float(np.finfo(float).eps)
 

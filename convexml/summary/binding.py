@@ -9,9 +9,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.leaves import Coefficients
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols
-from convexml.structure import nodes
 
 
 @dataclass(frozen=True, eq=False)

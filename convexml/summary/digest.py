@@ -8,9 +8,9 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.certificate import Certificate
-from convexml.judging import Judge
-from convexml.leaves import Coefficients
+from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols
+from convexml.structure import Reading
 from convexml.summary.binding import Binding, binding_constraints
 from convexml.summary.inference import NoStandardErrors
 from convexml.summary.report import Summary, errors_by_id, unlike
@@ -37,7 +37,9 @@ class Digest:
     reason: str | None = None
 
 
-def digest(result: Any, judge: Judge | None, shown: Sequence[cp.Constraint], name: str) -> Digest:
+def digest(
+    result: Any, reading: Reading | None, shown: Sequence[cp.Constraint], name: str
+) -> Digest:
     """The Digest of the latest Result of a problem. Only the constraints `shown` are looked at."""
     problem = result.problem
     values = {leaf.id: leaf.value for leaf in problem.variables() + problem.parameters()}
@@ -51,7 +53,7 @@ def digest(result: Any, judge: Judge | None, shown: Sequence[cp.Constraint], nam
     if w is None:
         return replace(found, reason="the model has no coefficients of features")
     try:
-        errors, freedom = errors_by_id(problem, values, result.certificate, judge)
+        errors, freedom = errors_by_id(problem, values, result.certificate, reading)
     except NoStandardErrors as refusal:
         return replace(found, reason=str(refusal))
     parts = [np.ravel(errors[v.id]) for v in (w.intercept, w) if v is not None]

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 import numpy as np
 
-from convexml.leaves import Coefficients
-from convexml.structure import Prepared, Reading, Structure, Term, nodes
-from convexml.structure.functions import Logistic, Norms, Piecewise
+from convexml.expressions import nodes
+from convexml.expressions.leaves import Coefficients
+from convexml.functions import Logistic, Norms, Piecewise
+from convexml.linalg.kkt.dense import DenseSystem
+from convexml.structure import Prepared, Reading, Structure, Term
 from convexml.summary.rank import spectrum
-from convexml.systems.dense import DenseSystem
 
 _WIDEST = 2000
 

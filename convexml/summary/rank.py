@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from convexml.structure import Design, Structure, storage
-from convexml.structure.functions import Piecewise
-from convexml.structure.reduction import triangular_factor
+from convexml.functions import Piecewise
+from convexml.linalg import storage
+from convexml.linalg.operators import Design
+from convexml.structure import Structure
+from convexml.structure.reductions.tall_squares import triangular_factor
 
 
 def spectrum(structure: Structure, features: np.ndarray) -> tuple[int, np.ndarray]:

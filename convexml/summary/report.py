@@ -11,12 +11,12 @@ import numpy as np
 from scipy.special import ndtr, stdtr
 
 from convexml.certificate import Certificate
-from convexml.data import dense
-from convexml.judging import Judge
-from convexml.leaves import Coefficients
+from convexml.expressions.leaves import Coefficients
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.inputs.tables import dense
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
-from convexml.structure import UnknownExpressionError, prepare, read
+from convexml.structure import Reading, read
 from convexml.summary.binding import Binding, binding_constraints
 from convexml.summary.inference import NoStandardErrors, standard_errors
 
@@ -174,20 +174,20 @@ def errors_by_id(
     problem: cp.Problem,
     values: Mapping[int, Any],
     certificate: Certificate,
-    judge: Judge | None = None,
+    reading: Reading | None = None,
 ) -> tuple[dict[int, np.ndarray], int | None]:
     """Standard errors by variable, with NaN for one that others define, and the freedom.
 
-    The `judge` of the solve saves reading the problem, and passing over its data, again.
+    The `reading` of the solve saves reading the problem, and passing over its data, again.
     """
     if not certificate.ok:
         raise NoStandardErrors("the answer is not certified")
     try:
-        reading = judge.reading if judge else read(problem)
+        reading = reading or read(problem)
     except UnknownExpressionError:
         raise NoStandardErrors("the problem is not read as least squares or logistic") from None
     full = reading.stack(values)
-    prepared = judge.prepared if judge else prepare(reading.structure)
+    prepared = reading.prepared
     found = standard_errors(problem, reading, prepared, full[reading.kept])
     full[:] = np.nan
     full[reading.kept] = found.values

@@ -23,12 +23,12 @@ from convexml.explain.duality.monomials import Monomial, Summand, factored, tota
 from convexml.explain.duality.recovery import Block, Recovery
 from convexml.explain.duality.terms import NamedTerm, Pull, gathered, shaped
 from convexml.explain.duality.vocabulary import Vocabulary
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.functions import Piecewise
 from convexml.notation import Symbols, console_safe
-from convexml.notes import Primal
-from convexml.problem import Problem, notes_of
-from convexml.structure import Reading, UnknownExpressionError, read
+from convexml.problem import Primal, Problem, notes_of
+from convexml.structure import Reading, read
 from convexml.structure.affine import Product
-from convexml.structure.functions import Piecewise
 
 
 def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem:
@@ -67,7 +67,7 @@ def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem
     leaves = {id(leaf) for leaf in [*symbols.variables, *symbols.parameters]}
     own = {name: leaf for name, leaf in (names or {}).items() if id(leaf) in leaves}
     objective = cp.Maximize(gain) if reading.sign > 0 else cp.Minimize(gain)
-    recovery = Recovery(reading, values, build.blocks, [objective, *build.constraints])
+    recovery = Recovery(values, [objective, *build.constraints], reading, build.blocks)
     notes = replace(
         notes_of(problem),
         infeasible="This is a dual, so its primal has no optimum. Solve that to see why.",

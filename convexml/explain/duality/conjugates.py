@@ -11,8 +11,8 @@ import numpy as np
 
 from convexml.explain.duality.monomials import Monomial, Summand
 from convexml.explain.duality.terms import NamedTerm, shaped
-from convexml.structure.curvature import square_root
-from convexml.structure.functions import Ball1, Ball2, Loss, Norms, Piecewise, Quadratic
+from convexml.functions import Ball1, Ball2, Loss, Norms, Piecewise, Quadratic
+from convexml.linalg.curvature import square_root
 
 
 @dataclass

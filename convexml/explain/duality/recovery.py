@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,13 @@ import numpy as np
 from convexml.certificate.bound import prove
 from convexml.errors import SolveError
 from convexml.explain.duality.conjugates import Conjugate
+from convexml.problem import notes_of
 from convexml.result import Result
 from convexml.solvers.auxiliary import certified
-from convexml.solvers.finishing import finished
+from convexml.solvers.backends.rewrite import with_values
+from convexml.solvers.polish.finishing import finished
 from convexml.solvers.protocol import Answer, Task
+from convexml.solving.compiled import solve_continuous
 from convexml.structure import Reading, prepare
 
 _TOL = 1e-6
@@ -53,22 +57,36 @@ class Recovery:
     `parts` are the objective and the constraints of the dual as it was derived.
     """
 
-    reading: Reading
     parameters: list[tuple[cp.Parameter, Any]]
-    blocks: list[Block]
     parts: list[Any]
+    reading: Reading | None = None
+    blocks: Sequence[Block] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """No Structure is stored, so that it is free to change. A copy solves the primal."""
+        return {"parameters": self.parameters, "parts": self.parts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.parameters, self.parts = state["parameters"], state["parts"]
 
     def __call__(self, result: Result) -> list[tuple[Any, np.ndarray]]:
         reading, solved = self.reading, [result.problem.objective, *result.problem.constraints]
         if list(map(id, solved)) != list(map(id, self.parts)):
             raise KeyError("This dual was changed, so it no longer gives the primal's variables.")
-        full = reading.full(self._settled(self.estimate(result), result.problem))
-        # By position, since a copy of a variable has a new id.
-        pairs = zip(reading.variables, reading.spans.values(), strict=False)
-        return [(v, full[span].reshape(v.shape)) for v, span in pairs] + self.parameters
+        stated = notes_of(result.problem).primal
+        assert stated is not None
+        if reading is None:
+            primal = with_values(stated.problem, {p.id: value for p, value in self.parameters})
+            values = solve_continuous(primal, Task(primal)).values
+        else:
+            values = reading.split(
+                reading.full(self._settled(self.estimate(result), result.problem))
+            )
+        return [(v, values[v.id]) for v in stated.problem.variables()] + self.parameters
 
     def estimate(self, result: Result) -> np.ndarray:
         """z, as the dual's variables and multipliers give it."""
+        assert self.reading is not None
         full = np.zeros(self.reading.kept.max(initial=-1) + 1)
         for block in self.blocks:
             full[block.columns.ravel()] = block.value(result)
@@ -76,6 +94,7 @@ class Recovery:
 
     def _settled(self, z: np.ndarray, problem: cp.Problem) -> np.ndarray:
         """z, polished and certified: a dual that is right to ε gives it only to about √ε."""
+        assert self.reading is not None
         prepared = prepare(self.reading.structure)
         structure, z = prepared.structure, prepared.inward(z)
         answer = Answer(z, prove(structure, z, None, _TOL).multipliers, polish=True)

@@ -13,9 +13,9 @@ import scipy.sparse as sp
 
 from convexml.explain.duality.monomials import Monomial, Summand
 from convexml.explain.duality.vocabulary import Vocabulary
-from convexml.structure import storage
+from convexml.linalg import storage
 from convexml.structure.affine import Entries, Product
-from convexml.structure.written import Written
+from convexml.structure.symbolic import Written
 
 
 @dataclass

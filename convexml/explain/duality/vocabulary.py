@@ -11,12 +11,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.explain.duality.monomials import Factor, Monomial
-from convexml.leaves import Data, Gram
+from convexml.expressions.leaves import Data, Gram
+from convexml.expressions.nodes import Add, evaluate
+from convexml.linalg import storage
 from convexml.notation import Symbols
 from convexml.notation.loops import nodes
 from convexml.notation.naming import FreshNames
-from convexml.structure import Reading, read, storage
-from convexml.structure.nodes import Add, evaluate
+from convexml.structure import Reading, read
 
 _MOST_SYMBOLS = 8
 

@@ -10,7 +10,7 @@ import cvxpy as cp
 
 from convexml.explain.optimality.derivatives import Derivatives
 from convexml.explain.optimality.residuals import Residuals
-from convexml.leaves import attributes_of
+from convexml.expressions.leaves import attributes_of
 from convexml.notation import Math, Symbols, atoms, symbol, words
 from convexml.notation import typeset as ts
 from convexml.notation.display import Statement

@@ -6,11 +6,11 @@ from typing import Any
 
 import cvxpy as cp
 
+from convexml.functions import LOSSES
 from convexml.notation import Math, Symbols, atoms, number
 from convexml.notation import typeset as ts
 from convexml.notation.loops import Gap, nodes
 from convexml.notation.typeset import DOTS, ONE, Level
-from convexml.structure.functions import LOSSES
 
 _DEEPEST = 60
 _SMOOTH = {"HuberAtom", "log_sum_exp", "log_det", "entr", "rel_entr", "kl_div", "log1p"}

@@ -10,13 +10,16 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import lsq_linear
 
-from convexml.structure import Structure, Term, UnknownExpressionError, nodes, storage
-from convexml.structure.constraints import add_attributes
-from convexml.structure.functions import Norms, Piecewise
-from convexml.structure.linear import AffineReader
-from convexml.structure.objective import SumReader
-from convexml.structure.rewrites import drop_idle_rows, join_loops
-from convexml.structure.written import Draft
+from convexml.expressions import nodes
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.functions import Norms, Piecewise
+from convexml.linalg import storage
+from convexml.structure import Structure, Term
+from convexml.structure.reader.constraints import add_attributes
+from convexml.structure.reader.linear import AffineReader
+from convexml.structure.reader.objective import SumReader
+from convexml.structure.reader.rewrites import drop_idle_rows, join_loops
+from convexml.structure.symbolic import Draft
 
 # A row this near a kink, relative to its size, is on it.
 _ON_KINK = 1e-6

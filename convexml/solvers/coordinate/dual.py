@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.solvers.coordinate.bowl import unsigned
+from convexml.functions import Piecewise
+from convexml.linalg import storage
+from convexml.linalg.operators import Design
 from convexml.solvers.coordinate.loops import sweep_rows
+from convexml.solvers.coordinate.subproblem import unsigned
 from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
-from convexml.structure import Design, Structure, Term, storage
-from convexml.structure.functions import Piecewise
+from convexml.structure import Structure, Term
 
 _SMALL = 3000
 _RUN = 8

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexml.compiled import Compiled
+from convexml.runtime.jit import Compiled
 
 Array = np.ndarray
 

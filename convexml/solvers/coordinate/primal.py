@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.solvers.coordinate.bowl import SMALL, Bowl, GramBowl, SparseBowl
+from convexml.linalg import storage
+from convexml.linalg.curvature import Diagonal
+from convexml.linalg.operators import Design, design
+from convexml.solvers.coordinate.subproblem import SMALL, Bowl, GramBowl, SparseBowl
 from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
-from convexml.structure import Design, Structure, Term, storage
-from convexml.structure.curvature import Diagonal
-from convexml.structure.matrices import design
+from convexml.structure import Structure, Term
 
 _WIDEST_GRAM = 6000
 _NEWTON_STEPS = 50

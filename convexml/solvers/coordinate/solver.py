@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from convexml.solvers.coordinate.bowl import SMALL
+from convexml.functions import Loss, Piecewise
+from convexml.linalg.operators import Design
 from convexml.solvers.coordinate.dual import ascend_rows
 from convexml.solvers.coordinate.primal import MOST_BARE, descend_columns
+from convexml.solvers.coordinate.subproblem import SMALL
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import unreadable
 from convexml.solvers.separable import Separable, is_separable
-from convexml.structure import Design, Term
-from convexml.structure.functions import Loss, Piecewise
+from convexml.structure import Term
 
 _POLISHED_ENTRIES = 1e6
 """On larger data the passes that polish takes cost more than the whole solve."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexml.solvers.newton.landscape import Landscape, Spot
 from convexml.solvers.newton.model import Model
+from convexml.solvers.newton.objective import Landscape, Spot
 from convexml.solvers.progress import Progress
 
 _WIDEST_SAMPLED = 2000

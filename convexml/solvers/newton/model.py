@@ -7,16 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from convexml.certificate.bound import prove
+from convexml.functions import Quadratic
 from convexml.kernels import KernelMatrix
-from convexml.solvers.interior import follow_path
-from convexml.solvers.newton.landscape import Landscape, Spot
-from convexml.solvers.polishing import Settled, settle
+from convexml.linalg.curvature import Curvature
+from convexml.linalg.kkt import system
+from convexml.linalg.operators import Matrix, Selection
+from convexml.solvers.interior_point import follow_path
+from convexml.solvers.newton.objective import Landscape, Spot
+from convexml.solvers.polish.active_set import Settled, settle
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Task
-from convexml.structure import Matrix, Selection, Structure, Term
-from convexml.structure.curvature import Curvature
-from convexml.structure.functions import Quadratic
-from convexml.systems import system
+from convexml.structure import Structure, Term
 
 _DAMPED = 200
 """A wider model is made regular, since finding its rank for each active set costs too much."""

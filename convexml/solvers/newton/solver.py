@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from convexml.functions import Piecewise
+from convexml.linalg.operators import Design
 from convexml.solvers.newton.descent import Descent
-from convexml.solvers.newton.landscape import Landscape
 from convexml.solvers.newton.model import Model
+from convexml.solvers.newton.objective import Landscape
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import unfactorable, unreadable
-from convexml.structure import Design
-from convexml.structure.functions import Piecewise
 
 _WIDEST_MODEL = 3000
 

@@ -1,0 +1,1 @@
+"""cvxpy's expression trees: our own leaves, and the one place that names its nodes."""

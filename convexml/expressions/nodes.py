@@ -1,0 +1,225 @@
+"""cvxpy's internals: its node classes, their values, and where a solution is stored."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine import wraps
+from cvxpy.atoms.affine.add_expr import AddExpression as Add
+from cvxpy.atoms.affine.binary_operators import DivExpression as Divide
+from cvxpy.atoms.affine.binary_operators import MulExpression as MatMul
+from cvxpy.atoms.affine.binary_operators import multiply as Multiply
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.conv import conv, convolve
+from cvxpy.atoms.affine.cumsum import cumsum as CumSum
+from cvxpy.atoms.affine.diag import diag_mat, diag_vec
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.kron import kron as Kron
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.reshape import reshape
+from cvxpy.atoms.affine.sum import Sum
+from cvxpy.atoms.affine.trace import Trace
+from cvxpy.atoms.affine.transpose import transpose
+from cvxpy.atoms.affine.unary_operators import NegExpression as Negate
+from cvxpy.atoms.affine.upper_tri import upper_tri
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.elementwise.huber import HuberAtom as Huber
+from cvxpy.atoms.elementwise.power import Power, PowerApprox
+from cvxpy.atoms.pnorm import Pnorm, PnormApprox
+from cvxpy.atoms.quad_form import QuadForm
+from cvxpy.constraints import Equality, Inequality
+from cvxpy.problems.problem import SolverStats
+from cvxpy.reductions.solution import Solution
+
+from convexml.expressions.leaves import Coefficients, Data, Gram
+from convexml.linalg import storage
+
+__all__ = [
+    "Add",
+    "CumSum",
+    "Divide",
+    "Equality",
+    "Huber",
+    "Inequality",
+    "Kron",
+    "MatMul",
+    "Multiply",
+    "Negate",
+    "Promote",
+    "QuadForm",
+    "Sum",
+    "Trace",
+]
+
+T = TypeVar("T")
+
+VARIABLES = {cp.Variable, Coefficients}
+CONVOLUTIONS = {conv, convolve}
+POWERS = {Power, PowerApprox}
+PNORMS = {Pnorm, PnormApprox}
+WRAPS = {wraps.psd_wrap, wraps.nsd_wrap, wraps.symmetric_wrap, wraps.nonneg_wrap, wraps.nonpos_wrap}
+REARRANGEMENTS = WRAPS | {
+    *(index, special_index, reshape, transpose, Promote, broadcast_to),
+    *(Hstack, Vstack, Concatenate, diag_mat, diag_vec, upper_tri),
+}
+"""Nodes each of whose entries is one entry of an argument, or zero."""
+
+Times = Callable[[Any, np.ndarray], np.ndarray]
+
+
+class UnknownExpressionError(Exception):
+    """Part of a problem that the Structure cannot hold."""
+
+    def __init__(self, culprit: cp.Expression | cp.Constraint) -> None:
+        super().__init__(type(culprit).__name__)
+        self.culprit = culprit
+
+
+def bottom_up(
+    root: Any, children: Callable[[Any], list[Any]], combine: Callable[..., T], done: dict[int, T]
+) -> T:
+    """Fold a tree without recursion, visiting a shared node once. `done` is keyed by `id`."""
+    stack = [(root, None)]
+    while stack:
+        node, below = stack.pop()
+        if below is not None:
+            done[id(node)] = combine(node, [done[id(child)] for child in below])
+        elif id(node) not in done:
+            found = children(node)
+            stack.append((node, found))  # type: ignore[arg-type]
+            stack.extend((child, None) for child in found)
+    return done[id(root)]
+
+
+def every(roots: list[Any]) -> Iterator[Any]:
+    """The nodes of some trees, each once."""
+    stack, seen = list(roots), set()
+    while stack:
+        if type(node := stack.pop()) is list:
+            stack += node  # the constraints of a Problem within `partial_optimize`
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack += node.args
+            yield node
+
+
+def evaluate(
+    expression: cp.Expression,
+    values: Mapping[int, Any] | None = None,
+    done: dict[int, Any] | None = None,
+    times: Times = storage.times,
+) -> Any:
+    """cvxpy's value of an expression, with leaves replaced by `values`, which are keyed by id.
+
+    Unlike `expression.value`, it reads no variable that is given and builds no kernel matrix.
+    Calls that share `done` evaluate a shared node once. `times` multiplies data by variables.
+    """
+    given = values or {}
+
+    def combine(node: Any, args: list[Any]) -> Any:
+        if 0 in node.shape:
+            return np.zeros(node.shape)
+        if type(node) is Gram:
+            return node.matrix if node is not expression else node.value
+        if not node.args:
+            return given[node.id] if getattr(node, "id", None) in given else node.value
+        if type(node) is QuadForm and type(node.args[1]) is Gram:
+            return np.ravel(args[0]) @ args[1].times(np.ravel(args[0]))
+        if type(node) is MatMul and type(node.args[0]) is Gram and type(node.args[1]) is not Gram:
+            return args[0].times(args[1])
+        on_data = type(node) is MatMul and type(node.args[0]) is Data and args[0].ndim == 2
+        if on_data and type(args[1]) is np.ndarray and args[1].ndim <= 2:
+            return times(*args)
+        pairs = zip(node.args, args, strict=True)
+        args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
+        value = _with_settings(node, given).numeric(args)
+        # `upper_tri` gives a vector for a column.
+        return np.reshape(value, node.shape) if type(node) is upper_tri else value
+
+    return bottom_up(expression, _needed, combine, {} if done is None else done)
+
+
+def _with_settings(node: Any, given: Mapping[int, Any]) -> Any:
+    """The node with the given values in what it keeps beside its arguments, such as huber's M."""
+    for key in vars(node).keys() & ("M", "p", "A"):
+        if isinstance(setting := vars(node)[key], cp.Expression) and setting.parameters():
+            # cvxpy's own `copy` would share the setting.
+            node, fields = object.__new__(type(node)), vars(node)
+            vars(node).update(fields, **{key: cp.Constant(evaluate(setting, given))})
+    return node
+
+
+def _needed(node: Any) -> list[Any]:
+    # An empty slice of variables counts as a constant, though they may hold no value.
+    return [] if 0 in node.shape else node.args
+
+
+def store_solution(
+    problem: cp.Problem,
+    status: str,
+    value: float,
+    values: Mapping[int, Any],
+    duals: Mapping[int, Any],
+    stats: tuple[str, float, int] | None = None,
+) -> None:
+    """Fill in what `problem.solve()` would, and clear whatever is not given.
+
+    `problem.unpack` would evaluate the objective again, and leave old duals and statistics.
+    """
+    for variable in problem.variables():
+        variable.save_value(values.get(variable.id))
+    for constraint in problem.constraints:
+        if duals.get(constraint.id) is not None:
+            constraint.save_dual_value(duals[constraint.id])
+        else:
+            for dual in constraint.dual_variables:
+                dual.save_value(None)
+    problem._status, problem._value = status, value
+    problem._solution = Solution(status, value, dict(values), dict(duals), {})
+    problem._solver_stats = stats and SolverStats(stats[0], stats[1], None, stats[2])
+
+
+def forget_status(problem: cp.Problem) -> None:
+    """Make a problem unsolved. Its variables keep their values, as they do if cvxpy fails."""
+    problem._status = problem._value = problem._solution = problem._solver_stats = None
+
+
+SIDES: dict[type, tuple[float, ...]] = {
+    Inequality: (1.0, -1.0),
+    Equality: (1.0, -1.0),
+    cp.Zero: (1.0,),
+    cp.NonNeg: (-1.0,),
+}
+"""The signs with which a linear constraint's arguments add up to what must be ≤ 0, or = 0."""
+
+EQUATIONS = (Equality, cp.Zero)
+
+
+def excess(
+    constraint: cp.Constraint,
+    values: Mapping[int, Any],
+    done: dict[int, Any],
+    times: Times = storage.times,
+) -> tuple[np.ndarray, float]:
+    """By how much each row of a constraint is broken, and the size of its largest finite side.
+
+    Cones are laid out as their multipliers are: each one's excess, then a zero for each entry.
+    """
+    found = (evaluate(arg, values, done, times) for arg in constraint.args)
+    sides = [side.toarray() if sp.issparse(side) else np.asarray(side) for side in found]
+    size = max(np.abs(side).max(initial=0.0, where=np.isfinite(side)) for side in sides)
+    if type(constraint) is cp.SOC:
+        inside = by_cone(constraint, sides[1])
+        over = np.linalg.norm(inside, axis=1) - sides[0].ravel()
+        return np.column_stack([over, np.zeros(inside.shape)]).ravel(), size
+    total = sum(sign * side for sign, side in zip(SIDES[type(constraint)], sides, strict=True))
+    return np.asarray(np.abs(total) if isinstance(constraint, EQUATIONS) else total), size
+
+
+def by_cone(constraint: Any, entries: np.ndarray) -> np.ndarray:
+    """An array shaped like the X of `SOC(t, X)`, with one row for each cone."""
+    return (entries if constraint.axis else entries.T).reshape(constraint.args[0].size, -1)

@@ -1,0 +1,199 @@
+"""What every function of the Structure knows about itself."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from convexml.linalg.curvature import Curvature
+
+
+@dataclass
+class Face:
+    """A function near a point, on the piece where it is smooth.
+
+    Attributes:
+        multiplier: its gradient there, and the current multiplier on the rows that are held.
+        curvature: its Hessian there, or None if it is linear.
+        pinned: the rows that are held at zero.
+        normal, level: one more equation that is held, normalᵀr = level.
+    """
+
+    multiplier: np.ndarray
+    curvature: Curvature | None = None
+    pinned: np.ndarray | None = None
+    normal: np.ndarray | None = None
+    level: float = 0.0
+
+
+@dataclass(eq=False)
+class Function(ABC):
+    """A convex function f(r) = max over a of aᵀr − f*(a). Its array fields hold one entry per row.
+
+    Several methods take `reach`, the size that each row of r has in this problem, or `blur`, the
+    error with which each row of r is known.
+    """
+
+    separable: ClassVar[bool] = False
+    """Whether it is a sum over blocks of `block` rows, so that `take` may pick any of those."""
+
+    asymptotic: ClassVar[bool] = False
+    """Whether it can fall for ever towards a value that it never reaches."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """What it is, in a few words."""
+
+    @property
+    def block(self) -> int:
+        """How many consecutive rows belong together, if it is separable."""
+        return 1
+
+    @property
+    def smooth(self) -> bool:
+        """Whether it has a gradient everywhere."""
+        return False
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether it is a quadratic or an equation, so that one Newton step is exact."""
+        return False
+
+    @property
+    def constraint(self) -> bool:
+        """Whether it is infinite somewhere."""
+        return False
+
+    @abstractmethod
+    def value(self, r: np.ndarray) -> float:
+        """f(r), leaving out the infinity of a violated constraint."""
+
+    @abstractmethod
+    def gradient(self, r: np.ndarray) -> np.ndarray:
+        """A multiplier that is optimal for r."""
+
+    @abstractmethod
+    def clip(self, a: np.ndarray) -> np.ndarray:
+        """The nearest multiplier at which f* is finite."""
+
+    @abstractmethod
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+        """Each row's share of f(r) + f*(a) − aᵀr, less what `blur` explains."""
+
+    @abstractmethod
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        """How far each row's slope can move from `a`, either way, while r moves by `length`."""
+
+    @abstractmethod
+    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
+        """The piece that (r, a) is nearest to, in a problem whose objective has this size."""
+
+    def pooled(self, v: np.ndarray) -> np.ndarray:
+        """A number for each row, averaged over the rows that have one gap between them."""
+        return v
+
+    def unit(self, height: int) -> float | None:
+        """The change of a row over which it bends, if it has one whatever the point."""
+        return 1.0 if self.asymptotic else None
+
+    def value_and_gradient(self, r: np.ndarray) -> tuple[float, np.ndarray]:
+        """Both, for a function that can share work between them."""
+        return self.value(r), self.gradient(r)
+
+    def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
+        """The covariance σ² of a change of multiplier that costs about `allowed` in gap.
+
+        A row within `slop` of a kink counts as on it.
+        """
+        return self.curvature(r).scaled(2 * allowed)
+
+    def curvature(self, r: np.ndarray) -> Curvature:
+        """The Hessian, if it is smooth."""
+        raise NotImplementedError
+
+    def cautious(self, r: np.ndarray) -> Curvature:
+        """The Hessian, raised where a steep but straight stretch would make a step far too long."""
+        return self.curvature(r)
+
+    def violation(self, r: np.ndarray, reach: np.ndarray, blur: np.ndarray) -> float:
+        """The worst violation that `blur` does not explain, relative to `reach`."""
+        return 0.0
+
+    def force(self, a: np.ndarray) -> np.ndarray:
+        """The gradient that a multiplier stands for, which is nearly always itself."""
+        return a
+
+    def force_size(self, a: np.ndarray) -> np.ndarray:
+        """The size of what is added up in `force`, to which its rounding is relative."""
+        return np.abs(a)
+
+    def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:
+        """The change of multiplier that goes with a change of r."""
+        return curvature.times(change)
+
+    def room(self, a: np.ndarray) -> float:
+        """The largest θ ≤ 1 that puts θa where f* is finite, or 1 if no θ > 0 does."""
+        return 1.0
+
+    def linear_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The rows on which it is linear, as at a weight of zero, and each row's slope if so."""
+        return None
+
+    def tilted(self, slope: np.ndarray) -> Self | None:
+        """f(r) + slopeᵀr, if that is a function of the same kind."""
+        return None
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        """The function of some rows."""
+        return replace(self, **{name: value[rows] for name, value in self._arrays().items()})
+
+    def same_as(self, other: Function) -> bool:
+        """Whether two separable functions are equal."""
+        pairs = zip(self._arrays().values(), other._arrays().values(), strict=False)
+        return type(self) is type(other) and all(np.array_equal(*pair) for pair in pairs)
+
+    def kind(self) -> tuple[object, ...] | None:
+        """Equal for functions that `joined` can join, and None if it cannot."""
+        return (type(self), self.block) if self.separable else None
+
+    def joined(self, functions: list[Self]) -> Self:
+        """The sum of functions of this kind, as one function of all their rows."""
+        parts = [function._arrays() for function in functions]
+        return replace(self, **{key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        found = {item.name: getattr(self, item.name) for item in fields(self)}
+        return {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
+
+
+class Smooth(Function):
+    """A function whose multiplier is its gradient."""
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
+        return Face(self.gradient(r), self.curvature(r))
+
+
+def shrunk(r: np.ndarray, by: np.ndarray) -> np.ndarray:
+    """r moved towards zero by at most `by`."""
+    return r - np.minimum(np.maximum(r, -by), by)
+
+
+def worst_ratio(excess: np.ndarray, size: np.ndarray) -> float:
+    """The largest of excess / size, counting only positive excesses."""
+    over = excess > 0
+    return float((excess[over] / np.maximum(size[over], 1e-300)).max()) if over.any() else 0.0
+
+
+def room_within(a: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> float:
+    """The largest θ ≤ 1 with lo ≤ θa ≤ hi, over the rows where some θ > 0 has that."""
+    edge = np.where(a > 0, hi, lo)
+    over = (np.abs(a) > np.abs(edge)) & (a * np.sign(edge) > 0)
+    return float((edge[over] / a[over]).min(initial=1.0))

@@ -1,0 +1,71 @@
+"""A quadratic form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexml.functions.base import Smooth, shrunk
+from convexml.kernels import KernelMatrix
+from convexml.linalg import storage
+from convexml.linalg.curvature import Curvature, Form
+
+
+@dataclass(eq=False)
+class Quadratic(Smooth):
+    """f(r) = ½ · weight · rᵀPr.
+
+    Its multiplier is held as the point v whose gradient weight · Pv it is. The conjugate is then
+    ½ · weight · vᵀPv, and P, which is often singular, is never inverted.
+    """
+
+    P: KernelMatrix
+    weight: float
+
+    name = "a quadratic form"
+
+    @property
+    def quadratic(self) -> bool:
+        return True
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        """√Pᵢᵢ, whose products bound the entries of P."""
+        blocks = [slice(start, start + 128) for start in range(0, self.P.shape[0], 128)]
+        diagonal = np.concatenate([self.P.block(some, some).diagonal() for some in blocks])
+        return np.sqrt(np.abs(self.weight * diagonal))
+
+    def value(self, r: np.ndarray) -> float:
+        return 0.5 * float(r @ self.force(r))
+
+    def gradient(self, r: np.ndarray) -> np.ndarray:
+        return r
+
+    def curvature(self, r: np.ndarray) -> Form:
+        return Form(self.P, self.weight)
+
+    def clip(self, a: np.ndarray) -> np.ndarray:
+        return a
+
+    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+        apart = shrunk(r - a, blur)
+        shares = 0.5 * apart * self.force(apart)
+        return np.abs(shares) * (abs(shares.sum()) / (np.abs(shares).sum() or 1.0))
+
+    def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
+        # Either may lie far out along a null direction, which must not count.
+        return self.force_size(np.minimum(np.abs(r), np.abs(a)) + length)
+
+    def force(self, a: np.ndarray) -> np.ndarray:
+        return self.weight * self.P.times(a) if a.any() else a
+
+    def force_size(self, a: np.ndarray) -> np.ndarray:
+        if self.P.kernel == "precomputed":
+            return self.weight * storage.magnitudes_times(self.P.dense(), np.abs(a))
+        return self.roots * (self.roots @ np.abs(a))
+
+    def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:
+        assert isinstance(curvature, Form)
+        return (curvature.factor / self.weight) * change

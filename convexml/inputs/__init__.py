@@ -1,0 +1,1 @@
+"""Checks of what users bring: tables, targets, settings and stored pickles."""

@@ -1,0 +1,60 @@
+"""Let pickles of format 1 find the classes and functions that have moved since.
+
+A pickle names the module of each object in it. `migrate` makes each old name resolve.
+"""
+
+import sys
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+_MOVED = {
+    "data.Table": "inputs.tables.Table",
+    "leaves.Coefficients": "expressions.leaves.Coefficients",
+    "leaves.Data": "expressions.leaves.Data",
+    "leaves.Gram": "expressions.leaves.Gram",
+    "moments.Moments": "linalg.moments.Moments",
+    "notes.Notes": "problem.Notes",
+    "notes.Primal": "problem.Primal",
+}
+
+_DISCARDED = {
+    "explain.duality.conjugates": "Conjugate",
+    "explain.duality.monomials": "Factor Monomial Summand",
+    "explain.duality.recovery": "Block",
+    "structure.affine": "Affine Entries Product",
+    "structure.constraints": "_cone_price _price",
+    "structure.epigraphs": "Epigraph",
+    "structure.folding": "Definition Slack _Rows",
+    "structure.functions": "",
+    "structure.functions.exponential": "Exponential Logistic LogSumExp",
+    "structure.functions.norms": "Ball1 Ball2 Norms",
+    "structure.functions.piecewise": "Piecewise",
+    "structure.functions.quadratic": "Quadratic",
+    "structure.matrices": "Design Selection",
+    "structure.reading": "Reading",
+    "structure.written": "Source Written",
+}
+"""A dual stored its primal's Structure, which it now derives again."""
+
+
+class _Discarded:
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def migrate() -> None:
+    """Call this once the package's own modules are loaded, since it adds to some of them."""
+    for old in {*_DISCARDED, *(name.rpartition(".")[0] for name in _MOVED)}:
+        module = sys.modules.setdefault(f"convexml.{old}", ModuleType(f"convexml.{old}"))
+        vars(module)["__getattr__"] = partial(_find, old)
+
+
+def _find(module: str, name: str) -> Any:
+    if name in _DISCARDED.get(module, "").split():
+        return _Discarded
+    if (new := _MOVED.get(f"{module}.{name}")) is None:
+        raise AttributeError(f"module 'convexml.{module}' has no attribute {name!r}")
+    module, _, name = new.rpartition(".")
+    return getattr(import_module(f"convexml.{module}"), name)

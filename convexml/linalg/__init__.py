@@ -1,0 +1,1 @@
+"""Linear operators, curvatures and KKT systems, with no knowledge of any problem."""

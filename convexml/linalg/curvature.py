@@ -1,0 +1,199 @@
+"""Positive semidefinite matrices D over a term's rows, from which AᵀDA is built.
+
+Each is also known through a root B with D = BᵀB, which keeps the digits that AᵀDA loses.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexml.linalg import storage
+from convexml.linalg.operators import Design, Matrix, Selection, places
+from convexml.linalg.storage import Storage
+
+
+@dataclass(eq=False)
+class Diagonal:
+    """D = diag(weights)."""
+
+    weights: np.ndarray
+
+    @property
+    def rank(self) -> int:
+        """The number of rows of B."""
+        return len(self.weights)
+
+    def scaled(self, factor: float) -> Diagonal:
+        """factor · D."""
+        return replace(self, weights=factor * self.weights)
+
+    def times(self, r: np.ndarray) -> np.ndarray:
+        """Dr."""
+        return self.weights * r
+
+    def root(self, r: np.ndarray) -> np.ndarray:
+        """Br."""
+        return np.sqrt(self.weights) * r
+
+    def root_transposed(self, y: np.ndarray) -> np.ndarray:
+        """Bᵀy."""
+        return np.sqrt(self.weights) * y
+
+    def gram(self, matrix: Matrix, free: np.ndarray) -> np.ndarray:
+        """AᵀDA on the `free` columns, dense."""
+        return matrix.gram(self.weights, free)
+
+
+@dataclass(eq=False)
+class Stretched(Diagonal):
+    """A diagonal, stretched along one direction in each group of rows.
+
+    D = √W (I + Σ (stretch − 1) uuᵀ) √W, where `unit` holds one unit vector u per group. This is
+    the shape of the Hessian of a norm, of log-sum-exp, and of the barrier of a cone.
+    """
+
+    groups: np.ndarray
+    unit: np.ndarray
+    stretch: np.ndarray
+
+    def _stretched(self, y: np.ndarray, by: np.ndarray) -> np.ndarray:
+        along = np.bincount(self.groups, self.unit * y, len(by))
+        return y + ((by - 1) * along)[self.groups] * self.unit
+
+    def times(self, r: np.ndarray) -> np.ndarray:
+        """Dr."""
+        return super().root(self._stretched(super().root(r), self.stretch))
+
+    def root(self, r: np.ndarray) -> np.ndarray:
+        """Br."""
+        return self._stretched(super().root(r), np.sqrt(self.stretch))
+
+    def root_transposed(self, y: np.ndarray) -> np.ndarray:
+        """Bᵀy."""
+        return super().root(self._stretched(y, np.sqrt(self.stretch)))
+
+    def directions(self, matrix: Matrix, free: np.ndarray) -> Storage:
+        """One row uᵀ√W A for each group."""
+        entries = super().root(self.unit)
+        if len(self.stretch) == 1:
+            return matrix.transposed(entries)[None, free]
+        rows = np.arange(len(entries))
+        mixer = sp.csr_array((entries, (self.groups, rows)), (len(self.stretch), len(rows)))
+        return storage.suited(mixer @ matrix.explicit(free))
+
+    def gram(self, matrix: Matrix, free: np.ndarray) -> np.ndarray:
+        """AᵀDA on the `free` columns, dense."""
+        result = matrix.gram(self.weights, free)
+        if self._has_a_group_per_row_of(matrix):
+            return result - self._lost_by_rows(matrix, free)  # type: ignore[arg-type]
+        rows = self.directions(matrix, free)
+        return result + storage.to_dense(rows.T @ storage.scale_rows(rows, self.stretch - 1))
+
+    def _has_a_group_per_row_of(self, matrix: Matrix) -> bool:
+        return (
+            isinstance(matrix, Design)
+            and matrix.copies > 1
+            and bool((self.stretch <= 1).all())
+            and np.array_equal(self.groups, np.arange(matrix.height) // matrix.copies)
+        )
+
+    def _lost_by_rows(self, matrix: Design, free: np.ndarray) -> np.ndarray:
+        """Σ (1 − stretch)(x ⊗ u)(x ⊗ u)ᵀ over the rows x of the data, a block at a time."""
+        mix = (matrix.scale * super().root(self.unit)).reshape(-1, matrix.copies)
+        shrink = np.sqrt(1 - self.stretch)
+
+        def gram_of(rows: slice) -> np.ndarray:
+            piece = storage.scaled_piece(matrix.blocks, shrink, rows)
+            outer = (piece[:, :, None] * mix[rows, None, :]).reshape(len(piece), -1)
+            return outer.T @ outer
+
+        place = places(free, matrix.width)[matrix.columns.ravel()]
+        result = np.zeros((len(free) + 1, len(free) + 1))
+        result[place[:, None], place] = storage.sum_over_rows(gram_of, len(mix), len(place))
+        return result[:-1, :-1]
+
+
+def stretched(
+    weights: np.ndarray, groups: np.ndarray, direction: np.ndarray, stretch: np.ndarray
+) -> Stretched:
+    """A `Stretched` whose directions need not have unit length, and may be zero."""
+    length = np.sqrt(np.bincount(groups, direction**2, len(stretch)))
+    return Stretched(weights, groups, direction / np.where(length > 0, length, 1)[groups], stretch)
+
+
+class Symmetric(Protocol):
+    """A symmetric matrix that need not be stored, as a kernel matrix is not."""
+
+    shape: tuple[int, int]
+
+    def times(self, v: np.ndarray) -> np.ndarray:
+        """Pv."""
+
+    def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Some entries, as a new array."""
+
+    def dense(self) -> np.ndarray:
+        """All the entries."""
+
+
+@dataclass(eq=False)
+class Form:
+    """D = factor · P, for a full matrix P."""
+
+    P: Symmetric
+    factor: float
+
+    @property
+    def rank(self) -> int:
+        """The number of rows of B."""
+        return len(self._root)
+
+    def scaled(self, factor: float) -> Form:
+        """factor · D."""
+        return Form(self.P, self.factor * factor)
+
+    def times(self, r: np.ndarray) -> np.ndarray:
+        """Dr."""
+        return self.factor * self.P.times(r)
+
+    def root(self, r: np.ndarray) -> np.ndarray:
+        """Br."""
+        return self._root @ r
+
+    def root_transposed(self, y: np.ndarray) -> np.ndarray:
+        """Bᵀy."""
+        return y @ self._root
+
+    def gram(self, matrix: Matrix, free: np.ndarray) -> np.ndarray:
+        """AᵀDA on the `free` columns, dense."""
+        if isinstance(matrix, Selection):
+            place = places(free, matrix.width)[matrix.columns]
+            rows = np.flatnonzero(place >= 0)
+            if np.array_equal(place[rows], np.arange(len(free))):
+                block, scale = self.P.block(rows, rows), matrix.scale[rows]
+                block *= scale
+                block *= self.factor * scale[:, None]
+                return block
+        A = matrix.explicit(free)
+        return self.factor * (A.T @ (A.T @ self.P.dense()).T)
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return np.sqrt(self.factor) * square_root(self.P.dense())
+
+
+def square_root(P: np.ndarray) -> np.ndarray:
+    """F with FᵀF = P, less the eigenvalues that are only rounding."""
+    scale = np.sqrt(np.maximum(P.diagonal(), 0))
+    safe = np.where(scale > 0, scale, 1)
+    values, vectors = np.linalg.eigh(P / safe / safe[:, None])
+    kept = values > 1e-15 * len(P) ** 0.5 * max(values[-1], 1)
+    return np.sqrt(values[kept, None]) * vectors.T[kept] * scale
+
+
+Curvature = Diagonal | Form

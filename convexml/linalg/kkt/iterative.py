@@ -1,0 +1,66 @@
+"""The system by conjugate gradients: for sparse data that is both tall and wide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexml.linalg import storage
+from convexml.linalg.curvature import Curvature, Diagonal
+from convexml.linalg.kkt.base import Factor, System
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+ACCURACY = 1e-3
+_MOST_STEPS = 250
+
+
+def conjugate_gradients(
+    times: Operator, precondition: Operator, v: np.ndarray, accuracy: float, steps: int
+) -> np.ndarray:
+    """x with Hx ≈ v. Wherever it stops, x lowers ½xᵀHx − vᵀx."""
+    x, left = np.zeros(len(v)), v.copy()
+    direction = precondition(left)
+    first = size = left @ direction
+    for _ in range(steps):
+        if size <= accuracy**2 * first or not (bend := direction @ (image := times(direction))) > 0:
+            break
+        x += (size / bend) * direction
+        left -= (size / bend) * image
+        turned = precondition(left)
+        size, before = left @ turned, size
+        direction = turned + (size / before) * direction
+    return x
+
+
+@dataclass(eq=False)
+class IterativeSystem(System):
+    """Needs only products with the matrices. A few equations are kept by projection."""
+
+    def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
+        pairs = list(zip(self.curved, curvatures, strict=True))
+        diagonal = np.zeros(self.width)
+        for matrix, curvature in pairs:
+            assert isinstance(curvature, Diagonal)
+            diagonal += matrix.column_squares(curvature.weights)
+        give = 1 / np.where(diagonal > 0, diagonal, np.inf)[self.free]
+        blocks = [storage.to_dense(matrix.explicit(self.free)) for matrix in self.held]
+        E = np.concatenate([np.zeros((0, len(give))), *blocks])
+        prices = np.linalg.pinv((E * give) @ E.T) @ (E * give)
+
+        def times(v: np.ndarray) -> np.ndarray:
+            z = self.widened(v)
+            return sum(m.transposed(c.times(m.times(z))) for m, c in pairs)[self.free]  # type: ignore[index]
+
+        def precondition(v: np.ndarray) -> np.ndarray:
+            return give * (v - (prices @ v) @ E if len(E) else v)
+
+        def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            step = -e @ prices
+            left = g[self.free] + times(step) if step.any() else g[self.free]
+            step += conjugate_gradients(times, precondition, -left, ACCURACY, _MOST_STEPS)
+            return self.widened(step), -prices @ (g[self.free] + times(step)) if len(E) else e
+
+        return Factor(solve, ACCURACY, exact=False)

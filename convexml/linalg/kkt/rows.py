@@ -1,0 +1,87 @@
+"""The system with its rows kept apart: H = diag(h) + BᵀWB."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexml.linalg import storage
+from convexml.linalg.curvature import Curvature, Diagonal, Stretched
+from convexml.linalg.kkt.base import System
+from convexml.linalg.operators import Design, Selection
+from convexml.linalg.storage import Storage
+
+Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass
+class Saddle:
+    """[diag(h) Bᵀ; B −diag(soft)] (Δz, y) = −(g, e), where B = diag(scale) · rows.
+
+    `soft` is 0 on the `held` rows, which come last, and ±1 on the others.
+    """
+
+    h: np.ndarray
+    rows: Storage
+    scale: np.ndarray
+    soft: np.ndarray
+    held: int
+
+    def times(self, step: np.ndarray) -> np.ndarray:
+        """B Δz."""
+        return self.scale * (self.rows @ step)
+
+    def transposed(self, y: np.ndarray) -> np.ndarray:
+        """Bᵀy."""
+        return self.rows.T @ (self.scale * y)
+
+
+@dataclass(eq=False)
+class RowSystem(System):
+    """What the wide and the sparse system share."""
+
+    @cached_property
+    def _fixed_rows(self) -> Storage:
+        matrices = [m for m in self.curved if isinstance(m, Design)] + self.held
+        blocks = [matrix.explicit(self.free) for matrix in matrices]
+        return self._stacked(blocks or [np.zeros((0, len(self.free)))])
+
+    def _stacked(self, blocks: list[Storage]) -> Storage:
+        return storage.suited(storage.on_top(blocks))
+
+    def saddle(self, curvatures: list[Curvature]) -> Saddle:
+        """The system's parts. Each stretch of a curvature adds one row, at the front."""
+        h, stretches, weights, blocks = np.zeros(self.width), [], [], []
+        for matrix, curvature in zip(self.curved, curvatures, strict=True):
+            assert isinstance(curvature, Diagonal)
+            if isinstance(matrix, Selection):
+                h += matrix.column_squares(curvature.weights)
+            else:
+                weights.append(curvature.weights)
+            if isinstance(curvature, Stretched):
+                blocks.append(curvature.directions(matrix, self.free))
+                stretches.append(curvature.stretch - 1)
+        held = sum(matrix.height for matrix in self.held)
+        weight = np.concatenate([*stretches, *weights, np.ones(held)])
+        soft = np.where(weight < 0, -1.0, 1.0)
+        soft[len(soft) - held :] = 0
+        rows = self._stacked([*blocks, self._fixed_rows]) if blocks else self._fixed_rows
+        return Saddle(h[self.free], rows, np.sqrt(np.abs(weight)), soft, held)
+
+    def refined(self, saddle: Saddle, approximate: Solve, steps: int) -> Solve:
+        """A solve of the whole system, from an approximate one of the saddle."""
+        first = len(saddle.soft) - saddle.held
+
+        def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            g, e = g[self.free], saddle.scale * np.concatenate([np.zeros(first), e])
+            step, y = approximate(g, e)
+            for _ in range(steps):
+                left = g + saddle.h * step + saddle.transposed(y)
+                more, more_y = approximate(left, e + saddle.times(step) - saddle.soft * y)
+                step, y = step + more, y + more_y
+            return self.widened(step), (saddle.scale * y)[first:]
+
+        return solve

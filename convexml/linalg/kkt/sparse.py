@@ -1,0 +1,98 @@
+"""The system as one sparse matrix over variables and rows: for differences, graphs and chains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
+
+from convexml.linalg import storage
+from convexml.linalg.curvature import Curvature
+from convexml.linalg.kkt.base import Factor
+from convexml.linalg.kkt.inverse import safe_roots
+from convexml.linalg.kkt.rows import RowSystem
+from convexml.linalg.storage import Storage
+
+_WIDEST_BAND = 40
+_STIFF = 1e7
+"""A held row is factored as a square whose root is this much larger than its neighbours'."""
+
+
+class Pattern:
+    """The nonzeros of [D Bᵀ; B D], and an order that brings them near the diagonal."""
+
+    def __init__(self, rows: Storage) -> None:
+        self.rows, block = rows, sp.coo_array(rows)
+        self.entries, self.row, self.column = block.data, block.row, block.col
+        self.size = sum(block.shape)
+        i, j, diagonal = block.row + block.shape[1], block.col, np.arange(self.size)
+        self.i, self.j = np.concatenate([diagonal, i, j]), np.concatenate([diagonal, j, i])
+        # A few full rows or columns spoil a band, but a sparse factor just leaves them for last.
+        full = np.bincount(self.i) > 10 * self.size**0.5
+        thin = ~(full[self.i] | full[self.j])
+        ones, shape = np.ones(np.count_nonzero(thin)), (self.size, self.size)
+        graph = sp.csr_array((ones, (self.i[thin], self.j[thin])), shape)
+        self.order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+        self.place = np.argsort(self.order)
+        reach = np.zeros(self.size)
+        np.maximum.at(reach, self.i[thin], 1.0 * (self.place[self.i] - self.place[self.j])[thin])
+        self.band = None if full.any() or reach.max() > _WIDEST_BAND else int(reach.max())
+        self.operations = float(np.sum((reach + np.count_nonzero(full)) ** 2))
+
+    def factor(self, diagonal: np.ndarray, entries: np.ndarray) -> Callable[..., np.ndarray]:
+        """LU with pivoting, banded if the pattern is."""
+        values, band = np.concatenate([diagonal, entries, entries]), self.band
+        if band is None:
+            matrix = sp.csc_array((values, (self.i, self.j)), (self.size, self.size))
+            try:
+                return splu(matrix, diag_pivot_thresh=0.1).solve
+            except RuntimeError as error:
+                raise np.linalg.LinAlgError(str(error)) from error
+        i, j = self.place[self.i], self.place[self.j]
+        packed = np.zeros((3 * band + 1, self.size), order="F")
+        packed[2 * band + i - j, j] = values
+        lu, pivots, _ = lapack.dgbtrf(packed, band, band, overwrite_ab=True)
+        return lambda v: lapack.dgbtrs(lu, band, band, v[self.order], pivots)[0][self.place]
+
+
+@dataclass(eq=False)
+class SparseSystem(RowSystem):
+    """Factors the whole saddle, which unlike AᵀDA survives weights of very different sizes."""
+
+    _pattern: Pattern | None = None
+
+    def _stacked(self, blocks: list[Storage]) -> Storage:
+        return sp.csr_array(storage.on_top(blocks))
+
+    def pattern(self, rows: Storage) -> Pattern:
+        """The pattern of these rows, which is found once if they stay the same."""
+        if self._pattern is None or self._pattern.rows is not rows:
+            self._pattern = Pattern(rows)
+        return self._pattern
+
+    def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
+        saddle = self.saddle(curvatures)
+        pattern, is_held = self.pattern(saddle.rows), saddle.soft == 0
+        squares = storage.squares_times(saddle.rows.T, saddle.scale**2 * ~is_held)
+        size = np.where(saddle.h > 0, saddle.h, squares)
+        size = np.where(size > 0, size, 1e-6 * (np.median(size[size > 0]) if size.any() else 1))
+        unit = size**-0.5
+        if saddle.held:
+            norms = safe_roots(storage.squares_times(saddle.rows, unit**2))
+            saddle.scale[is_held] = _STIFF / norms[is_held]
+        diagonal = np.concatenate([np.maximum(saddle.h / size, 1e-14), -saddle.soft - is_held])
+        entries = pattern.entries * saddle.scale[pattern.row] * unit[pattern.column]
+        inverse, count = pattern.factor(diagonal, entries), len(unit)
+
+        def approximate(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            both = inverse(np.concatenate([-unit * g, -e]))
+            return unit * both[:count], both[count:]
+
+        regular = not saddle.held and bool((saddle.h > 0).all())
+        solve = self.refined(saddle, approximate, 0 if regular else 2)
+        return Factor(solve, 1e-3, regular)

@@ -1,0 +1,1 @@
+"""What the machine allows: threads, compiled loops, Ctrl-C, time and memory."""

@@ -1,0 +1,184 @@
+"""A problem compiled for one solver, and the ways between it and its cone program."""
+
+import math
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.problems.problem_form import make_problem_form
+from cvxpy.reductions.cone_format import format_cone_prog
+from cvxpy.reductions.solution import Solution
+from cvxpy.reductions.solvers.solver_inverse_data import SolverInverseData
+from cvxpy.reductions.solvers.solving_chain import _build_solving_chain
+from cvxpy.reductions.solvers.utilities import expcone_permutor
+
+from convexml.certificate import Certificate
+from convexml.certificate.cone import ConeProgram, Cones
+from convexml.inputs.tables import dense
+from convexml.solvers.backends.lifting import with_lifting
+from convexml.solvers.backends.rewrite import private_copy
+from convexml.solvers.backends.units import Units
+from convexml.solvers.backends.violation import worst_violation
+
+
+class Compiled:
+    """The solver's `data` for a private copy of a problem."""
+
+    def __init__(
+        self,
+        problem: cp.Problem,
+        interface: Any,
+        stalled: tuple[Any, ...],
+        near: dict[int, np.ndarray] | None,
+    ) -> None:
+        self.problem = private_copy(problem, interface.supports_quad_obj(), near)
+        self.interface = _mended(interface, stalled)
+        self.sign = 1 if isinstance(problem.objective, cp.Minimize) else -1
+        program = self.problem
+        if interface.REQUIRES_CONSTR:  # SCS refuses a program without rows.
+            program = cp.Problem(program.objective, [*program.constraints, cp.Constant(0) <= 1])
+        # The public route takes no changed interface under the solver's own name.
+        form = make_problem_form(program, gp=False, ignore_dpp=True)
+        self._chain = _build_solving_chain(program, self.interface, form, ignore_dpp=True)
+        self._chain.reductions = with_lifting(self._chain.reductions)
+        self.data, self._inverse = self._chain.apply(program)
+        self._program = self.data[cp.settings.PARAM_PROB]
+        self.integer = bool(self._program.is_mixed_integer())
+        self.scaling: Units | None = None
+        self.offset = float(np.sum(self._inverse[-1].get(cp.settings.OFFSET, 0.0)))
+
+    def normalise(self) -> None:
+        """Take the units out of a cone solver's `data`. `read` puts them back."""
+        if len(self.cone.b):
+            self.scaling = Units.of(self.cone)
+            self.data = self.scaling.applied(self.data)
+
+    def without_objective(self) -> dict[str, Any]:
+        """The data of the question whether any point is feasible."""
+        return self.data | {key: 0 * self.data[key] for key in ("c", "q", "P") if key in self.data}
+
+    def read(self, raw: Any) -> Solution:
+        """A solver's raw output as a solution of the cone program."""
+        found = self.interface.invert(raw, SolverInverseData(self._inverse[-1], self.interface, {}))
+        if (units := self.scaling) is None:
+            return found
+        found.primal_vars = {
+            key: units.point * np.asarray(x) for key, x in found.primal_vars.items()
+        }
+        start, duals = 0, found.dual_vars
+        for c in self._program.constraints:
+            if c.id in duals:
+                shape, size = np.shape(duals[c.id]), np.size(duals[c.id])
+                rows = units.rows[start : start + size].reshape(shape, order="F")
+                duals[c.id], start = units.price / rows * duals[c.id], start + size
+        return found
+
+    def objective(self, reported: float) -> float:
+        """The problem's objective, from the one that the solver reports."""
+        unit = 1.0 if self.scaling is None else self.scaling.point * self.scaling.price
+        return self.sign * (unit * reported + self.offset)
+
+    def point(self, solution: Solution) -> np.ndarray | None:
+        """The x of a solution, if it has a finite one."""
+        # cvxpy's interface to SCIP appends a column for each row of a second-order cone.
+        size = self._program.x.size
+        return _finite([np.ravel(x)[:size] for x in (solution.primal_vars or {}).values()], size)
+
+    def integers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which entries of x are boolean, and which are integer."""
+        x = self._program.x
+        boolean, integer = (np.isin(np.arange(x.size), at) for at in (x.boolean_idx, x.integer_idx))
+        return boolean, integer
+
+    def multipliers(self, solution: Solution) -> np.ndarray | None:
+        """The y of a solution, if it has a finite one."""
+        duals = solution.dual_vars or {}
+        parts = [duals[c.id] for c in self._program.constraints if c.id in duals]
+        return _finite(parts, self._program.constr_size)
+
+    def values(self, x: np.ndarray) -> dict[int, np.ndarray]:
+        """The user's variables at x, by id."""
+        values = self._lift(Solution(cp.OPTIMAL, 0.0, {self._program.x.id: x}, {}, {})).primal_vars
+        return {v.id: np.array(dense(values[v.id])) for v in self.problem.variables()}
+
+    def duals(self, solution: Solution) -> dict[int, Any] | None:
+        """The multipliers of the user's constraints, by id, as `Problem.unpack` takes them."""
+        if self.multipliers(solution) is None:
+            return None
+        x = {self._program.x.id: np.zeros(self._program.x.size)}
+        duals = self._lift(Solution(cp.OPTIMAL, 0.0, x, solution.dual_vars, {})).dual_vars
+        return {c.id: duals[c.id] for c in self.problem.constraints if c.id in duals}
+
+    def _lift(self, solution: Solution) -> Solution:
+        steps = list(zip(self._chain.reductions, self._inverse, strict=True))[:-1]
+        for reduction, inverse in reversed(steps):
+            solution = reduction.invert(solution, inverse)
+        return solution
+
+    def measure(self, values: dict[int, np.ndarray], x: np.ndarray) -> tuple[float, float]:
+        """How far `values` break the user's own constraints, and miss the objective of x.
+
+        Both are relative. They are read from the user's expressions, so they hold cvxpy's
+        compiler to account as well as the solver.
+        """
+        violation = worst_violation(self.problem, values, self._units(x))
+        value = self.sign * float(np.sum(self.problem.objective.value))
+        error = abs(value - self.offset - self.cone.value(x)) - 1e-14 * abs(self.offset)
+        if error <= 0:
+            return violation, 0.0
+        scale = self.cone.objective_scale(x)
+        return violation, error / scale if scale > 0 and math.isfinite(error) else math.inf
+
+    def confirm(self, certificate: Certificate, x: np.ndarray) -> Certificate:
+        """The certificate of x, made no better than the user's own expressions bear out."""
+        violation, error = self.measure(self.values(x), x)
+        primal, gap = max(certificate.primal, violation), max(certificate.gap, error)
+        return replace(certificate, primal=primal, gap=gap)
+
+    def _units(self, x: np.ndarray) -> dict[int, float]:
+        """For each of the user's variables, the size that the cone program's scaling gives it."""
+        units, program = self.cone.units(x), self._program
+        by_id = {
+            key: units[start : start + program.id_to_var[key].size].min(initial=math.inf)
+            for key, start in program.var_id_to_col.items()
+        }
+        renamed = self._chain.compose_var_id_map()
+        return {
+            v.id: min(by_id.get(key, 0.0) for key in renamed.get(v.id, [v.id]))
+            for v in self.problem.variables()
+        }
+
+    @cached_property
+    def cone(self) -> ConeProgram:
+        """The program in one layout, whichever the solver was given."""
+        program = format_cone_prog(self._program, [0, 1, 2])
+        *P, c, _, A, b = program.apply_parameters(quad_obj=program.has_quad_obj)
+        dims, kind = program.cone_dims, self.interface.PSD_TRIANGLE_KIND
+        power = [(alpha, 1 - alpha) for alpha in dims.p3d] + list(dims.pnd)
+        triangle = kind and kind.name.lower()
+        cones = Cones(dims.zero, dims.nonneg, dims.soc, dims.psd, dims.exp, power, triangle)
+        rows = np.arange(len(b))
+        if dims.exp:
+            start = cones.starts[-dims.exp - len(power)]
+            order = expcone_permutor(dims.exp, self.interface.EXP_CONE_ORDER)
+            rows[start : start + len(order)] = start + order
+        quadratic = sp.csr_array(P[0] if P else (len(c), len(c)))
+        return ConeProgram(quadratic, c, -sp.csr_array(A)[rows], b[rows], cones)
+
+
+def _mended(interface: Any, stalled: tuple[Any, ...]) -> Any:
+    """The interface, taking bounds as constraints: those that cvxpy infers can be wrong."""
+    mended = copy(interface)
+    mended.BOUNDED_VARIABLES = False
+    if stalled:
+        mended.STATUS_MAP = interface.STATUS_MAP | dict.fromkeys(stalled, cp.USER_LIMIT)
+    return mended
+
+
+def _finite(parts: list[Any], size: int) -> np.ndarray | None:
+    vector = np.concatenate([[], *(np.ravel(part, order="F") for part in parts)]).astype(float)
+    return vector if len(vector) == size and np.isfinite(vector).all() else None

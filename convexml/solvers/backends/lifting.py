@@ -1,0 +1,122 @@
+"""Give a long sum a variable of its own, where cvxpy's compiler would copy it into many rows.
+
+`w <= sum(w) / n` has n² entries as it stands, and 3n as `w <= t`, `t == sum(w) / n`.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeMatrixStuffing
+from cvxpy.reductions.reduction import Reduction
+
+from convexml.expressions import nodes
+from convexml.inputs.tables import dense
+from convexml.solvers.backends.refusal import BYTES_PER_ENTRY, require_entries
+
+_FEW = 3e7 / BYTES_PER_ENTRY
+"""So many entries take 30 MB, which is not worth changing a problem for."""
+
+_PRODUCTS = (nodes.MatMul, nodes.Divide, nodes.Kron, *nodes.CONVOLUTIONS)
+
+
+def with_lifting(reductions: list[Reduction]) -> list[Reduction]:
+    """cvxpy's chain, with `Lifting` at the last point at which the problem is still trees."""
+    at = [type(reduction) for reduction in reductions].index(ConeMatrixStuffing)
+    return [*reductions[:at], Lifting(), *reductions[at:]]
+
+
+class Lifting(Reduction):
+    """A step of cvxpy's chain, by which all is affine but the objective's quadratic forms."""
+
+    def accepts(self, problem: cp.Problem) -> bool:
+        return True
+
+    def apply(self, problem: cp.Problem) -> tuple[cp.Problem, Any]:
+        """The lifted problem. Raises `TooLargeError` if even that would not fit in memory."""
+        roots = [problem.objective, *problem.constraints]
+        if sum(v.size for v in problem.variables()) * sum(map(_rows, roots)) <= _FEW:
+            return problem, None
+        lifter = _Lifter()
+        objective, *constraints = map(lifter.root, roots)
+        return cp.Problem(objective, constraints + lifter.equations), None
+
+    def invert(self, solution: Any, inverse_data: Any) -> Any:
+        """The steps before this one pick out the variables and constraints that they know."""
+        return solution
+
+
+def _rows(node: Any) -> int:
+    """The size of the largest expression in a tree."""
+    return max([getattr(node, "size", 1), *map(_rows, node.args)]) if node.args else 1
+
+
+class _Lifter:
+    """Counts the coefficients in each entry of each expression, from the leaves up."""
+
+    def __init__(self) -> None:
+        self.equations: list[cp.Constraint] = []
+        self.entries = 0.0
+        self.sums: dict[Hashable, cp.Variable | None] = {}
+
+    def root(self, node: Any) -> Any:
+        if isinstance(node, nodes.Equality | nodes.Inequality):
+            # Only the difference of the two sides shows how they are broadcast.
+            node = type(node)(node.expr, cp.Constant(0.0), node.id)
+        args = [self.visit(arg) for arg in node.args]
+        self.count(sum(counts.sum() for _, counts in args))
+        return _rebuilt(node, args)
+
+    def count(self, entries: float) -> None:
+        self.entries += entries
+        require_entries(int(self.entries))
+
+    def visit(self, node: Any) -> tuple[Any, np.ndarray]:
+        if node.is_constant() or not isinstance(node, AffAtom):
+            return node, np.broadcast_to(float(not node.is_constant()), node.shape)
+        key = (type(node), *map(id, node.args), node.shape)
+        if (known := self.sums.get(key)) is not None:
+            return known, np.ones(node.shape)
+        args = [self.visit(arg) for arg in node.args]
+        counts = _counts(node, args)
+        for i, (arg, own) in enumerate(args):
+            if counts.sum() <= _FEW or own.max(initial=0) <= 1 or not arg.is_affine():
+                continue
+            ones = np.ones(arg.shape)
+            fewer = _counts(node, [*args[:i], (arg, ones), *args[i + 1 :]])
+            # X @ (u − v) has twice the entries of X @ t, which a solver takes in its stride.
+            if counts.sum() > 4 * (fewer.sum() + own.sum()):
+                args[i], counts = (self.lifted(arg, own), ones), fewer
+        rebuilt = _rebuilt(node, args)
+        # A loop over the rows broadcasts a sum too, by meeting it again and again.
+        if type(node) in (nodes.Sum, nodes.MatMul) and node.size == 1 and counts.sum() > 4:
+            if key in self.sums and self.entries > _FEW and rebuilt.is_affine():
+                self.sums[key] = self.lifted(rebuilt, counts)
+                return self.sums[key], np.ones(node.shape)
+            self.sums[key] = None
+        return rebuilt, counts
+
+    def lifted(self, node: Any, counts: np.ndarray) -> cp.Variable:
+        variable = cp.Variable(node.shape)
+        self.equations.append(cp.Zero(variable - node))
+        self.count(counts.sum())
+        return variable
+
+
+def _rebuilt(node: Any, args: list[tuple[Any, np.ndarray]]) -> Any:
+    new = [arg for arg, _ in args]
+    return node if all(a is b for a, b in zip(new, node.args, strict=True)) else node.copy(new)
+
+
+def _counts(node: Any, args: list[tuple[Any, np.ndarray]]) -> np.ndarray:
+    """An affine atom adds up its arguments' counts as it does their values, if factors are 1."""
+    product = isinstance(node, _PRODUCTS)
+    values = [_pattern(arg.value) if product and arg.is_constant() else n for arg, n in args]
+    return np.abs(dense(node.numeric(values))).reshape(node.shape)
+
+
+def _pattern(value: Any) -> Any:
+    return (value != 0).astype(float) if sp.issparse(value) else np.asarray(value != 0, float)

@@ -1,5 +1,0 @@
-"""A primal-dual interior-point method for any Structure."""
-
-from convexml.solvers.interior.path import follow_path
-
-__all__ = ["follow_path"]

@@ -1,0 +1,180 @@
+"""One point of the interior-point method, and Mehrotra's step from it."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from convexml.functions import Ball1, Ball2, Norms, Piecewise
+from convexml.linalg import storage
+from convexml.linalg.curvature import Curvature, Diagonal
+from convexml.linalg.kkt import Factor, System, system
+from convexml.linalg.operators import Matrix, design
+from convexml.solvers.interior_point.block import Block, SmoothBlock
+from convexml.solvers.interior_point.cones import Cones, Diamond
+from convexml.solvers.interior_point.intervals import Intervals, order_key
+from convexml.structure import Structure, Term
+
+_BARRIERS = {Norms: Cones, Ball2: Cones, Ball1: Diamond}
+
+
+class Stack:
+    """The rows of several terms, as one map."""
+
+    def __init__(self, terms: list[Term], width: int) -> None:
+        self.terms, self.offset = terms, np.concatenate([term.offset for term in terms])
+        self.matrices: list[Matrix] = [term.matrix for term in terms]
+        self._parts = list(zip(terms, _spans([term.height for term in terms]), strict=True))
+        self._dense: np.ndarray | None = None
+        if len(self.offset) * width <= storage.SMALL:
+            blocks = [storage.to_dense(m.explicit(np.arange(width))) for m in self.matrices]
+            self._dense = storage.on_top(blocks)
+            self.matrices = [design(self._dense, width)]
+        self.spans = _spans([matrix.height for matrix in self.matrices])
+
+    def times(self, z: np.ndarray) -> np.ndarray:
+        """Az."""
+        if self._dense is not None:
+            return self._dense @ z
+        return np.concatenate([matrix.times(z) for matrix in self.matrices])
+
+    def transposed(self, a: np.ndarray) -> np.ndarray:
+        """Aᵀa."""
+        if self._dense is not None:
+            return a @ self._dense
+        return sum(m.transposed(a[span]) for m, span in zip(self.matrices, self.spans, strict=True))  # type: ignore[return-value]
+
+    def split(self, curvature: Curvature) -> list[Curvature]:
+        """The curvature of each matrix."""
+        if len(self.matrices) == 1:
+            return [curvature]
+        assert isinstance(curvature, Diagonal)
+        return [Diagonal(curvature.weights[span]) for span in self.spans]
+
+    def by_term(self, v: np.ndarray) -> dict[Term, np.ndarray]:
+        """Each term's part of a vector over the rows."""
+        return {term: v[span] for term, span in self._parts}
+
+
+def _spans(heights: list[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(heights, initial=0))]
+
+
+class Iterate:
+    """z, with a block for each group of rows and multipliers for the equations."""
+
+    def __init__(
+        self, structure: Structure, exact: bool, start: np.ndarray | None, boost: float
+    ) -> None:
+        self.structure, self.exact = structure, exact
+        self.z = np.zeros(structure.width) if start is None else start
+        unit = structure.natural_size / structure.scales
+        reaches = {term: term.reach(unit) for term in structure.terms}
+        self.scale = self._first_size(reaches, unit, warm=start is not None)
+        rows = [term for term in structure.terms if isinstance(term.function, Piecewise)]
+        held = [term for term in rows if term.function.quadratic and not term.function.smooth]
+        rows = sorted((t for t in rows if t not in held), key=lambda t: order_key(t.function))  # type: ignore[arg-type]
+        others = [term for term in structure.terms if not isinstance(term.function, Piecewise)]
+        product = boost * self.scale / max(1, sum(map(_degree, structure.terms)))
+        self.stacks = [
+            Stack(terms, structure.width) for terms in [rows, *([t] for t in others)] if terms
+        ]
+        self.residuals = [stack.times(self.z) + stack.offset for stack in self.stacks]
+        self.blocks = [
+            _block(*pair, reaches, product)
+            for pair in zip(self.stacks, self.residuals, strict=True)
+        ]
+        self.held = Stack(held, structure.width) if held else None
+        self.y = np.zeros(len(self.held.offset) if self.held else 0)
+        self.degree = sum(block.degree for block in self.blocks)
+        self._system: System | None = None
+
+    def _first_size(self, reaches: dict[Term, np.ndarray], unit: np.ndarray, warm: bool) -> float:
+        """How large the objective is at the start, or else at a point of natural size."""
+        size = sum(abs(t.function.value(t.residual(self.z) if warm else t.offset)) for t in reaches)
+        size += 0.0 if warm else np.abs(self.structure.linear) @ unit
+        return size or sum(abs(t.function.value(reach)) for t, reach in reaches.items()) or 1.0
+
+    def gap(self, length: float = 0.0) -> float:
+        """The sum of all products of a slack and its price."""
+        return sum(block.gap(length) for block in self.blocks)
+
+    def decrement(self) -> float:
+        """What the last step expected to gain on the smooth functions."""
+        return sum(block.decrement for block in self.blocks if isinstance(block, SmoothBlock))
+
+    def term_residuals(self) -> list[np.ndarray]:
+        """Each term's r."""
+        return self._by_term(self.residuals, self._misfit())
+
+    def multipliers(self) -> list[np.ndarray]:
+        """Each term's multiplier."""
+        return self._by_term([block.a for block in self.blocks], self.y)
+
+    def _by_term(self, vectors: list[np.ndarray], held: np.ndarray) -> list[np.ndarray]:
+        found = self.held.by_term(held) if self.held else {}
+        for stack, v in zip(self.stacks, vectors, strict=True):
+            found |= stack.by_term(v)
+        return [found[term] for term in self.structure.terms]
+
+    def _misfit(self) -> np.ndarray:
+        return self.held.times(self.z) + self.held.offset if self.held else self.y
+
+    def step(self) -> float:
+        """Predict, correct and move. Returns the fraction of the step that was taken."""
+        factor, misfit = self._factor(), self._misfit()
+        base = self.structure.linear + (self.held.transposed(self.y) if self.held else 0)
+        step, dy, changes, limit = self._direction(factor, base, misfit, 0.0)
+        keep = 1.0
+        if self.degree:
+            gap = self.gap()
+            left = max(self.gap(min(1.0, limit)) / gap, 0.0) if gap else 0.0
+            target = max(left**3, 1e-8) * gap / self.degree
+            step, dy, changes, limit = self._direction(factor, base, misfit, target)
+            keep = 1 - min(max(left, 1e-4), 0.01)
+        length = min(1.0, keep * limit)
+        self.z, self.y = self.z + length * step, self.y + length * dy
+        for block, r, change in zip(self.blocks, self.residuals, changes, strict=True):
+            block.advance(length)
+            r += length * change
+        return length
+
+    def _factor(self) -> Factor:
+        triples = zip(self.stacks, self.blocks, self.residuals, strict=True)
+        curvatures = [
+            c for stack, block, r in triples for c in stack.split(block.linearise(r.copy()))
+        ]
+        if self._system is None:
+            curved = [matrix for stack in self.stacks for matrix in stack.matrices]
+            held = self.held.matrices if self.held else []
+            self._system = system(curved, curvatures, held, self.structure.width)
+        return self._system.factor(curvatures, self.exact)
+
+    def _direction(
+        self, factor: Factor, base: np.ndarray, misfit: np.ndarray, target: float
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray], float]:
+        pairs = list(zip(self.stacks, self.blocks, strict=True))
+        step, dy = factor.solve(sum((s.transposed(b.aim(target)) for s, b in pairs), base), misfit)
+        changes = [stack.times(step) for stack in self.stacks]
+        limits = [block.direct(change) for block, change in zip(self.blocks, changes, strict=True)]
+        return step, dy, changes, min(limits, default=np.inf)
+
+
+def _degree(term: Term) -> int:
+    function = term.function
+    if isinstance(function, Piecewise):
+        return term.height * sum(function.pattern[:2])
+    if isinstance(function, Norms):
+        return len(function.weight)
+    return 2 * term.height + 1 if isinstance(function, Ball1) else int(not function.smooth)
+
+
+def _block(stack: Stack, r: np.ndarray, reaches: dict[Term, np.ndarray], product: float) -> Block:
+    functions = [term.function for term in stack.terms]
+    first, reach = functions[0], np.concatenate([reaches[term] for term in stack.terms])
+    if isinstance(first, Piecewise):
+        return Intervals(first.joined(functions), r, reach, product)  # type: ignore[arg-type]
+    if first.smooth:
+        return SmoothBlock(stack.terms[0])
+    return _BARRIERS[type(first)](first, r, reach, product)

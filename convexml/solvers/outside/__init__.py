@@ -1,6 +1,0 @@
-"""cvxpy's solvers behind our protocol."""
-
-from convexml.solvers.outside.adapter import OutsideSolver, in_order_for, outside_solvers
-from convexml.solvers.outside.values import certify_values
-
-__all__ = ["OutsideSolver", "certify_values", "in_order_for", "outside_solvers"]

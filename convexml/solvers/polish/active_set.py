@@ -1,0 +1,190 @@
+"""Solve the optimality equations on the active set, for exact zeros, bounds and support vectors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexml.certificate.repair import absorb, completed
+from convexml.functions import Face
+from convexml.linalg.kkt import Factor, system
+from convexml.linalg.kkt.choice import MOST_OPERATIONS
+from convexml.linalg.operators import Matrix, Selection, design
+from convexml.structure import Hints, Structure
+
+_REFINEMENTS = 6
+
+
+@dataclass
+class Settled:
+    """A solution of the optimality equations.
+
+    It is `unique` unless they were found singular, and `consistent` unless they could not all hold.
+    """
+
+    z: np.ndarray
+    multipliers: list[np.ndarray]
+    unique: bool
+    consistent: bool = True
+    error: float = 0.0
+
+
+def settle(
+    structure: Structure,
+    z: np.ndarray,
+    hints: Hints,
+    rounds: int = 10,
+    budget: float = MOST_OPERATIONS,
+) -> Settled | None:
+    """Newton's method on the optimality conditions from z, or None if it does not settle.
+
+    Each round guesses which piece of each function holds, and solves on that guess.
+    """
+    terms, residuals = structure.terms, structure.residuals(z)
+    a = completed(structure, hints, residuals)
+    if one_face := all(term.function.quadratic for term in terms):
+        reaches, size = [np.ones(term.height) for term in terms], 1.0
+    else:
+        reaches, size = structure.reaches(z), structure.measure(z, residuals)[1] + 1e-300
+
+    def faces_at(sharpness: float) -> list[Face]:
+        rows = zip(terms, residuals, a, reaches, strict=True)
+        return [t.function.face(r, some, reach / sharpness, size) for t, r, some, reach in rows]
+
+    faces, sharpness = faces_at(1.0), 1.0
+    for _ in range(rounds):
+        guess = _Guess(structure, faces, residuals, budget)
+        z, a, residuals = guess.solve(z)
+        if not np.isfinite(z).all():
+            return None
+        if one_face:
+            return Settled(z, a, not guess.factor.singular, error=guess.factor.error)
+        # Equations that cannot all hold mean that a row near its kink was taken to be on it.
+        consistent = guess.holds(z, residuals, reaches)
+        sharpness *= 1 if consistent else 30
+        before, faces = faces, faces_at(sharpness)
+        if _agree(structure, before, faces, a, residuals, reaches, size) and (
+            consistent or sharpness > 1e4
+        ):
+            return Settled(z, a, not guess.factor.singular, consistent)
+    return None
+
+
+def _agree(
+    structure: Structure,
+    before: list[Face],
+    after: list[Face],
+    a: list[np.ndarray],
+    residuals: list[np.ndarray],
+    reaches: list[np.ndarray],
+    size: float,
+) -> bool:
+    """Whether the pieces that were guessed are those on which the solution lies."""
+    rows = zip(structure.terms, before, after, a, residuals, reaches, strict=True)
+    for term, old, new, some, r, reach in rows:
+        if term.function.quadratic:
+            continue
+        # A row on its kink with its multiplier at an end lies on both pieces.
+        if new.pinned is not None:
+            fresh = new.pinned if old.pinned is None else new.pinned & ~old.pinned
+            if (np.abs(r[fresh]) > 1e-13 * reach[fresh]).any():
+                return False
+        if (
+            old.normal is None
+            and new.normal is not None
+            and new.normal @ r > (1 + 1e-13) * new.level
+        ):
+            return False
+        if np.abs(new.multiplier - some) @ reach > 1e-12 * (size + np.abs(some) @ reach):
+            return False
+    return True
+
+
+class _Guess:
+    """The quadratic problem on one face of each term."""
+
+    def __init__(
+        self, structure: Structure, faces: list[Face], residuals: list[np.ndarray], budget: float
+    ) -> None:
+        self.structure, self.faces, self.anchors = structure, faces, residuals
+        self.fixing: list[tuple[int, np.ndarray | slice]] = []
+        self.holding: list[tuple[int, np.ndarray]] = []
+        self.normals = [(k, f.normal) for k, f in enumerate(faces) if f.normal is not None]
+        held: list[Matrix] = []
+        moves = np.ones(structure.width, bool)
+        for k, (term, face) in enumerate(zip(structure.terms, faces, strict=True)):
+            if face.pinned is None or not len(rows := np.flatnonzero(face.pinned)):
+                continue
+            if isinstance(term.matrix, Selection):
+                rows = rows[term.matrix.scale[rows] != 0]
+                self.fixing.append((k, rows))
+                moves[term.matrix.columns[rows]] = False
+            else:
+                self.holding.append((k, rows))
+                held.append(term.matrix if len(rows) == term.height else term.matrix.take(rows))
+        for k, normal in self.normals:
+            held.append(design(structure.terms[k].matrix.transposed(normal)[None], structure.width))
+        curvatures = [face.curvature for face in faces if face.curvature is not None]
+        pairs = zip(structure.terms, faces, strict=True)
+        curved = [term.matrix for term, face in pairs if face.curvature is not None]
+        equations = system(curved, curvatures, held, structure.width, np.flatnonzero(moves), budget)
+        self.factor: Factor = equations.factor(curvatures)
+
+    def solve(self, z: np.ndarray) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+        """The solution from z, with its multipliers and residuals."""
+        structure, start, z = self.structure, z, z.copy()
+        for k, rows in self.fixing:
+            term = structure.terms[k]
+            assert isinstance(term.matrix, Selection)
+            z[term.matrix.columns[rows]] = 0.0 - term.offset[rows] / term.matrix.scale[rows]
+        base = [face.multiplier.copy() for face in self.faces]
+        residuals = self.anchors if np.array_equal(z, start) else structure.residuals(z)
+        a, length = self._multipliers(base, residuals), np.inf
+        for _ in range(_REFINEMENTS):
+            step, y = self.factor.solve(structure.pull(a), self._misfit(residuals))
+            z += step
+            self._add(base, y)
+            residuals = structure.residuals(z)
+            a = self._multipliers(base, residuals)
+            before, length = length, np.abs(step * structure.scales).max()
+            left = length * min(
+                self.factor.error, length / (before + 1e-300) if before < np.inf else 1
+            )
+            if left <= 1e-15 * np.abs(z * structure.scales).max() or length > 0.5 * before:
+                break
+        if self.fixing:
+            absorb(structure.terms, a, structure.pull(a), self.fixing)
+        return z, a, residuals
+
+    def holds(self, z: np.ndarray, residuals: list[np.ndarray], reaches: list[np.ndarray]) -> bool:
+        """Whether the rows that were held are at zero, where the guess could have been wrong."""
+        terms = self.structure.terms
+        levels = [(normal @ residuals[k], self.faces[k].level) for k, normal in self.normals]
+        return all(abs(found - level) <= 1e-10 * level for found, level in levels) and all(
+            terms[k].function.quadratic
+            or (np.abs(residuals[k][rows]) <= 1e3 * terms[k].blur(z, reaches[k])[rows]).all()
+            for k, rows in self.holding
+        )
+
+    def _multipliers(self, base: list[np.ndarray], residuals: list[np.ndarray]) -> list[np.ndarray]:
+        result = []
+        for term, face, a, r, anchor in zip(
+            self.structure.terms, self.faces, base, residuals, self.anchors, strict=True
+        ):
+            if face.curvature is not None and r is not anchor:
+                exact = term.function.quadratic
+                a = term.function.gradient(r) if exact else a + face.curvature.times(r - anchor)
+            result.append(a)
+        return result
+
+    def _misfit(self, residuals: list[np.ndarray]) -> np.ndarray:
+        levels = [normal @ residuals[k] - self.faces[k].level for k, normal in self.normals]
+        return np.concatenate([*(residuals[k][rows] for k, rows in self.holding), levels])
+
+    def _add(self, a: list[np.ndarray], y: np.ndarray) -> None:
+        for k, rows in self.holding:
+            a[k][rows] += y[: len(rows)]
+            y = y[len(rows) :]
+        for (k, normal), price in zip(self.normals, y, strict=True):
+            a[k] += price * normal

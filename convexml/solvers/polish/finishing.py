@@ -1,0 +1,107 @@
+"""What is done to a solver's point before it is judged."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexml.errors import TooLargeError
+from convexml.functions import Piecewise
+from convexml.linalg.operators import Selection
+from convexml.solvers.polish.active_set import Settled, settle
+from convexml.solvers.polish.refinement import refined
+from convexml.solvers.polish.ties import least_norm, middle_intercept
+from convexml.solvers.protocol import Answer
+from convexml.structure import Hints, Prepared, Structure
+
+_POLISH_BUDGET = 5e10
+
+Point = tuple[np.ndarray, Hints | None]
+
+
+def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
+    """Versions of an answer's point in the original variables, the most finished first."""
+    if answer.error and not answer.tied and answer.z is not None:
+        with np.errstate(all="ignore"):
+            z = refined(prepared, answer.z, answer.error)
+        if z is not None:
+            yield z, None
+    for z, a in _versions(prepared, answer):
+        yield prepared.outward(within_bounds(prepared.structure, z) if answer.polish else z), a
+
+
+def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
+    structure, z, a = prepared.structure, answer.z, answer.multipliers
+    assert z is not None
+    if answer.polish and structure.is_near_origin(z):
+        yield np.zeros(len(z)), a
+    settled = polished(structure, z, a) if answer.polish else None
+    if settled is not None or answer.tied:
+        exact, prices = (z, a) if settled is None else (settled.z, settled.multipliers)
+        tied = (
+            exact if settled is not None and settled.unique else least_norm(prepared, exact, prices)
+        )
+        chosen = middle_intercept(structure, tied, prices)
+        if chosen is not exact:
+            yield chosen, prices
+        # A long move along a tie carries the data's rounding with it, and leaves the kinks.
+        if tied is not exact and (again := polished(structure, tied, prices)) is not None:
+            yield again.z, again.multipliers
+        if settled is not None:
+            yield exact, prices
+    if answer.polish and a is not None:
+        yield z, _complementary(structure, z, a)
+    yield z, a
+
+
+def _complementary(structure: Structure, z: np.ndarray, a: Hints) -> Hints:
+    """The multipliers, less the traces that an interior-point method leaves on inactive rows."""
+    residuals = structure.residuals(z)
+    size = structure.measure(z, residuals)[1] + 1e-300
+    rows = structure.terms, residuals, structure.completed(a, residuals), structure.reaches(z)
+    return [
+        term.function.face(r, some, reach, size).multiplier
+        for term, r, some, reach in zip(*rows, strict=True)
+    ]
+
+
+def off_breakpoints(prepared: Prepared, z: np.ndarray, a: Hints) -> Point | None:
+    """The optimum with each active row just on the cheaper side of its breakpoint."""
+    structure, terms = prepared.structure, []
+    for term, some in zip(structure.terms, a, strict=True):
+        if isinstance(f := term.function, Piecewise) and not (f.smooth or f.quadratic):
+            blur = term.blur(z, term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset))
+            side = np.sign((f.hi - some) - (some - f.lo))
+            term = replace(term, offset=term.offset + side * blur / 2)
+        terms.append(term)
+    settled = None if terms == structure.terms else polished(structure.with_terms(terms), z, a)
+    return None if settled is None else (prepared.outward(settled.z), settled.multipliers)
+
+
+def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Settled | None:
+    """The exact solution on the active set that (z, a) suggest, if it can be had."""
+    if a is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return settle(structure, z, a, budget=_POLISH_BUDGET)
+    except (TooLargeError, np.linalg.LinAlgError):
+        return None
+
+
+def within_bounds(structure: Structure, z: np.ndarray) -> np.ndarray:
+    """z, with each variable that is past one of its own bounds put on it."""
+    z = z.copy()
+    for term in structure.terms:
+        function, matrix = term.function, term.matrix
+        if (
+            isinstance(matrix, Selection)
+            and isinstance(function, Piecewise)
+            and function.constraint
+        ):
+            r = term.residual(z)
+            past = np.where(r > 0, function.hi == np.inf, function.lo == -np.inf) & (
+                matrix.scale != 0
+            )
+            z[matrix.columns[past]] = 0.0 - term.offset[past] / matrix.scale[past]
+    return z

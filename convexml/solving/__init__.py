@@ -1,0 +1,1 @@
+"""Compile a problem, choose a solver, run it, and verify its answer."""

@@ -1,0 +1,183 @@
+"""`solve` and `certify`."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml import integers
+from convexml.certificate import Certificate
+from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError, warn
+from convexml.expressions import nodes
+from convexml.notation import Symbols
+from convexml.problem import find
+from convexml.result import Result
+from convexml.solvers.backends.values import shaped
+from convexml.solvers.protocol import Answer, Solver, Task
+from convexml.solvers.registry import solver_named
+from convexml.solving.compiled import Job, UncertifiedError, deadline_after, solve_continuous
+
+
+def solve(
+    problem: cp.Problem,
+    solver: str | Solver = "auto",
+    *,
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+    polish: bool = False,
+    verbose: bool = False,
+    names: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Result:
+    """Solve any cvxpy problem, check the answer, and fill in its variables and dual values.
+
+    Args:
+        problem: a convex problem that follows the rules of DCP.
+        solver: "auto" returns a certified answer or raises. A named solver's own answer is
+            returned, with the status "inaccurate" and a warning if it fails the certificate.
+        tol: the relative error allowed in the objective and the constraints.
+        time_limit: in seconds.
+        polish: solve the optimality equations on the active set of an outside solver's answer.
+        verbose: print the solver's progress.
+        names: such as `locals()`, to name the variables and arrays in the Result and in errors.
+        options: passed on to a named solver.
+
+    Raises:
+        InfeasibleError: no point meets the constraints.
+        UnboundedError: the objective improves for ever.
+        SolveError: no certified answer was found, or the named solver cannot take the problem.
+
+    >>> x = cp.Variable(2, name="x")
+    >>> result = solve(cp.Problem(cp.Minimize(cp.sum_squares(x - [1, -2])), [x >= 0]))
+    >>> result.status, result["x"]
+    ('optimal', array([1., 0.]))
+    """
+    began, deadline = time.perf_counter(), deadline_after(time_limit)
+    job = fresh_job(problem, tol, verbose, names)
+    task = replace(job.task, deadline=deadline, options=options)
+    return solve_job(job, solver, task, polish, began)
+
+
+def fresh_job(
+    problem: cp.Problem, tol: float, verbose: bool, names: Mapping[str, Any] | None
+) -> Job:
+    """Read a problem whose last status must not outlive a solve that fails in any way."""
+    if isinstance(problem, cp.Problem):
+        nodes.forget_status(problem)
+    return Job(problem, tol, verbose, names)
+
+
+def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: float) -> Result:
+    """Solve a problem that has been read, and fill in cvxpy's own fields."""
+    problem, sign = job.problem, -1 if isinstance(job.problem.objective, cp.Maximize) else 1
+    is_auto = solver is None or (isinstance(solver, str) and solver.lower() == "auto")
+    if is_auto and task.options:
+        raise TypeError(f"Name a solver to give it options such as {next(iter(task.options))!r}.")
+    try:
+        outcome = job.auto(task) if is_auto else job.named(solver_named(solver), task, polish)
+    except InfeasibleError:
+        nodes.store_solution(problem, cp.INFEASIBLE, sign * math.inf, {}, {})
+        raise
+    except UnboundedError:
+        nodes.store_solution(problem, cp.UNBOUNDED, -sign * math.inf, {}, {})
+        raise
+    except UncertifiedError as failure:
+        error, seconds = SolveError(*failure.args), time.perf_counter() - began
+        error.result = failure.best and Result(problem, failure.best, seconds, job.names)
+        raise error from None
+    verdict = outcome.verdict
+    result = Result(problem, outcome, time.perf_counter() - began, job.names)
+    status = cp.OPTIMAL if verdict.certificate.ok else cp.OPTIMAL_INACCURATE
+    stats = (result.solver, result.seconds, result.iterations)
+    nodes.store_solution(problem, status, verdict.value, verdict.values, verdict.duals, stats)
+    if not verdict.certificate.ok:
+        message = (
+            f'{result.solver}\'s {verdict.certificate}. solver="auto" returns a certified answer.'
+        )
+        warn(message, AccuracyWarning)
+    return result
+
+
+cp.Problem.register_solve("convexml", solve)
+
+
+def certify(
+    problem: cp.Problem,
+    /,
+    *,
+    tol: float = 1e-6,
+    names: Mapping[str, Any] | None = None,
+    **values: Any,
+) -> Certificate:
+    """The certificate of the given values, or else of those now in the variables.
+
+    Slacks, multipliers and any other variable that is left out take their best values.
+
+    >>> x = cp.Variable(name="x")
+    >>> problem = cp.Problem(cp.Minimize(cp.square(x - 3) + 1))
+    >>> certify(problem, x=3).ok, certify(problem, x=3.1).ok
+    (True, False)
+    """
+    job = Job(problem, tol, names=names)
+    return _certified(job, _given(problem, values, names))
+
+
+def _certify_continuous(problem: cp.Problem, given: Mapping[int, Any], task: Task) -> Certificate:
+    return _certified(Job(problem, task.tol), dict(given))
+
+
+def _certified(job: Job, given: dict[int, np.ndarray]) -> Certificate:
+    began, tol = time.perf_counter(), job.task.tol
+    if integers.has_integers(job.problem):
+        return integers.certify(job.task, given, solve_continuous, _certify_continuous)
+    failed, found = Certificate(math.inf, math.inf, math.inf, tol), []
+    if not all(np.isfinite(value).all() for value in given.values()):
+        return failed
+    with suppress(InfeasibleError, UnboundedError), np.errstate(all="ignore"):
+        for point in _completions(job, given):
+            found.append(job.verify(Answer(values=point), job.task, False, began).certificate)
+            if found[-1].ok:
+                break
+    # A point that meets the constraints says more than one that does not.
+    return min(found, key=lambda c: (max(c.primal, tol), c.worst), default=failed)
+
+
+def _given(
+    problem: cp.Problem, values: Mapping[str, Any], names: Mapping[str, Any] | None
+) -> dict[int, np.ndarray]:
+    """The values to certify, by variable id."""
+    pairs = [(find(problem, name, names), value) for name, value in values.items()]
+    pairs = pairs or [(v, v.value) for v in problem.variables() if v.value is not None]
+    if not pairs:
+        known = ", ".join(f"{Symbols(problem, names).name(v)}=..." for v in problem.variables()[:4])
+        raise ValueError(f"There is nothing to certify. Solve the problem, or give values: {known}")
+    for leaf, _ in pairs:
+        if not isinstance(leaf, cp.Variable):
+            raise ValueError(f"{leaf.name()} is a parameter. Set its `value` instead.")
+    return {leaf.id: shaped(leaf, value) for leaf, value in pairs}  # type: ignore[arg-type]
+
+
+def _completions(job: Job, given: dict[int, np.ndarray]) -> Iterator[dict[int, np.ndarray]]:
+    """The given values, with good ones for the variables that the judge cannot fill in itself."""
+    reading, problem = job.judge and job.judge.reading, job.problem
+    if not reading or not np.isnan(reading.stack(given)[reading.kept]).any():
+        yield given
+        return
+    needed = reading.split(np.isin(np.arange(len(reading.stack(given))), reading.kept))
+
+    def filled(found: Job) -> dict[int, np.ndarray]:
+        values = found.auto(found.task).verdict.values
+        return {key: np.where(needed[key], values[key], np.nan) for key in needed} | given
+
+    # Values that are infeasible by a hair allow no others, so the optimum's come first.
+    yield filled(job)
+    held = [v == given[v.id] for v in problem.variables() if v.id in given]
+    with suppress(SolveError):
+        yield filled(Job(cp.Problem(problem.objective, [*problem.constraints, *held])))

@@ -1,0 +1,183 @@
+"""Read a cvxpy problem as a Structure, keeping the way back beside the way forward."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.expressions import nodes
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.linalg.operators import Design, places
+from convexml.structure.affine import SwellingError
+from convexml.structure.core import Hints, Structure, Term
+from convexml.structure.reader.constraints import add_attributes, add_constraint
+from convexml.structure.reader.linear import AffineReader
+from convexml.structure.reader.objective import SumReader
+from convexml.structure.reader.rewrites import drop_idle_rows, join_loops, merge_losses, renumbered
+from convexml.structure.reader.size import require_room
+from convexml.structure.reductions.epigraphs import Epigraph, fold_epigraphs
+from convexml.structure.reductions.presolve import Prepared, prepare
+from convexml.structure.reductions.slacks import Fold, fold
+from convexml.structure.symbolic import Draft, Source, Written
+
+
+@dataclass(eq=False)
+class Reading:
+    """A problem's Structure, and the map between the two.
+
+    Attributes:
+        sign: 1 if the problem minimizes, and −1 if the Structure is the negative of its objective.
+        variables, spans: the variables, and by id where each lies, flattened in C order, in the
+            full vector that stacks them all.
+        kept: the entries of that vector that are the Structure's z. `folds` give the others.
+        written: each of the Structure's terms in its factors, over the full vector.
+        sources: where each constraint went.
+        fixed: the multipliers, by row number, of the rows that were dropped.
+        attribute_rows: for each variable, the numbers of the rows that state its attributes.
+    """
+
+    structure: Structure
+    sign: float
+    variables: list[cp.Variable]
+    spans: dict[int, slice]
+    kept: np.ndarray
+    folds: list[Fold | Epigraph]
+    written: list[Written]
+    sources: list[Source]
+    fixed: np.ndarray
+    attribute_rows: list[slice]
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        """The Structure as solvers get it."""
+        return prepare(self.structure)
+
+    @property
+    def epigraphs(self) -> list[Epigraph]:
+        """The folds without which there would be no Structure."""
+        return [step for step in self.folds if isinstance(step, Epigraph)]
+
+    def full(self, z: np.ndarray) -> np.ndarray:
+        """All the variables, with the best slacks for z."""
+        full = np.zeros(len(self.kept) + sum(len(step.columns) for step in self.folds))
+        full[self.kept] = z + 0.0  # which turns −0 into 0
+        for step in reversed(self.folds):
+            step.restore(full)
+        return full
+
+    def split(self, full: np.ndarray) -> dict[int, np.ndarray]:
+        """The value of each variable, by id."""
+        return {v.id: full[self.spans[v.id]].reshape(v.shape) for v in self.variables}
+
+    def stack(self, values: Mapping[int, Any]) -> np.ndarray:
+        """The full vector of values given by id, with NaN for a variable that is not given."""
+        parts = [np.broadcast_to(values.get(v.id, np.nan), v.shape) for v in self.variables]
+        return np.concatenate([part.ravel() for part in parts], dtype=float)
+
+    def row_multipliers(self, multipliers: list[np.ndarray]) -> np.ndarray:
+        """The multiplier of every row that was written, given one array for each term."""
+        every = self.fixed.copy()
+        for term, a in zip(self.written, multipliers, strict=True):
+            every[term.ids] = a
+        for step in reversed(self.folds):
+            step.restore_multipliers(every)
+        return every
+
+    def duals(self, multipliers: list[np.ndarray]) -> dict[int, Any]:
+        """The multiplier of each constraint, by id and in cvxpy's convention."""
+        every = self.row_multipliers(multipliers)
+        return {source.constraint.id: source.multiplier(every) for source in self.sources}
+
+    def hints(self, duals: Mapping[int, Any]) -> Hints:
+        """Each term's multipliers, where those of the constraints, by id, give them all."""
+        every = np.full(len(self.fixed), np.nan)
+        for source in self.sources:
+            dual = duals.get(source.constraint.id)
+            if dual is not None and source.combine is None and len(source.ids) == 1:
+                every[source.ids[0]] = np.ravel(dual)
+        found = (every[term.ids] for term in self.written)
+        return [None if np.isnan(a).any() else a for a in found]
+
+
+def read(problem: cp.Problem, eliminate: bool = True) -> Reading:
+    """The Structure of a DCP problem. Raises `UnknownExpressionError` if it has none.
+
+    Its rows have the same numbers whether or not slack and defined variables are to `eliminate`.
+    """
+    require_room(problem)
+    try:
+        return _read(problem, eliminate)
+    except SwellingError:
+        raise UnknownExpressionError(problem.objective.expr) from None
+
+
+def _read(problem: cp.Problem, eliminate: bool) -> Reading:
+    variables = problem.variables()
+    if not variables:
+        raise UnknownExpressionError(problem.objective.expr)
+    for variable in variables:
+        if type(variable) not in nodes.VARIABLES or not variable.size:
+            raise UnknownExpressionError(variable)
+    reader = AffineReader(variables)
+    draft = Draft(reader.width)
+    sign = -1.0 if isinstance(problem.objective, cp.Maximize) else 1.0
+    # Infinite bounds make NaNs where they meet zeros; any that matter are refused at the end.
+    with np.errstate(invalid="ignore", over="ignore"):
+        attribute_rows = []
+        for variable in variables:
+            first = draft.rows
+            add_attributes(reader, draft, variable)
+            attribute_rows.append(slice(first, draft.rows))
+        SumReader(reader, draft).collect(problem.objective.expr, np.array([sign]))
+        sources, epigraphs = _add_constraints(reader, draft, problem.constraints)
+        folds = [*epigraphs, *(fold(draft) if eliminate else ())]
+        fixed = np.zeros(draft.rows)
+        drop_idle_rows(draft, fixed)
+    remains = np.ones(draft.width, bool)
+    for step in folds:
+        remains[step.columns] = False
+    kept = np.flatnonzero(remains)
+    structure = _compiled(draft, kept)
+    back = kept, folds, draft.terms, sources, fixed, attribute_rows
+    return Reading(structure, sign, variables, reader.spans, *back)
+
+
+def _add_constraints(
+    reader: AffineReader, draft: Draft, constraints: list[cp.Constraint]
+) -> tuple[list[Source], list[Epigraph]]:
+    """Add the constraints and tidy the draft. Only then can an epigraph be told from the rest."""
+    distinct = {constraint.id: constraint for constraint in constraints}
+    sources: dict[int, Source] = {}
+    unread: list[tuple[cp.Constraint, Exception]] = []
+    for key, constraint in distinct.items():
+        try:
+            sources[key] = add_constraint(reader, draft, constraint)
+        except UnknownExpressionError as error:
+            unread.append((constraint, error))
+    join_loops(draft)
+    merge_losses(draft)
+    found = fold_epigraphs(reader, draft, unread) if unread else []
+    if found:
+        join_loops(draft)
+        merge_losses(draft)
+    sources |= {source.constraint.id: source for _, source in found}
+    return [sources[key] for key in distinct], [step for step, _ in found]
+
+
+def _compiled(draft: Draft, kept: np.ndarray) -> Structure:
+    place, terms = places(kept, draft.width), []
+    is_intercept = np.zeros(len(kept), bool)
+    for written in draft.terms:
+        if written.affine.swells:
+            raise UnknownExpressionError(written.origins[0])
+        affine = written.affine if len(kept) == draft.width else renumbered(written.affine, place)
+        matrix = affine.matrix(len(kept))
+        terms.append(Term(written.function, matrix, affine.offset))
+        if isinstance(matrix, Design) and matrix.intercept is not None:
+            is_intercept[matrix.columns[matrix.intercept]] = True
+    return Structure(terms, draft.linear[kept], draft.constant, np.flatnonzero(is_intercept))

@@ -1,0 +1,1 @@
+"""Read the objective and the constraints of a cvxpy problem as symbolic terms."""

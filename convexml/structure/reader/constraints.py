@@ -1,0 +1,149 @@
+"""Read constraints and the attributes of variables as terms."""
+
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.expressions import nodes
+from convexml.expressions.leaves import attributes_of
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.functions import Ball, Ball1, Ball2, Norms, Piecewise, Quadratic
+from convexml.structure.affine import Affine, added, stacked
+from convexml.structure.reader.linear import AffineReader, flat
+from convexml.structure.reader.objective import SumReader
+from convexml.structure.reader.pieces import magnitude, pieces, sum_of
+from convexml.structure.reader.rewrites import rooted
+from convexml.structure.symbolic import Draft, Source, Written
+
+_SIGNS = {"nonneg": -1.0, "pos": -1.0, "nonpos": 1.0, "neg": 1.0}
+
+
+def add_attributes(reader: AffineReader, draft: Draft, variable: cp.Variable) -> None:
+    """Add the rows that a variable's `nonneg`, `nonpos` and `bounds` stand for."""
+    for name in attributes_of(variable):
+        affine = reader.read(variable)
+        if name in _SIGNS:
+            _add_rows(draft, affine.scaled(_SIGNS[name]), variable)
+        elif name == "bounds":
+            for sign, bound in zip((-1.0, 1.0), variable.bounds, strict=True):  # type: ignore[arg-type]
+                level = flat(cp.Expression.cast_to_const(bound), variable.shape)
+                _add_rows(draft, affine.shifted(-level).scaled(sign), variable)
+        else:
+            raise UnknownExpressionError(variable)
+
+
+def add_constraint(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
+    """Add the terms of a constraint, and say where its multiplier will be found."""
+    kind = type(constraint)
+    if kind is cp.SOC:
+        return _add_cone(reader, draft, constraint)
+    if kind not in nodes.SIDES:
+        raise UnknownExpressionError(constraint)
+    shape = constraint.shape
+    if 0 in shape:
+        return Source(constraint, np.zeros((1, 0), int))
+    sides = list(zip(constraint.args, nodes.SIDES[kind], strict=True))
+    if kind in nodes.EQUATIONS:
+        (affine,) = sum_of(reader, sides, shape)
+        return Source(constraint, _add_rows(draft, affine, constraint, equal=True)[None])
+    try:
+        rows = sum_of(reader, sides, shape)
+    except UnknownExpressionError:
+        if constraint.size > 1:
+            raise
+        return _add_extreme(reader, draft, constraint, sides) or _add_ball(
+            reader, draft, constraint, sides
+        )
+    return Source(constraint, np.array([_add_rows(draft, piece, constraint) for piece in rows]))
+
+
+def _add_rows(draft: Draft, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
+    """Add affine ≤ 0, or affine = 0."""
+    zeros, infinite = np.zeros(affine.height), np.full(affine.height, np.inf)
+    function = Piecewise(-infinite if equal else zeros, infinite, zeros)
+    return draft.add(function, affine, origin, in_objective=False)
+
+
+def _add_cone(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
+    """Add one cone of a fixed, positive height, which is a ball."""
+    height = constraint.args[0]
+    if height.size != 1 or not height.is_constant() or not 0 < (radius := flat(height)[0]) < np.inf:
+        raise UnknownExpressionError(constraint)
+    ids = draft.add(Ball2(radius), reader.read_cones(constraint), constraint, in_objective=False)
+    return Source(constraint, ids[None], _cone_price)
+
+
+def _cone_price(a: np.ndarray) -> np.ndarray:
+    return np.append(Ball2.dual_norm(a), -a)
+
+
+def _add_extreme(
+    reader: AffineReader, draft: Draft, constraint: cp.Constraint, sides: list[tuple[Any, float]]
+) -> Source | None:
+    """Add max(e) ≤ t, ‖e‖∞ ≤ t or min(e) ≥ t as one row for each entry of e."""
+    for node, sign in sides:
+        rest = [(other, by) for other, by in sides if other is not node]
+        if node.is_affine() or not all(other.is_affine() for other, _ in rest):
+            continue
+        if type(node) is cp.norm_inf:
+            found = magnitude(reader, node.args[0])
+        elif type(node) is (cp.max if sign > 0 else cp.min):
+            found = pieces(reader, node.args[0], sign)
+        else:
+            return None
+        spread = np.zeros(node.args[0].size, int)
+        level = [reader.read(other).scaled(by).take(spread) for other, by in rest]
+        ids = [_add_rows(draft, added([piece, *level]), constraint) for piece in found]
+        return Source(constraint, np.concatenate(ids)[:, None])
+    return None
+
+
+def _add_ball(
+    reader: AffineReader, draft: Draft, constraint: cp.Constraint, sides: list[tuple[Any, float]]
+) -> Source:
+    """Add a bound on a norm, on a sum of absolute values or on a sum of squares."""
+    if any(node.is_constant() and sign * flat(node)[0] == -np.inf for node, sign in sides):
+        return Source(constraint, _add_rows(draft, Affine([], -np.ones(1)), constraint)[None])
+    inner = Draft(draft.width)
+    for node, sign in sides:
+        SumReader(reader, inner).collect(node, np.array([sign]))
+    found = [_inside_of_ball(term) for term in inner.terms]
+    kinds = {None if entry is None else entry[0] for entry in found}
+    if len(kinds) != 1 or None in kinds or (kinds == {"norm"} and len(found) > 1):
+        raise UnknownExpressionError(constraint)
+    affine, level = stacked([entry[1] for entry in found if entry]), -inner.constant
+    ball: type[Ball] = Ball1 if kinds == {"sum"} else Ball2
+    if level < 0:
+        # It never holds, so a row without variables says as much.
+        ids = _add_rows(draft, Affine([], np.array([-level])), constraint)
+        return Source(constraint, ids[None], np.sum)
+    radius = level**0.5 if kinds == {"squares"} else level
+    if radius == 0:
+        ids = _add_rows(draft, affine, constraint, equal=True)
+    else:
+        ids = draft.add(ball(radius), affine, constraint, in_objective=False)
+    slope = 2 * radius if kinds == {"squares"} else 1.0
+    return Source(constraint, ids[None], partial(_price, ball, slope))
+
+
+def _price(ball: type[Ball], slope: float, a: np.ndarray) -> float:
+    return ball.dual_norm(a) / slope if slope else np.inf
+
+
+def _inside_of_ball(term: Written) -> tuple[str, Affine] | None:
+    """The r for which the term is ‖r‖₂ ("norm"), ‖r‖₂² ("squares") or ‖r‖₁ ("sum")."""
+    function, affine = term.function, term.affine
+    if isinstance(function, Norms) and len(function.weight) == 1:
+        return "norm", affine.scaled(function.weight[0])
+    if isinstance(function, Quadratic):
+        return None if (root := rooted(function, affine)) is None else ("squares", root)
+    if not isinstance(function, Piecewise) or (function.lo != -function.hi).any():
+        return None
+    if not function.m.any():
+        return "sum", affine.scaled(function.hi)
+    squared = function.hi == np.inf
+    if (squared | (function.hi == 0)).all():
+        return "squares", affine.scaled(squared / np.sqrt(2 * np.where(squared, function.m, 1)))
+    return None

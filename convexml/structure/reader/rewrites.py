@@ -1,0 +1,192 @@
+"""General rewrites that bring the many spellings of a problem to one form."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from convexml.functions import LogSumExp, Piecewise, Quadratic
+from convexml.linalg.curvature import square_root
+from convexml.structure.affine import Affine, Entries, Product, close, layout, stacked
+from convexml.structure.reader.linear import finite
+from convexml.structure.symbolic import Draft, Written
+
+
+def join_loops(draft: Draft) -> None:
+    """Turn the many like terms that a Python loop makes into one."""
+    if sum(isinstance(term.function, Quadratic) for term in draft.terms) > 3:
+        draft.terms = [_as_squares(term) for term in draft.terms]
+    if len(draft.terms) > 3:
+        draft.terms = _joined(draft.terms, lambda term: layout(term.affine), 4)
+    # What is left numerous shares no layout, and becomes one sparse matrix.
+    if len(draft.terms) > 16:
+        draft.terms = _joined(draft.terms, lambda term: None, 16)
+
+
+def rooted(function: Quadratic, affine: Affine) -> Affine | None:
+    """The r for which ‖r‖₂² is the quadratic form, or None if that is zero."""
+    root = square_root(0.5 * function.weight * function.P.dense())
+    return affine.premultiplied(root) if len(root) else None
+
+
+def _as_squares(term: Written) -> Written:
+    """A small quadratic form as a sum of squares, which can be joined to others."""
+    if not isinstance(term.function, Quadratic) or term.affine.height > 64:
+        return term
+    if (root := rooted(term.function, term.affine)) is None:
+        return term
+    squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.height))
+    return Written(squares, root, term.ids[: root.height], term.origins, term.in_objective)
+
+
+def _joined(terms: list[Written], key: Callable[[Written], Hashable], least: int) -> list[Written]:
+    groups: dict[Hashable, list[Written]] = defaultdict(list)
+    for term in terms:
+        kind = term.function.kind() or id(term)
+        groups[kind, term.in_objective, term.is_linear, key(term)].append(term)
+    result = []
+    for group in groups.values():
+        if len(group) < least:
+            result += group
+            continue
+        first = group[0]
+        function = first.function.joined([term.function for term in group])
+        if isinstance(function, Piecewise) and first.is_linear:
+            function.hi = function.lo
+        affine = stacked([term.affine for term in group])
+        ids = np.concatenate([term.ids for term in group])
+        origins = [origin for term in group for origin in term.origins]
+        result.append(Written(function, affine, ids, origins, first.in_objective))
+    return result
+
+
+def merge_losses(draft: Draft) -> None:
+    """Add up the terms of the objective that are functions of the same rows.
+
+    That makes one pinball of τ·pos(r) + (1 − τ)·neg(r), and one logistic loss of a likelihood.
+    The linear terms that are left go to the linear part.
+    """
+    kept: list[Written] = []
+    targets: list[Written] = []
+    for term in sorted(draft.terms, key=lambda term: term.is_linear):
+        if term.in_objective and any(_absorb(target, term, draft) for target in targets):
+            continue
+        if isinstance(term.function, Piecewise) and term.is_linear:
+            draft.add_linear(term.affine, term.function.lo)
+        else:
+            kept.append(term)
+            if term.in_objective and len(targets) < 32:
+                targets.append(term)
+    draft.terms = kept
+
+
+def _absorb(target: Written, term: Written, draft: Draft) -> bool:
+    """Add a linear or kinked term to the target, if it is a function of the target's rows."""
+    own, function = term.function, target.function
+    if not isinstance(own, Piecewise) or own.m.any():
+        return False
+    rows = _picked_rows(term.affine, target) if term.is_linear else None
+    affine = target.affine if rows is None else target.affine.take(rows)
+    if (ratio := term.affine.ratio_to(affine)) is None:
+        return False
+    if term.is_linear:
+        slope = own.lo * ratio
+        merged = function.tilted(
+            slope if rows is None else np.bincount(rows, slope, len(target.ids))
+        )
+        if merged is None:
+            return False
+        draft.constant += float(own.lo @ (term.affine.offset - ratio * affine.offset))
+    elif isinstance(function, Piecewise) and not function.m.any():
+        if not close(term.affine.offset, ratio * affine.offset):
+            return False
+        ends = own.lo * ratio, own.hi * ratio
+        merged = Piecewise(function.lo + np.minimum(*ends), function.hi + np.maximum(*ends), own.m)
+    else:
+        return False
+    target.function, target.origins = merged, target.origins + term.origins
+    return True
+
+
+def _picked_rows(affine: Affine, target: Written) -> np.ndarray | None:
+    """The rows of a softmax's scores that `affine` may have been picked from by index."""
+    if not isinstance(target.function, LogSumExp):
+        return None
+    for part, whole in zip(affine.parts, target.affine.parts, strict=False):
+        if isinstance(part, Product) and isinstance(whole, Product) and whole.rows is None:
+            fits = part.rows is not None and part.rows.max() < target.affine.height
+            return part.rows if fits else None
+    return None
+
+
+def drop_idle_rows(draft: Draft, multipliers: np.ndarray) -> None:
+    """Take out the rows that are linear or constant, and record their `multipliers`.
+
+    What is left of each `Piecewise` is split so that its rows share a pattern.
+    """
+    kept = []
+    for term in draft.terms:
+        for rest in _without_linear_rows(term, draft, multipliers):
+            if isinstance(rest.function, Piecewise):
+                for part in _by_pattern(rest, rest.function.patterns()):
+                    kept += _without_constant_rows(part, draft, multipliers)
+            else:
+                kept.append(rest)
+    for term in kept:
+        finite(term.affine.offset)
+    finite(np.append(draft.linear, draft.constant))
+    draft.terms = kept
+
+
+def _remaining(term: Written, dropped: np.ndarray) -> list[Written]:
+    return [] if dropped.all() else [term.take(np.flatnonzero(~dropped))]
+
+
+def _without_linear_rows(term: Written, draft: Draft, multipliers: np.ndarray) -> list[Written]:
+    found = term.function.linear_rows()
+    if found is None or not found[0].any():
+        return [term]
+    rows = np.flatnonzero(found[0])
+    multipliers[term.ids[rows]] = slope = found[1][rows]
+    if slope.any():
+        draft.add_linear(term.affine.take(rows), slope)
+        if isinstance(term.function, Piecewise):
+            draft.constant -= 0.5 * float(term.function.m[rows] @ slope**2)
+    return _remaining(term, found[0])
+
+
+def _by_pattern(term: Written, patterns: np.ndarray) -> list[Written]:
+    if (patterns == patterns[0]).all():
+        return [term]
+    return [term.take(np.flatnonzero(patterns == pattern)) for pattern in np.unique(patterns)]
+
+
+def _without_constant_rows(term: Written, draft: Draft, multipliers: np.ndarray) -> list[Written]:
+    """Drop the rows that no variable enters and the infinite bounds, unless they are violated."""
+    function, offset = term.function, term.affine.offset
+    assert isinstance(function, Piecewise)
+    constant = np.ones(len(offset), bool)
+    for part in term.affine.parts:
+        constant &= part.scale == 0
+    if function.constraint:
+        has_lo, has_hi, _ = function.pattern
+        excess = offset if has_lo else -offset if has_hi else np.abs(offset)
+        constant = (constant & (excess <= 0)) | (excess == -np.inf)
+    if not constant.any():
+        return [term]
+    rows = np.flatnonzero(constant)
+    some, level = function.take(rows), np.where(np.isinf(offset[rows]), 0, offset[rows])
+    multipliers[term.ids[rows]] = some.gradient(level)
+    draft.constant += some.value(level)
+    return _remaining(term, constant)
+
+
+def renumbered(affine: Affine, place: np.ndarray) -> Affine:
+    """The map with variable j moved to `place[j]`."""
+    parts = [
+        Entries(place[part.columns], part.scale)
+        if isinstance(part, Entries)
+        else Product(part.block, place[part.columns], part.scale, part.rows)
+        for part in affine.parts
+    ]
+    return Affine(parts, affine.offset)

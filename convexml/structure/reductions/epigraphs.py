@@ -1,0 +1,162 @@
+"""Move f(x) ≤ t into the objective, where t is only there to be minimised."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.expressions import nodes
+from convexml.functions import Norms, Piecewise
+from convexml.functions.base import worst_ratio
+from convexml.structure.affine import Affine, Entries, added
+from convexml.structure.core import ROUNDING
+from convexml.structure.reader.linear import AffineReader
+from convexml.structure.reader.objective import SumReader
+from convexml.structure.symbolic import Draft, Source, Written, cone_source
+
+
+@dataclass(eq=False)
+class Epigraph:
+    """Variables t that enter f(x) + k ∘ t ≤ 0, the objective linearly, and nothing else.
+
+    The constraint then binds, and stationarity in t fixes its multiplier at `price`.
+    """
+
+    columns: np.ndarray
+    k: np.ndarray
+    price: np.ndarray
+    ids: np.ndarray
+    constraint: cp.Constraint
+    spans: dict[int, slice]
+    nonneg: bool
+
+    def _excess(self, z: np.ndarray) -> tuple[np.ndarray, float]:
+        values = {v.id: z[self.spans[v.id]].reshape(v.shape) for v in self.constraint.variables()}
+        excess, size = nodes.excess(self.constraint, values, {})
+        # A cone's excess comes first in its row.
+        return excess.reshape(len(self.k), -1)[:, 0], size
+
+    def restore(self, z: np.ndarray) -> None:
+        """Set t to where the constraint binds."""
+        z[self.columns] = 0
+        z[self.columns] = -self._excess(z)[0] / self.k
+
+    def restore_multipliers(self, every: np.ndarray) -> None:
+        """Set the constraint's multiplier."""
+        every[self.ids] = self.price
+
+    def errors(self, z: np.ndarray, step: np.ndarray) -> tuple[float, float]:
+        """How far a given t lies below f(x) and above it, against f's change over a step."""
+        excess, size = self._excess(z)
+        change = max(np.abs(self._excess(z + side * step)[0] - excess).max() for side in (1, -1))
+        scale, rounding = np.full(len(excess), change or size), ROUNDING * size
+        return worst_ratio(excess - rounding, scale), worst_ratio(-excess - rounding, scale)
+
+
+def fold_epigraphs(
+    reader: AffineReader, draft: Draft, unread: list[tuple[cp.Constraint, Exception]]
+) -> list[tuple[Epigraph, Source]]:
+    """Fold constraints that no term can state, or else raise the error that each came with.
+
+    The draft's linear terms must already be in its linear part.
+    """
+    taken, implied, found = np.zeros(draft.width, bool), np.zeros(draft.width, bool), []
+    for term in draft.terms:
+        if _sign_rows(term) is None:
+            _mark(taken, term)
+    for constraint, error in unread:
+        if (pair := _folded(reader, draft, constraint, taken)) is None:
+            raise error
+        found.append(pair)
+        implied[pair[0].columns] = pair[0].nonneg
+    draft.terms = [rest for term in draft.terms for rest in _without_implied(term, implied)]
+    used = np.zeros(draft.width, bool)
+    for term in draft.terms:
+        _mark(used, term)
+    for (step, _), (_, error) in zip(found, unread, strict=True):
+        if used[step.columns].any():
+            raise error
+    return found
+
+
+def _mark(used: np.ndarray, term: Written) -> None:
+    for part in term.affine.parts:
+        used[part.columns] = True
+
+
+def _sign_rows(term: Written) -> np.ndarray | None:
+    """The variables of a term that t ≥ 0 would satisfy, if it is a lower bound on each."""
+    function, parts = term.function, term.affine.parts
+    if not isinstance(function, Piecewise) or len(parts) != 1 or not isinstance(parts[0], Entries):
+        return None
+    inequality = (function.lo == 0) & (function.hi == np.inf) & (function.m == 0)
+    bound = inequality & (parts[0].scale < 0) & (term.affine.offset <= 0)
+    return parts[0].columns if bound.all() else None
+
+
+def _without_implied(term: Written, implied: np.ndarray) -> list[Written]:
+    """Drop t ≥ 0 where t ≥ f(x) ≥ 0 says so already."""
+    if (columns := _sign_rows(term)) is None:
+        return [term]
+    rows = np.flatnonzero(~implied[columns])
+    return [term.take(rows)] if len(rows) else []
+
+
+def _folded(
+    reader: AffineReader, draft: Draft, constraint: cp.Constraint, taken: np.ndarray
+) -> tuple[Epigraph, Source] | None:
+    is_cone = type(constraint) is cp.SOC
+    if is_cone:
+        shape, summands = constraint.args[0].shape, [(constraint.args[0], -1.0)]
+    elif type(constraint) in nodes.SIDES and type(constraint) not in nodes.EQUATIONS:
+        shape, summands = constraint.shape, _summands(constraint)
+    else:
+        return None
+    curved = [(node, sign) for node, sign in summands if not node.is_affine()]
+    straight = [reader.read_as(e, shape).scaled(sign) for e, sign in summands if e.is_affine()]
+    level = added(straight) if straight else None
+    if level is None or (t := _priced_part(level, draft.linear, taken)) is None:
+        return None
+    price = -draft.linear[t.columns] / t.scale
+    draft.linear[t.columns], taken[t.columns] = 0, True
+    rest = Affine([part for part in level.parts if part is not t], level.offset)
+    sums = SumReader(reader, draft)
+    sums.linear(rest, price, constraint)
+    for node, sign in curved:
+        sums.collect(node, sign * sums.gathered(price, node, shape))
+    ids = draft.numbers(len(price))
+    source = Source(constraint, ids[None])
+    if is_cone:
+        inside = reader.read_cones(constraint)
+        norms = Norms(price, np.arange(len(price)).repeat(inside.height // len(price)))
+        source = cone_source(constraint, draft.add(norms, inside, constraint, False), ids)
+    nonneg = all(node.is_nonneg() if sign > 0 else node.is_nonpos() for node, sign in curved)
+    nonneg &= not rest.parts and bool(rest.offset.min() >= 0 > t.scale.max())
+    return Epigraph(t.columns, t.scale, price, ids, constraint, reader.spans, nonneg), source
+
+
+def _summands(constraint: cp.Constraint) -> list[tuple[Any, float]]:
+    """Signed expressions that add up to what must be ≤ 0."""
+    stack, found = list(zip(constraint.args, nodes.SIDES[type(constraint)], strict=True)), []
+    while stack:
+        node, sign = stack.pop()
+        if node.is_affine() or type(node) not in (nodes.Add, nodes.Negate):
+            found.append((node, sign))
+        else:
+            stack += [(arg, sign if type(node) is nodes.Add else -sign) for arg in node.args]
+    return found
+
+
+def _priced_part(level: Affine, cost: np.ndarray, taken: np.ndarray) -> Entries | None:
+    """Distinct, unused variables that the objective pushes against the constraint."""
+    if not np.isfinite(level.offset).all():
+        return None
+    for part in level.parts:
+        if isinstance(part, Entries) and not taken[part.columns].any():
+            pushed = (cost[part.columns] * part.scale < 0).all()
+            if pushed and len(np.unique(part.columns)) == len(part.columns):
+                return part
+    return None

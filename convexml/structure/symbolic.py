@@ -1,0 +1,107 @@
+"""Terms as the user wrote them, before they are tidied into a Structure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from convexml.functions import Function, Piecewise
+from convexml.structure.affine import Affine
+
+
+@dataclass(eq=False)
+class Written:
+    """function(affine).
+
+    Attributes:
+        ids: a number for each row, unique in the problem, by which its multiplier is found again.
+        origins: the atoms, constraints or variables with attributes that it came from.
+        in_objective: whether it is purely part of the objective, so that nobody needs its
+            multiplier to keep its meaning.
+    """
+
+    function: Function
+    affine: Affine
+    ids: np.ndarray
+    origins: list[Any]
+    in_objective: bool
+
+    def take(self, rows: np.ndarray) -> Written:
+        """Some rows."""
+        parts = self.function.take(rows), self.affine.take(rows), self.ids[rows]
+        return Written(*parts, self.origins, self.in_objective)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a weighted sum of its rows."""
+        return isinstance(self.function, Piecewise) and self.function.lo is self.function.hi
+
+
+@dataclass(eq=False)
+class Source:
+    """Where a constraint went. Its multiplier is `combine` of those of the rows `ids`.
+
+    `ids` has one row for each of the linear constraints that together state it.
+    """
+
+    constraint: cp.Constraint
+    ids: np.ndarray
+    combine: Callable[[np.ndarray], Any] | None = None
+
+    def multiplier(self, every: np.ndarray) -> Any:
+        """The multiplier in cvxpy's convention, given that of every row of the problem."""
+        mine = every[self.ids]
+        if type(self.constraint) is cp.SOC and self.combine is not None:
+            return self.combine(mine[0])
+        value = mine.sum(axis=0) if self.combine is None else self.combine(mine[0])
+        shape = self.constraint.shape
+        return np.reshape(value, shape) if shape else float(np.sum(value))
+
+
+def cone_source(constraint: cp.Constraint, rows: np.ndarray, prices: np.ndarray) -> Source:
+    """The source of `SOC(t, X)`, from the rows of X by cone and those that price t.
+
+    Its multiplier is flat, as cvxpy stores it: for each cone, that of t and then those of X.
+    """
+    ids = np.column_stack([prices, rows.reshape(len(prices), -1)])
+    signs = np.where(np.arange(ids.shape[1]), -1.0, 1.0)
+    return Source(constraint, ids.reshape(1, -1), partial(np.multiply, np.tile(signs, len(ids))))
+
+
+@dataclass
+class Draft:
+    """A sum of written terms, a linear part and a constant."""
+
+    width: int
+    terms: list[Written] = field(default_factory=list)
+    constant: float = 0.0
+    rows: int = 0
+    linear: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.linear = np.zeros(self.width)
+
+    def numbers(self, count: int) -> np.ndarray:
+        """Numbers for some new rows."""
+        self.rows += count
+        return np.arange(self.rows - count, self.rows)
+
+    def add(
+        self, function: Function, affine: Affine, origin: Any, in_objective: bool
+    ) -> np.ndarray:
+        """Add a term, and return the numbers of its rows."""
+        ids = self.numbers(affine.height)
+        self.terms.append(Written(function, affine, ids, [origin], in_objective))
+        return ids
+
+    def add_linear(self, affine: Affine, weight: np.ndarray) -> None:
+        """Add weightᵀ affine to the linear part and the constant."""
+        for part in affine.parts:
+            np.add.at(self.linear, *part.pulled(weight))
+        if weight.any():
+            self.constant += float(weight @ affine.offset)
