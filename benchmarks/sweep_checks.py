@@ -57,10 +57,10 @@ def _compared(ours, theirs, noise):
     return bool(theirs <= ours + 10 * allowed)
 
 
-def _same_fit(ours, theirs, size, blur=0.0):
+def _same_fit(ours, theirs, size, roundoff=0.0):
     """Requires fitted values to match those of a better point, where the best ones are unique."""
     distance = np.abs(ours - theirs).max()
-    require(distance <= ACCURACY * size + blur, f"the fit is off by {distance / size:.1g}")
+    require(distance <= ACCURACY * size + roundoff, f"the fit is off by {distance / size:.1g}")
 
 
 def _solved(objective, constraints, solver=cp.CLARABEL, **settings):
@@ -144,14 +144,14 @@ class _Linear:
             return self.within @ w
         return self.A @ w + c - (0 if self.columns else self.target)
 
-    def blur(self, w):
+    def roundoff(self, w):
         """How far the rounding of the data and of b can move a residual."""
         return BLUR * ((np.abs(self.X) @ np.abs(w)).max() + np.abs(self.y).max())
 
     def score(self, w, c):
         """The objective, and how far rounding can move it."""
         r, (l1, l2, norm) = self.residuals(w, c), self.penalties
-        move = self.blur(w) * (np.eye(3)[self.labels] if self.columns else 1)
+        move = self.roundoff(w) * (np.eye(3)[self.labels] if self.columns else 1)
         losses = [self.loss(cp.Constant(r + side * move)) for side in (0, 1, -1)]
         here, up, down = (factor * loss.value for loss, factor in losses)
         penalty = l1 * np.abs(w).sum() + l2 * (w * w).sum() + norm * np.linalg.norm(w)
@@ -177,9 +177,9 @@ class _Linear:
         found = [forms[name](value) for name, value in self.limits.items()]
         if self.method == "hard_margin_svm":
             r = self.residuals(w, c)
-            found.append(((1 - self.t * r).max() - self.blur(w)) / max(np.abs(r).max(), 1))
+            found.append(((1 - self.t * r).max() - self.roundoff(w)) / max(np.abs(r).max(), 1))
         if self.method == "fisher":
-            found.append(abs(self.delta @ w - 1) - self.blur(w))
+            found.append(abs(self.delta @ w - 1) - self.roundoff(w))
         return max(found, default=0.0)
 
     def written(self, units, cone=False):
@@ -256,7 +256,7 @@ class _Linear:
         # HiGHS drops tiny entries, and rounding alone can part the classes.
         broken = "sum" in self.limits and abs(w.sum()) > 1e-15 * np.abs(w).sum()
         broken |= "order" in self.limits and np.diff(w).min() < 0
-        return None if broken or self.blur(w) > 1e-4 or margins.value.min() < -1e-11 else True
+        return None if broken or self.roundoff(w) > 1e-4 or margins.value.min() < -1e-11 else True
 
     def confirms(self, outcome):
         natural, apart = self.unit / self.spread, self.separates()
@@ -270,7 +270,7 @@ class _Linear:
                 return True
             w = self.mended(v.value * natural, natural)
             first = self.first_residual(w, 0) if c.value is None or not self.free else c.value[0]
-            require(self.violation(w, first) > 1e-12 or self.blur(w) > 1e-3, "a point exists")
+            require(self.violation(w, first) > 1e-12 or self.roundoff(w) > 1e-3, "a point exists")
             return False
         require(not apart, "the classes are separable")
         w = outcome["c" if self.method == "projection" else "w"]
@@ -279,7 +279,7 @@ class _Linear:
         require(self.violation(w, c) <= TOL, f"breaks a constraint by {self.violation(w, c):.1g}")
         ours, noise = self.score(w, c)
         _compared(abs(outcome.value - ours), 0, TOL * ours + noise)
-        if ours <= noise and self.blur(w) < 1e-6 * self.unit:
+        if ours <= noise and self.roundoff(w) < 1e-6 * self.unit:
             return True
         # Our answer suggests units for a second try. They cannot make a wrong answer pass.
         for units in (natural, np.minimum(natural, np.abs(w).max() or np.inf)):
@@ -305,7 +305,7 @@ class _Linear:
         # optimum. It moves the minimiser of a quadratic by a twentieth of the way.
         tilted = self.rival(units, ours, lead / 10 * step / (step * step).sum())
         if tilted and np.abs(self.fit(*tilted) - best).max() < np.abs(step).max() / 4:
-            _same_fit(fit, best, size, self.blur(answer[0]) + self.blur(rival[0]))
+            _same_fit(fit, best, size, self.roundoff(answer[0]) + self.roundoff(rival[0]))
 
 
 def _least_norm(case, outcome):
@@ -346,8 +346,8 @@ def _kernel_method(case, result):
         rival = np.linalg.solve(s[:, None] * K + lam * np.eye(len(s)), s * y)
         ours, theirs = (s @ (K @ a - y) ** 2 + lam * a @ K @ a for a in (alpha, rival))
         if theirs < ours:
-            blur = BLUR * (np.abs(K) @ np.abs(rival)).max()
-            _same_fit(K @ alpha, K @ rival, np.abs(y).max(), blur)
+            roundoff = BLUR * (np.abs(K) @ np.abs(rival)).max()
+            _same_fit(K @ alpha, K @ rival, np.abs(y).max(), roundoff)
         return _compared(ours, theirs, 0.0)
     t, C = 2.0 * y - 1, case.options["C"]
     breach = max(-alpha.min(), (alpha - C * s).max(), abs(t @ alpha) / len(t))

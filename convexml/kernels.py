@@ -123,7 +123,7 @@ class KernelMatrix:
             self._each(lambda some: self._fill(result[some], left[some], right), *result.shape)
         return result
 
-    def times(self, v: np.ndarray) -> np.ndarray:
+    def matvec(self, v: np.ndarray) -> np.ndarray:
         """Kv, from the columns where v is not zero, or where it differs from the last v."""
         v = np.array(v, dtype=float)
         if self.features is not None:

@@ -189,7 +189,7 @@ class KernelModel:
         if not len(self.support):
             return np.full((rows.shape[0], *self.dual_coef.shape[1:]), self.intercept)
         matrix = KernelMatrix(self.kernel, rows, self.support_vectors)
-        return matrix.times(self.dual_coef) + self.intercept
+        return matrix.matvec(self.dual_coef) + self.intercept
 
     def predict(self, X: Any) -> np.ndarray:
         """f(x) for each row."""

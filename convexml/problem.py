@@ -32,7 +32,7 @@ class Primal:
 
 
 @dataclass(frozen=True)
-class Notes:
+class FormulationInfo:
     """The parts of a formulation that its mathematics does not hold.
 
     Each function takes the values of a solve. They are module-level functions or partials of
@@ -59,7 +59,7 @@ class Notes:
     rows: Any = None
 
 
-_NO_NOTES = Notes()
+_NO_INFO = FormulationInfo()
 
 
 class Problem(cp.Problem):
@@ -72,14 +72,14 @@ class Problem(cp.Problem):
     subject to  Σx = 1
     """
 
-    notes: Notes = _NO_NOTES
+    info: FormulationInfo = _NO_INFO
 
     # Without this, Python would iterate by calling `problem[0]`, `problem[1]` and so on.
     __iter__ = None
 
-    def noted(self, notes: Notes) -> Self:
+    def with_info(self, info: FormulationInfo) -> Self:
         """Attach a formulation's notes, and return this same Problem."""
-        self.notes = notes
+        self.info = info
         return self
 
     def __getitem__(self, name: str) -> cp.Variable | cp.Parameter:
@@ -130,8 +130,8 @@ class Problem(cp.Problem):
 
     def _changed(self, objective: Any, constraints: list[cp.Constraint]) -> "Problem":
         """Return another Problem, which this one's closed form no longer solves."""
-        notes = replace(self.notes, closed_form=None, fitted=None)
-        return Problem(objective, constraints).noted(notes)
+        info = replace(self.info, closed_form=None, fitted=None)
+        return Problem(objective, constraints).with_info(info)
 
     def __str__(self) -> str:
         return str(notation.statement(self))
@@ -143,26 +143,26 @@ class Problem(cp.Problem):
 
     def _parts(self) -> tuple[Any, ...]:
         """Return what a copy needs. The rest is solvers' state, which cannot be copied."""
-        state = {"notes": self.notes, "_status": self.status, "_value": self._value}
+        state = {"info": self.info, "_status": self.status, "_value": self._value}
         return self.objective, self.constraints, state
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (type(self), *self._parts())
+        return _rebuilt, (type(self), *self._parts())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
         parts = deepcopy(self._parts(), memo)
         # Unnamed leaves are known by the order of their ids, which cvxpy's copying shuffles.
         for leaf in [*self.variables(), *self.parameters()]:
             deepcopy(leaf, memo).id = leaf.id
-        return _restored(type(self), *parts)
+        return _rebuilt(type(self), *parts)
 
     def __copy__(self) -> "Problem":
-        return type(self)(self.objective, self.constraints).noted(self.notes)
+        return type(self)(self.objective, self.constraints).with_info(self.info)
 
 
-def notes_of(problem: cp.Problem) -> Notes:
+def info_of(problem: cp.Problem) -> FormulationInfo:
     """Return what a formulation attached to this problem; for any other problem, empty notes."""
-    return problem.notes if isinstance(problem, Problem) else _NO_NOTES
+    return problem.info if isinstance(problem, Problem) else _NO_INFO
 
 
 def find(
@@ -208,10 +208,10 @@ def _flattened(constraints: Iterable[Any]) -> Iterator[cp.Constraint]:
             )
 
 
-def _restored(
+def _rebuilt(
     kind: type[Problem], objective: Any, constraints: list[cp.Constraint], state: dict[str, Any]
 ) -> Problem:
-    """Rebuild a Problem from copied parts. Pickles name this function, so it keeps its name."""
+    """Rebuild a Problem from copied parts."""
     _renumber([objective, constraints])
     problem = kind(objective, constraints)
     for key, value in state.items():

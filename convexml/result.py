@@ -15,7 +15,7 @@ from convexml.expressions.leaves import Coefficients, linear_model
 from convexml.inputs.tables import dense
 from convexml.notation import Symbols, console_safe
 from convexml.notation.tables import Block, Report
-from convexml.problem import find, notes_of
+from convexml.problem import find, info_of
 from convexml.solvers.candidate import Outcome
 from convexml.solvers.protocol import Step
 from convexml.summary import Summary, summarize
@@ -45,19 +45,19 @@ class Result(Report):
         seconds: float,
         names: Mapping[str, Any] | None = None,
     ) -> None:
-        answer, verdict = outcome.answer, outcome.verdict
+        answer, candidate = outcome.answer, outcome.candidate
         self.problem, self.solver, self.seconds = problem, outcome.solver, seconds
-        self.value, self.certificate = verdict.value, verdict.certificate
+        self.value, self.certificate = candidate.value, candidate.certificate
         self.status = "optimal" if self.certificate.ok else "inaccurate"
         self.iterations, self.history = answer.iterations, list(answer.history)
         if answer.z is not None and isinstance(problem.objective, cp.Maximize):
             self.history = [Step(step.seconds, -step.value, step.gap) for step in self.history]
         # Pairs, not dictionaries by id, since a Problem gets new ids when it is unpickled.
-        self._leaves = [(v, _copy(verdict.values.get(v.id))) for v in problem.variables()]
+        self._leaves = [(v, _copy(candidate.values.get(v.id))) for v in problem.variables()]
         self._leaves += [(p, _copy(p.value)) for p in problem.parameters()]
         leaves = {id(leaf) for leaf, _ in self._leaves}
         self.names = {name: leaf for name, leaf in (names or {}).items() if id(leaf) in leaves}
-        self._duals = [(c, _copy(verdict.duals.get(c.id))) for c in problem.constraints]
+        self._duals = [(c, _copy(candidate.duals.get(c.id))) for c in problem.constraints]
         kept = answer.iterates
         self._iterates = [(v, kept[v.id]) for v in problem.variables() if v.id in kept]
 
@@ -79,14 +79,14 @@ class Result(Report):
         try:
             return find(self.problem, name, self.names)
         except KeyError:
-            if (primal := notes_of(self.problem).primal) is None:
+            if (primal := info_of(self.problem).primal) is None:
                 raise
             return find(primal.problem, name, primal.names)
 
     @cached_property
     def _recovered(self) -> list[tuple[Any, Any]]:
         """If the problem is a dual, each leaf of its primal with its value."""
-        primal = notes_of(self.problem).primal
+        primal = info_of(self.problem).primal
         return [] if primal is None else primal.recover(self)
 
     def __float__(self) -> float:
@@ -131,7 +131,7 @@ class Result(Report):
                 value=self.value,
                 solver=self.solver,
                 certificate=self.certificate,
-                remarks=tuple((notes_of(self.problem).remarks or list)()),
+                remarks=tuple((info_of(self.problem).remarks or list)()),
                 outputs=tuple(map(str, getattr(self.model, "classes", ()))) if several else (),
             )
 
@@ -157,7 +157,7 @@ class Result(Report):
     @cached_property
     def closed_form(self) -> dict[str, np.ndarray] | None:
         """The textbook solution in plain NumPy, by variable name, or None if there is none."""
-        form = notes_of(self.problem).closed_form
+        form = info_of(self.problem).closed_form
         return None if form is None else form(self._by_name)
 
     @cached_property
@@ -167,7 +167,7 @@ class Result(Report):
 
     def distance_to(self, other: Result | Mapping[str, np.ndarray]) -> float:
         """The relative distance to another answer, or to values by name."""
-        mine, fitted = self._by_name, notes_of(self.problem).fitted
+        mine, fitted = self._by_name, info_of(self.problem).fitted
         theirs = other._by_name if isinstance(other, Result) else other
         if fitted is not None:
             pairs = [(fitted(mine), fitted({**mine, **theirs}))]
@@ -182,7 +182,7 @@ class Result(Report):
     @cached_property
     def model(self) -> Any:
         """A predictor made of plain arrays, or None if the problem is not a model of data."""
-        if (build := notes_of(self.problem).model) is not None:
+        if (build := info_of(self.problem).model) is not None:
             return build(self._by_name)
         leaves = self._leaves + self._recovered
         found = [leaf for leaf, _ in leaves if isinstance(leaf, Coefficients)]

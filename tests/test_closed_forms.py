@@ -22,37 +22,37 @@ WITH_FORM = [name for name in CATALOGUE if not any(word in name for word in WITH
 
 
 def distance(problem, values, form):
-    fitted = problem.notes.fitted or (lambda v: np.concatenate([v[k].ravel() for k in form]))
+    fitted = problem.info.fitted or (lambda v: np.concatenate([v[k].ravel() for k in form]))
     return np.linalg.norm(fitted(values) - fitted(form)) / np.linalg.norm(fitted(form))
 
 
 def closed(problem):
-    return problem.notes.closed_form(values_of(problem))
+    return problem.info.closed_form(values_of(problem))
 
 
 def outright(problem):
-    return problem.notes.closed_form({p.name(): p.value for p in problem.parameters()})
+    return problem.info.closed_form({p.name(): p.value for p in problem.parameters()})
 
 
 @pytest.mark.parametrize("name", WITH_FORM)
 def test_closed_form_agrees_with_clarabel_and_is_a_fixed_point(name):
     problem = pickle.loads(pickle.dumps(CATALOGUE[name]()))
     values = values_of(problem)
-    form = problem.notes.closed_form(values)
+    form = problem.info.closed_form(values)
     assert set(form) == {variable.name() for variable in problem.variables()}
     # On the exponential cone Clarabel's variables have half the digits of its objective.
     assert distance(problem, values, form) < (1e-4 if "logistic" in name else 1e-7)
-    assert distance(problem, form, problem.notes.closed_form(values | form)) < 1e-9
+    assert distance(problem, form, problem.info.closed_form(values | form)) < 1e-9
 
 
 @pytest.mark.parametrize("name", WITH_FORM)
 def test_closed_form_sees_through_an_inexact_answer(name):
     problem = CATALOGUE[name]()
     values = values_of(problem)
-    exact, rng = problem.notes.closed_form(values), np.random.default_rng(1)
+    exact, rng = problem.info.closed_form(values), np.random.default_rng(1)
     for noise, limit in ((1e-7, 1e-9), (0.1, None)):
         noisy = values | {k: v + noise * rng.normal(size=v.shape) for k, v in exact.items()}
-        form = problem.notes.closed_form(noisy)
+        form = problem.info.closed_form(noisy)
         if limit:
             assert distance(problem, form, exact) < limit
         else:
@@ -119,7 +119,7 @@ def test_a_radius_gives_the_penalised_answer_of_that_norm(build, order):
 
 
 def test_closed_forms_read_parameters_from_the_values():
-    form = fm.ridge(X, Y, lam=1).notes.closed_form({"lam": np.array(50.0)})
+    form = fm.ridge(X, Y, lam=1).info.closed_form({"lam": np.array(50.0)})
     assert_allclose(form["w"], linear_model.Ridge(50).fit(X, Y).coef_)
 
 
@@ -163,11 +163,11 @@ def test_closed_forms_follow_a_change_of_units(powers, offset):
     ):
         plain = build(X, y)
         values = values_of(plain)
-        values |= plain.notes.closed_form(values)
+        values |= plain.info.closed_form(values)
         w = (values["w"].T / unit).T
         values |= {"w": w, "b": values.get("b", 0) - 10.0**offset * values["w"].sum(axis=0)}
         problem = build(moved, y, **({"factors": unit**power} if power else {}))
-        assert_allclose(problem.notes.closed_form(values)["w"], w, rtol=1e-7)
+        assert_allclose(problem.info.closed_form(values)["w"], w, rtol=1e-7)
 
 
 def test_fisher_keeps_a_feature_without_scatter():

@@ -33,7 +33,7 @@ def assert_finds_the_optimum(problem):
     optimum, variables = problem.value, problem.variables()
     exact = {v.name(): values[v.name()] for v in variables}
     for answer in (exact, *wrong_answers(exact, np.random.default_rng(0))):
-        form = problem.notes.closed_form(values | answer)
+        form = problem.info.closed_form(values | answer)
         for variable in variables:
             variable.save_value(form[variable.name()])
         assert problem.objective.value == pytest.approx(optimum, rel=1e-7, abs=1e-8)

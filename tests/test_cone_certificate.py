@@ -12,7 +12,7 @@ from wild_problems import GENERAL
 
 from convexml.certificate.cone import ConeProgram, Cones
 from convexml.errors import SolveError
-from convexml.solvers.backends import OutsideSolver, certify_values
+from convexml.solvers.backends import Backend, certify_values
 from convexml.solvers.protocol import Task
 
 ROOT2, E = math.sqrt(2), math.e
@@ -151,7 +151,7 @@ ONE_STEP = {
 @pytest.mark.parametrize("name", ONE_STEP)
 def test_a_solvers_answer_passes_when_it_is_right_and_only_then(name, cone, scale):
     problem, x, best = known(cone, scale)
-    solver = OutsideSolver(name)
+    solver = Backend(name)
     if reason := solver.refusal(Task(problem)):
         assert name in ("ECOS", "OSQP") and "needs" in reason
         return

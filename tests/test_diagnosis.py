@@ -17,7 +17,7 @@ from sklearn.datasets import load_iris
 
 import convexml as cm
 from convexml.diagnosis import UndecidedError, inquiry
-from convexml.solving.compiled import Job
+from convexml.solving.compiled import CompiledProblem
 
 OVERLAP = np.array([[0, 0], [4, 0], [0, 4], [1, 1], [5, 5], [6, 4.0]]), np.repeat([0, 1], 3)
 RARE = np.c_[[1, 2, 3, 4, 5, 6, 2, 5, 3.0], [0] * 6 + [1] * 3], [0, 1, 0, 0, 1, 1, 1, 1, 1]
@@ -210,8 +210,10 @@ def test_endometrial(shared_data):
 
 def test_spambase_is_not_separated(shared_data):
     data = pd.read_csv(shared_data / "spambase.csv.gz").query("test == 0")
-    job = Job(cm.logistic(data.iloc[:, :57], data["spam"]))
-    assert inquiry.find_escape(job.judge.prepared.centred, job.task) is None
+    compiled = CompiledProblem(cm.logistic(data.iloc[:, :57], data["spam"]))
+    assert (
+        inquiry.find_recession_direction(compiled.verifier.presolved.centred, compiled.task) is None
+    )
 
 
 w, lam = cp.Variable(2, name="w"), cp.Parameter(name="lam", value=1.0)

@@ -61,9 +61,9 @@ def test_the_dual_alone_determines_the_primal(case, solver):
     problem = CATALOGUE[case]()
     dual = cm.dual(problem)
     result, expected = cm.solve(dual, solver), cm.solve(problem)
-    recovery = dual.notes.primal.recover
-    z = recovery.reading.stack({v.id: v.value for v in problem.variables()})
-    assert recovery.estimate(result) == pytest.approx(z[recovery.reading.kept], abs=1e-3)
+    recovery = dual.info.primal.recover
+    z = recovery.canonical.stack({v.id: v.value for v in problem.variables()})
+    assert recovery.estimate(result) == pytest.approx(z[recovery.canonical.kept], abs=1e-3)
     assert result["w"] == pytest.approx(expected["w"], abs=1e-7)
     assert result.model.intercept == pytest.approx(expected["b"], abs=1e-7)
 

@@ -13,7 +13,7 @@ from convexml.linalg.fast_exp import exp_in_place
 from convexml.linalg.kkt.iterative import IterativeSystem
 from convexml.linalg.kkt.wide import WideSystem
 from convexml.solvers import screening
-from convexml.solvers.newton.objective import Landscape
+from convexml.solvers.newton.objective import SmoothObjective
 
 CLARABEL = {"solver": cp.CLARABEL}
 KINDS = ["plain", "sorted", "rare class", "rare column"]
@@ -97,7 +97,7 @@ def test_newton_from_a_sample(method, kind, calls):
     X, y, t = tall(kind, 4200, 8 if method == "softmax" else 24)
     # A few rows of each class in the other's place keep the classes from being separable.
     t[:3], t[np.flatnonzero(X[:, 0] == 1)[:1]] = True, False
-    samples = calls(Landscape, "sample")
+    samples = calls(SmoothObjective, "sample")
     agrees(SAMPLED[method](X, y, t), "newton")
     assert any(samples)
 

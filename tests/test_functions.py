@@ -49,10 +49,12 @@ def slope(f, r, v):
 def test_value_gradient_and_curvature(name, pair):
     (f, definition), (r, v) = FUNCTIONS[name], pair
     assert f.value(r) == pytest.approx(definition(r))
-    assert f.force(f.gradient(r)) @ v == pytest.approx(slope(definition, r, v), rel=1e-6, abs=1e-6)
+    assert f.as_gradient(f.gradient(r)) @ v == pytest.approx(
+        slope(definition, r, v), rel=1e-6, abs=1e-6
+    )
     if f.smooth:
-        change = slope(lambda at: f.force(f.gradient(at)), r, v)
-        assert f.curvature(r).times(v) == pytest.approx(change, rel=1e-6, abs=1e-6)
+        change = slope(lambda at: f.as_gradient(f.gradient(at)), r, v)
+        assert f.curvature(r).matvec(v) == pytest.approx(change, rel=1e-6, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -62,7 +64,7 @@ def test_the_fenchel_gap_is_the_height_above_a_tangent(name, pair):
     a = f.gradient(s)
     assert f.clip(a) == pytest.approx(a)
     assert f.gap(s, a, ZERO).sum() == pytest.approx(0, abs=1e-10)
-    height = definition(r) - definition(s) - f.force(a) @ (r - s)
+    height = definition(r) - definition(s) - f.as_gradient(a) @ (r - s)
     assert f.gap(r, a, ZERO).sum() == pytest.approx(height, abs=1e-10)
 
 

@@ -31,7 +31,7 @@ def test_blocks_products_and_the_whole(kernel, K, kind):
         assert_allclose(built.block(rows, rows[:2]), K[np.ix_(rows, rows[:2])])
         assert_allclose(built.block(slice(3, 9), rows), K[3:9, rows])
         assert built.block(rows[:0], rows).shape == (0, 3)
-        assert_allclose(built.times(v), K @ v, atol=1e-9)
+        assert_allclose(built.matvec(v), K @ v, atol=1e-9)
     assert_allclose(matrix.dense(), K)
 
 
@@ -42,7 +42,7 @@ def test_a_product_does_not_depend_on_earlier_ones(edits):
     matrix = KernelMatrix(kernel, X)
     for position, value in [(0, 1), *edits]:
         v[position] = value
-        product = matrix.times(v)
+        product = matrix.matvec(v)
         assert_allclose(product, K @ v, atol=1e-13 * np.abs(v).sum(), rtol=0)
         product[:] = 0
 
@@ -55,9 +55,9 @@ def test_a_product_computes_only_the_columns_that_it_needs():
         return A @ B.T
 
     matrix, v = KernelMatrix(counting, X), np.where(np.arange(1100) < 50, 1.0, 0)
-    matrix.times(v)
+    matrix.matvec(v)
     v[:2] = 3
-    matrix.times(v)
+    matrix.matvec(v)
     assert sum(entries) == 1100 * (50 + 2)
 
 

@@ -24,10 +24,10 @@ def as_if(monkeypatch, other):
     """Make the reader give the Structure of another problem, under this one's constraints."""
 
     def misread(problem, eliminate=True):
-        reading = read(other(problem), eliminate)
-        for source, constraint in zip(reading.sources, problem.constraints, strict=True):
+        canonical = read(other(problem), eliminate)
+        for source, constraint in zip(canonical.sources, problem.constraints, strict=True):
             source.constraint = constraint
-        return reading
+        return canonical
 
     monkeypatch.setattr(compiled, "read", misread)
     monkeypatch.setattr(verification, "read", misread)

@@ -23,7 +23,7 @@ FRAME = pd.DataFrame(X, columns=list("abcde"))
 
 
 def fit(problem, accuracy=1e-10):
-    return problem.notes.model(values_of(problem, accuracy))
+    return problem.info.model(values_of(problem, accuracy))
 
 
 @pytest.mark.parametrize(

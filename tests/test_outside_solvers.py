@@ -17,7 +17,7 @@ from wild_problems import GENERAL, STRUCTURED
 from convexml.errors import NotConvexError, SolveError
 from convexml.formulations import kernel_svm, ridge
 from convexml.kernels import RBF
-from convexml.solvers.backends import OutsideSolver, outside_solvers
+from convexml.solvers.backends import Backend, backends
 from convexml.solvers.protocol import Task
 
 WILD = STRUCTURED | GENERAL
@@ -26,11 +26,11 @@ each_solver = pytest.mark.parametrize("name", KNOWN)
 
 
 def solve(name, problem, **settings):
-    return OutsideSolver(name).solve(Task(problem, **settings))
+    return Backend(name).solve(Task(problem, **settings))
 
 
 def refusal(name, problem, **settings):
-    return OutsideSolver(name).refusal(Task(problem, **settings))
+    return Backend(name).refusal(Task(problem, **settings))
 
 
 def value_at(problem, values):
@@ -47,7 +47,7 @@ def reference(problem):
 def check_every_solver(build):
     """Every solver that takes the problem finds the optimum, or says that it stopped short."""
     best, problem = reference(build()), build()
-    able = [solver for solver in outside_solvers() if not solver.refusal(Task(problem))]
+    able = [solver for solver in backends() if not solver.refusal(Task(problem))]
     assert len(able) >= 2
     for solver in able:
         answer = solver.solve(Task(problem))
@@ -79,10 +79,10 @@ def test_ecos_solves_ridge_regression_in_the_datas_own_units():
 
 
 def test_the_list_of_solvers():
-    assert set(KNOWN) <= {solver.name for solver in outside_solvers()}
-    assert OutsideSolver("osqp").name == "OSQP"
+    assert set(KNOWN) <= {solver.name for solver in backends()}
+    assert Backend("osqp").name == "OSQP"
     with pytest.raises(ValueError, match=r"no solver SIMPLEX.*CLARABEL"):
-        OutsideSolver("simplex")
+        Backend("simplex")
 
 
 @each_solver

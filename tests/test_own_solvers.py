@@ -11,7 +11,7 @@ import convexml as cm
 from convexml.linalg.kkt.sparse import SparseSystem
 from convexml.linalg.kkt.wide import WideSystem
 from convexml.solvers.registry import OURS
-from convexml.solving.compiled import Job
+from convexml.solving.compiled import CompiledProblem
 
 
 def regression(n, d, density=None):
@@ -94,7 +94,7 @@ def test_isotonic_regression(factored):
 def test_tall_squares_are_reduced():
     A, y = regression(5000, 20)
     problem = cm.ridge(A, y, lam=30)
-    assert max(term.height for term in Job(problem).task.structure.terms) <= 22
+    assert max(term.height for term in CompiledProblem(problem).task.structure.terms) <= 22
     assert solved(problem)["w"] == pytest.approx(ridge_by_numpy(A, y, 30), abs=1e-11)
     problem = cm.lasso(A, y, lam=100)
     check_against_clarabel(problem.subject_to(problem["w"] >= 0))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from convexml.expressions.leaves import Coefficients
-from convexml.problem import Notes, Problem, find, notes_of
+from convexml.problem import FormulationInfo, Problem, find, info_of
 
 TARGET = np.array([1.0, -2.0, 3.0])
 
@@ -103,22 +103,24 @@ def test_bad_additions_are_refused():
 
 
 def test_a_changed_problem_keeps_its_notes_but_not_its_closed_form():
-    problem = ridge().noted(Notes(closed_form=dict, fitted=list, model=set, infeasible="why"))
+    problem = ridge().with_info(
+        FormulationInfo(closed_form=dict, fitted=list, model=set, infeasible="why")
+    )
     for changed in (problem.subject_to(problem["w"] >= 0), problem.plus(1)):
-        assert notes_of(changed) == Notes(model=set, infeasible="why")
-    assert problem.notes.closed_form is dict
-    assert notes_of(cp.Problem(cp.Minimize(0))) == ridge().notes == Notes()
+        assert info_of(changed) == FormulationInfo(model=set, infeasible="why")
+    assert problem.info.closed_form is dict
+    assert info_of(cp.Problem(cp.Minimize(0))) == ridge().info == FormulationInfo()
 
 
 @pytest.mark.parametrize("duplicate", [pickled, copy.deepcopy])
 @pytest.mark.parametrize("solver", ["CLARABEL", "OSQP", "SCS"])
 def test_a_solved_problem_copies_and_solves_again(duplicate, solver):
-    problem = ridge().noted(Notes(infeasible="why"))
+    problem = ridge().with_info(FormulationInfo(infeasible="why"))
     problem = problem.subject_to((problem["w"] >= 0).set_label("signs"))
     problem.solve(solver=solver)
     twin = duplicate(duplicate(problem))
     assert (str(twin), twin.status, twin.value) == (str(problem), "optimal", problem.value)
-    assert twin.notes.infeasible == "why"
+    assert twin.info.infeasible == "why"
     twin["lam"].value = 3.0
     twin.solve(solver=solver)
     assert twin["w"].value == pytest.approx([0.25, 0, 0.75], abs=1e-3)

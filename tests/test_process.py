@@ -22,7 +22,7 @@ from scipy.optimize import isotonic_regression
 
 import convexml as cm
 from convexml.runtime import clock, jit
-from convexml.solvers.backends import OutsideSolver, adapter, in_order_for, lifting, piqp_run
+from convexml.solvers.backends import Backend, adapter, in_order_for, lifting, piqp_run
 from convexml.solvers.protocol import Task
 
 ROOT = Path(__file__).parents[1]
@@ -115,7 +115,7 @@ def test_a_variable_for_a_sum_changes_only_the_size(case, monkeypatch):
     cost, constraints = broadcasts()[case]
     problem = cp.Problem(cp.Minimize(cost), constraints)
     monkeypatch.setattr(lifting, "_FEW", 200)
-    attempt, answer = adapter.best_attempt(OutsideSolver("CLARABEL"), Task(problem))
+    attempt, answer = adapter.best_attempt(Backend("CLARABEL"), Task(problem))
     problem.solve(solver="PIQP")
     assert answer.certificate.ok
     for variable in problem.variables():
@@ -264,7 +264,7 @@ def test_piqp_in_a_process_of_its_own(monkeypatch, capsys):
     with pytest.raises(TypeError, match="patience"):
         cm.solve(problem, "PIQP", patience=3)
     with pytest.raises(cm.SolveError, match="ran out of time"):
-        OutsideSolver("PIQP").solve(Task(problem, deadline=time.perf_counter()))
+        Backend("PIQP").solve(Task(problem, deadline=time.perf_counter()))
 
 
 def test_piqp_comes_first_for_linear_and_quadratic_programs():

@@ -36,22 +36,22 @@ def check_values(seed):
     """Returns whether the problem has a Structure."""
     problem, rng = random_problem(seed), np.random.default_rng(seed)
     try:
-        reading = read(problem)
+        canonical = read(problem)
     except UnknownExpressionError:
         return False
-    structure, start = reading.structure, {v.id: v.value for v in problem.variables()}
-    z0 = reading.stack(start)[reading.kept]
+    structure, start = canonical.structure, {v.id: v.value for v in problem.variables()}
+    z0 = canonical.stack(start)[canonical.kept]
     assert structure_holds(structure, z0)
-    assert structure.value(z0) <= reading.sign * problem.objective.value + 1e-8
+    assert structure.value(z0) <= canonical.sign * problem.objective.value + 1e-8
     for spread in (0, 0.03, 0.3, 2):
         z = z0 + spread * rng.normal(size=len(z0))
-        values = reading.split(reading.full(z))
+        values = canonical.split(canonical.full(z))
         for variable in problem.variables():
             variable.save_value(values[variable.id])
         feasible = structure_holds(structure, z)
         assert feasible == holds(problem)
-        if feasible or not reading.folds:
-            expected = reading.sign * problem.objective.value
+        if feasible or not canonical.folds:
+            expected = canonical.sign * problem.objective.value
             assert structure.value(z) == pytest.approx(expected, rel=1e-9, abs=1e-9)
     return True
 

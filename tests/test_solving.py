@@ -15,7 +15,7 @@ from sklearn import svm
 
 import convexml as cm
 from convexml.solvers.registry import OURS, every_solver
-from convexml.solving.compiled import Job
+from convexml.solving.compiled import CompiledProblem
 
 FORMULATIONS = [name for name in CATALOGUE if "-" not in name]
 SEMIDEFINITE = ("pca", "kmeans_relaxation")
@@ -62,7 +62,7 @@ def test_auto_agrees_with_clarabel_and_the_closed_form(case, monkeypatch):
 @pytest.mark.parametrize("case", CATALOGUE)
 def test_every_solver_that_can_take_it_agrees_with_clarabel(case):
     problem, best = CATALOGUE[case](), reference(case)[0]
-    task = Job(problem).task
+    task = CompiledProblem(problem).task
     solvers = every_solver() if case in FORMULATIONS else OURS.values()
     for name in (solver.name for solver in solvers if solver.refusal(task) is None):
         with warnings.catch_warnings():

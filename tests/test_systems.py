@@ -41,7 +41,7 @@ def test_a_solve_is_numpys(kind, exact, seed, rows, equations, unpenalised, fixe
     step, y = system.factor([Diagonal(weights), penalty], exact).solve(g, e)
 
     S = scale[:, None] * np.eye(WIDTH)[columns]
-    H = A.T * weights @ A + S.T @ np.array([penalty.times(row) for row in np.eye(len(h))]) @ S
+    H = A.T * weights @ A + S.T @ np.array([penalty.matvec(row) for row in np.eye(len(h))]) @ S
     E, zeros = E[:, free], np.zeros((equations, equations))
     saddle = np.block([[H[np.ix_(free, free)], E.T], [E, zeros]])
     expected = np.linalg.solve(saddle, -np.concatenate([g[free], e]))

@@ -6,7 +6,7 @@ import pytest
 
 import convexml as cm
 from convexml.certificate.attainment import surely_attained
-from convexml.solving.compiled import Job
+from convexml.solving.compiled import CompiledProblem
 
 N = 5
 
@@ -17,9 +17,9 @@ def minimize(objective, *constraints):
 
 def diagnosis(problem):
     """The verdict of the search for evidence, which no solver's answer has a say in."""
-    job = Job(problem)
+    compiled = CompiledProblem(problem)
     try:
-        job._inquiry.settle(job.task)
+        compiled._diagnosis.diagnose(compiled.task)
     except cm.InfeasibleError:
         return "infeasible"
     except cm.UnboundedError as error:
@@ -167,12 +167,12 @@ def outcome(problem):
 @pytest.mark.parametrize("verdict", [diagnosis, outcome])
 @pytest.mark.parametrize("T", [0, 1.7e9, 1.7e12])
 @pytest.mark.parametrize("late", [600, 1, 0.01])
-def test_a_missed_deadline_is_infeasible(verdict, T, late):
+def test_a_missed_deadline_is_infeasible(candidate, T, late):
     s = cp.Variable(2)
     rules = s[0] >= T, s[1] >= s[0] + 3600, s[1] <= T + 3600 - late
     # At the last of these the miss is within the rounding that a certificate allows.
-    allowed = {"optimal"} if verdict is outcome and late < 1e-14 * T else set()
-    assert verdict(minimize(s[1], *rules, s <= 1e15)) in {"infeasible", *allowed}
+    allowed = {"optimal"} if candidate is outcome and late < 1e-14 * T else set()
+    assert candidate(minimize(s[1], *rules, s <= 1e15)) in {"infeasible", *allowed}
 
 
 @pytest.mark.parametrize("T", [0, 1.7e9, 1.7e12])
@@ -210,19 +210,19 @@ def test_a_tilted_fit_on_features_with_an_offset(offset, slope, status):
 def test_a_ball_in_unix_time_conflicts_minimally(order):
     s, T = cp.Variable(3), 1.7e9
     near, late = cp.norm(s - T, order) <= 60, s >= T + np.array([-99, 60.01, -99])
-    job = Job(minimize(cp.sum(s), s <= 1e12, near, late))
+    compiled = CompiledProblem(minimize(cp.sum(s), s <= 1e12, near, late))
     with pytest.raises(cm.InfeasibleError, match="any one") as caught:
-        job._inquiry.settle(job.task)
+        compiled._diagnosis.diagnose(compiled.task)
     assert caught.value.constraints == [near, late] and caught.value.rows[late] == [1]
 
 
 @pytest.mark.parametrize("verdict", [diagnosis, outcome])
 @pytest.mark.parametrize(("large", "small"), [(1e9, 1), (1e15, 1), (1, 1e-9), (1e12, 1e-12)])
 @pytest.mark.parametrize("bend", [lambda u: u, cp.abs, cp.square, cp.norm])
-def test_a_small_slope_beside_a_large_cost(verdict, large, small, bend):
+def test_a_small_slope_beside_a_large_cost(candidate, large, small, bend):
     u, x = cp.Variable(2), cp.Variable()
     cost, rules = large * cp.sum(bend(u)), (u >= 1, x >= u[0])
-    assert verdict(minimize(cost - small * x, *rules)) == "unbounded"
+    assert candidate(minimize(cost - small * x, *rules)) == "unbounded"
     assert diagnosis(minimize(cost + small * x, *rules)) == "optimal"
 
 
@@ -297,9 +297,9 @@ def test_ordinary_norms_need_no_search(seed):
     returns = 0.01 * rng.normal(size=(40, 8)) + 0.002
     cost = cp.norm(returns @ w) - returns.mean(axis=0) @ w
     for rules in ([cp.sum(w) == 1, w >= 0], [cp.sum(w) == 1], [cp.norm1(w) <= 1], [w >= 0], []):
-        job = Job(minimize(cost, *rules))
-        verdict = job.auto(job.task).verdict
-        assert surely_attained(job.task.structure, verdict.z, verdict.proof.multipliers)
+        compiled = CompiledProblem(minimize(cost, *rules))
+        candidate = compiled.auto(compiled.task).candidate
+        assert surely_attained(compiled.task.structure, candidate.z, candidate.bracket.multipliers)
 
 
 LOSSES = [

@@ -73,7 +73,7 @@ def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
     unit, lost, sizes = np.zeros(structure.width), np.zeros(structure.width), structure.linear**2
     free, shorter = unconfined(structure, tilted=True), []
     for term, a in zip(terms, multipliers, strict=True):
-        f, size = term.function, term.function.force_size(a)
+        f, size = term.function, term.function.gradient_size(a)
         if isinstance(f, Norms):
             a, size = (1 - _SHORTER) * a, f.weight[f.groups]
             lost += term.matrix.column_squares((_SHORTER * size) ** 2)
@@ -88,7 +88,7 @@ def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
     step = factor.solve(structure.pull(shorter), np.zeros(0))[0]
     for k, (term, room) in enumerate(zip(terms, rooms, strict=True)):
         f = term.function
-        shorter[k] = a = f.clip(shorter[k] + f.response(room, term.matrix.times(step)))
+        shorter[k] = a = f.clip(shorter[k] + f.response(room, term.matrix.matvec(step)))
         if isinstance(f, Norms) and (f.lengths(a) > (1 - _SHORTER / 2) * f.weight).any():
             return False
     # The pull that is left must be a small part of the room that was won, or else rounding.
@@ -164,5 +164,5 @@ def _step_is_short(
 
 def spread(term: Term, direction: np.ndarray) -> float:
     """How far a direction moves the rows, not counting a shift that a whole block shares."""
-    moves = term.matrix.times(direction).reshape(-1, term.function.block)
+    moves = term.matrix.matvec(direction).reshape(-1, term.function.block)
     return float(np.abs(moves if moves.shape[1] == 1 else moves - moves[:, :1]).max())

@@ -25,7 +25,7 @@ from convexml.structure.core import EPSILON, ROUNDING
 
 
 @dataclass
-class Proof:
+class Bracket:
     """A certificate of a point, with the multipliers behind it and the objective's value.
 
     Attributes:
@@ -52,7 +52,7 @@ def prove(
     multipliers: Hints | None,
     tol: float,
     by_term: bool = False,
-) -> Proof:
+) -> Bracket:
     """Test z. Any dual feasible point bounds the optimum, so `multipliers` are only a hint.
 
     `by_term` adds the local test of each nonsmooth term.
@@ -63,7 +63,7 @@ def prove(
         hint = [term.function.clip(a) for term, a in zip(structure.terms, hint, strict=True)]
         point = _Point(Scales(structure, z, residuals, hint), tol)
         if not math.isfinite(point.value + z.sum() + sum(a.sum() for a in hint)):
-            return Proof(Certificate(math.inf, math.inf, math.inf, tol), hint, point.value, 0.0)
+            return Bracket(Certificate(math.inf, math.inf, math.inf, tol), hint, point.value, 0.0)
         proofs = []
         for a, pull, exact in Repair(point.scales, point.size, tol).candidates():
             proofs.append(point.proof(a, pull, exact, by_term))
@@ -94,7 +94,7 @@ class _Point:
             return 0.0
         return violation(r, scales.rows(term), scales.rounding(term, vanishing=True))
 
-    def proof(self, a: Multipliers, pull: np.ndarray, exact: bool, by_term: bool) -> Proof:
+    def proof(self, a: Multipliers, pull: np.ndarray, exact: bool, by_term: bool) -> Bracket:
         """Both tests, for multipliers with Σ Aᵀa + q = `pull`.
 
         Unless `exact`, the pull could not be cancelled for want of a factorisation.
@@ -108,7 +108,9 @@ class _Point:
             ROUNDING * float(columns @ z + abs(self.value)),
         )
         for (term, _), some in pairs:
-            moved = float(np.abs(term.function.force(some)) @ term.blur(z, np.abs(term.offset)))
+            moved = float(
+                np.abs(term.function.as_gradient(some)) @ term.roundoff(z, np.abs(term.offset))
+            )
             rounding += moved * term.function.constraint
             resolution += moved * (not term.function.constraint)
         lost = forms.lost_digits(scales, a)
@@ -142,7 +144,7 @@ class _Point:
             upper = gap = math.inf
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
         excused = strict - width if strict > tol * self.size else 0.0
-        return Proof(certificate, a, self.value, self.size, rounding, resolution, excused, error)
+        return Bracket(certificate, a, self.value, self.size, rounding, resolution, excused, error)
 
 
 def compared(
@@ -150,7 +152,7 @@ def compared(
     z: np.ndarray,
     value: float,
     optimum: np.ndarray,
-    proof: Proof,
+    proof: Bracket,
     longest: np.ndarray,
 ) -> Certificate:
     """The certificate of somebody else's point and its value, beside a proved `optimum`.
@@ -170,13 +172,13 @@ def compared(
         scales.lengths = np.minimum.reduce([scales.lengths, longest, np.maximum(unit, np.abs(z))])
         residuals, primal, gaps, rounding = structure.residuals(z), 0.0, [], proof.rounding
         for term, r, some in zip(structure.terms, residuals, a, strict=True):
-            function, blur = term.function, scales.rounding(term, vanishing=True)
+            function, roundoff = term.function, scales.rounding(term, vanishing=True)
             gaps.append(function.gap(r, some, 0 * r))
-            rounding += float(np.sum(gaps[-1] - function.gap(r, some, blur)))
+            rounding += float(np.sum(gaps[-1] - function.gap(r, some, roundoff)))
             if function.constraint:
                 own = term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset)
                 scale = np.minimum(scales.rows(term), np.where(term.offset, own, np.inf))
-                primal = max(primal, function.violation(r, scale, blur))
+                primal = max(primal, function.violation(r, scale, roundoff))
         # An optimum that is zero to rounding has no size, so its change over a length stands in.
         vanishes = proof.size <= proof.rounding + proof.excused
         for term, r in zip(structure.terms, scales.residuals, strict=True):

@@ -18,7 +18,9 @@ def lost_digits(scales: Scales, a: list[np.ndarray]) -> float:
     lost = 0.0
     for term, r, some in zip(scales.structure.terms, scales.residuals, a, strict=True):
         if isinstance(f := term.function, Quadratic):
-            lost += ROUNDING * float((f.force_size(some) - np.abs(f.force(some))) @ np.abs(r))
+            lost += ROUNDING * float(
+                (f.gradient_size(some) - np.abs(f.as_gradient(some))) @ np.abs(r)
+            )
     return lost
 
 

@@ -93,15 +93,15 @@ class LocalTests:
         # An equation's gap is its violation, and our own points may have none beyond rounding.
         if (f.constraint and f.quadratic and not self.foreign) or not gap.any():
             return None
-        work = np.abs(f.force(a) * (1 if f.asymptotic else r))
+        work = np.abs(f.as_gradient(a) * (1 if f.asymptotic else r))
         if not (suspect := gap > least * f.pooled(work)).any():
             return None
         term, rows = _only(whole, suspect)
         f, r, a, suspect = term.function, r[rows], a[rows], suspect[rows]
         if not (play or (suspect * f.gap(r, a, scales.rounding(term))).any()):
             return None
-        blur = scales.rounding(term, vanishing=True) + play * scales.rows(term)
-        return term, rows, suspect * f.gap(r, a, blur)
+        roundoff = scales.rounding(term, vanishing=True) + play * scales.rows(term)
+        return term, rows, suspect * f.gap(r, a, roundoff)
 
     def _of_term(self, k: int, term: Term, rows: Rows, gap: np.ndarray, load: np.ndarray) -> float:
         """How far one term's rows are from where their multipliers put them, on the scale of tol.

@@ -16,7 +16,7 @@ from convexml.expressions.leaves import Gram
 from convexml.functions import Exponential, Piecewise
 from convexml.inputs.tables import dense
 from convexml.linalg.operators import Selection, spaced
-from convexml.structure import Prepared, Reading, Term
+from convexml.structure import CanonicalForm, Presolved, Term
 from convexml.structure.core import ROUNDING
 
 _AGREEMENT = 1e-6
@@ -42,24 +42,24 @@ class ReadingCheck:
     """Compares one problem with its Structure. Each check raises `MisreadError`."""
 
     problem: cp.Problem
-    reading: Reading
-    prepared: Prepared
+    canonical: CanonicalForm
+    presolved: Presolved
 
     @cached_property
     def _domains(self) -> list[tuple[list[cp.Constraint], slice]]:
         """cvxpy's own statement of each variable's attributes, and the rows that they became."""
-        pairs = zip(self.reading.variables, self.reading.attribute_rows, strict=True)
+        pairs = zip(self.canonical.variables, self.canonical.attribute_rows, strict=True)
         return [(variable.domain, rows) for variable, rows in pairs]
 
     def value(self, values: Mapping[int, Any], done: dict[int, Any]) -> float:
         """cvxpy's own value of the objective."""
-        times = self.prepared.structure.data_times
-        return np.asarray(nodes.evaluate(self.problem.objective.expr, values, done, times)).item()
+        matvec = self.presolved.structure.data_matvec
+        return np.asarray(nodes.evaluate(self.problem.objective.expr, values, done, matvec)).item()
 
     def _excess(
         self, constraint: cp.Constraint, values: Mapping[int, Any], done: dict[int, Any]
     ) -> tuple[np.ndarray, float]:
-        return nodes.excess(constraint, values, done, self.prepared.structure.data_times)
+        return nodes.excess(constraint, values, done, self.presolved.structure.data_matvec)
 
     def at_optimum(
         self,
@@ -69,7 +69,7 @@ class ReadingCheck:
         done: dict[int, Any],
     ) -> None:
         """The conditions that show folded rows too: feasibility, signs and complementarity."""
-        stated = [source.constraint for source in self.reading.sources]
+        stated = [source.constraint for source in self.canonical.sources]
         for constraint in stated + [c for domain, _ in self._domains for c in domain]:
             excess, size = self._excess(constraint, values, done)
             if type(constraint) is cp.SOC:
@@ -86,7 +86,7 @@ class ReadingCheck:
 
     def _is_slight(self, z: np.ndarray, excess: np.ndarray, multiplier: np.ndarray) -> bool:
         """Whether a violation is small beside the rows, and priced slack beside the objective."""
-        structure = self.prepared.structure
+        structure = self.presolved.structure
         largest = max((self._sizes(term, z).max() for term in structure.terms), default=0.0)
         slack = np.where(multiplier > 0, np.maximum(-excess - ROUNDING * largest, 0), 0)
         priced = np.sum(np.where(slack > 0, multiplier, 0) * slack)
@@ -97,53 +97,53 @@ class ReadingCheck:
         self, z: np.ndarray, ours: float, size: float, values: Mapping[int, Any], theirs: float
     ) -> None:
         """Our value at z against cvxpy's at the same point."""
-        apart = abs(self.reading.sign * theirs - ours) - _AGREEMENT * size
+        apart = abs(self.canonical.sign * theirs - ours) - _AGREEMENT * size
         doubtful = apart > 0 and apart > self._noise(z, ours) and np.isfinite(ours + theirs)
         if doubtful and apart > _rounding([self.problem.objective], values):
             raise _misread("the objective")
 
     def _noise(self, z: np.ndarray, value: float) -> float:
         """How far the objective moves if each row loses two digits more than our own rounding."""
-        structure = self.prepared.structure
-        sizes = np.abs(self.reading.structure.linear) @ np.abs(self.prepared.outward(z))
+        structure = self.presolved.structure
+        sizes = np.abs(self.canonical.structure.linear) @ np.abs(self.presolved.invert(z))
         total = 100 * ROUNDING * float(sizes + abs(value) + abs(structure.constant))
         for term, r in zip(structure.terms, structure.residuals(z), strict=True):
-            function, blur = term.function, 100 * ROUNDING * self._sizes(term, z)
+            function, roundoff = term.function, 100 * ROUNDING * self._sizes(term, z)
             a = function.gradient(r)
-            total += function.force_size(a) @ (blur + 100 * ROUNDING * np.abs(r))
-            total += sum(function.gap(r + side * blur, a, 0 * r).sum() for side in (1, -1))
+            total += function.gradient_size(a) @ (roundoff + 100 * ROUNDING * np.abs(r))
+            total += sum(function.gap(r + side * roundoff, a, 0 * r).sum() for side in (1, -1))
         return total
 
     def _sizes(self, term: Term, z: np.ndarray) -> np.ndarray:
         """The size of each row's terms, as the user wrote them."""
-        reach = term.reach(self.prepared.structure.shares(z))
-        return term.blur(z, reach) / ROUNDING
+        row_scale = term.row_scale(self.presolved.structure.shares(z))
+        return term.roundoff(z, row_scale) / ROUNDING
 
     def away_from(self, z: np.ndarray, multipliers: list[np.ndarray] | None = None) -> None:
         """The objective and each row's violation, at a point where no term is likely to vanish."""
-        structure, reading = self.prepared.structure, self.reading
+        structure, canonical = self.presolved.structure, self.canonical
         step = self._step(z, multipliers)
         for term in structure.terms:
             # An exponential that grew by much would overflow, or hide every other term.
             if isinstance(term.function, Exponential):
-                step /= max(1.0, np.abs(term.matrix.times(step)).max())
-        outer = self.prepared.outward(z + step)
-        z, done = self.prepared.inward(outer), {}  # type: ignore[var-annotated]
-        residuals, values = structure.residuals(z), reading.split(reading.full(outer))
+                step /= max(1.0, np.abs(term.matrix.matvec(step)).max())
+        outer = self.presolved.invert(z + step)
+        z, done = self.presolved.apply(outer), {}  # type: ignore[var-annotated]
+        residuals, values = structure.residuals(z), canonical.split(canonical.full(outer))
         self.objective(z, *structure.measure(z, residuals), values, self.value(values, done))
-        if not (reading.sources or any(domain or rows.stop for domain, rows in self._domains)):
+        if not (canonical.sources or any(domain or rows.stop for domain, rows in self._domains)):
             return
         # A row that was folded into others, or that is part of a ball, has no violation of its own.
-        ours, equal = np.zeros(len(reading.fixed)), np.full(len(reading.fixed), np.nan)
-        for term, written, r in zip(structure.terms, reading.written, residuals, strict=True):
+        ours, equal = np.zeros(len(canonical.fixed)), np.full(len(canonical.fixed), np.nan)
+        for term, symbolic, r in zip(structure.terms, canonical.symbolic, residuals, strict=True):
             if isinstance(f := term.function, Piecewise) and f.constraint:
-                ours[written.ids] = np.maximum(r * (f.hi == np.inf), -r * (f.lo == -np.inf))
-                equal[written.ids] = f.quadratic
+                ours[symbolic.ids] = np.maximum(r * (f.hi == np.inf), -r * (f.lo == -np.inf))
+                equal[symbolic.ids] = f.quadratic
             else:
-                ours[written.ids] = np.nan
-        for fold in reading.folds:
+                ours[symbolic.ids] = np.nan
+        for fold in canonical.folds:
             ours[fold.ids] = equal[fold.ids] = np.nan
-        for source in reading.sources:
+        for source in canonical.sources:
             if source.combine is None and not np.isnan(mine := ours[source.ids].max(axis=0)).all():
                 constraint = source.constraint
                 # A probe on one side of an equation would not tell it from an inequality.
@@ -163,21 +163,19 @@ class ReadingCheck:
     ) -> None:
         """Raise if two violations are further `apart` than our rounding and cvxpy's explain."""
         if (worst := np.nanmax(apart, initial=0.0)) > 0:
-            sizes = (self._sizes(term, z).max() for term in self.prepared.structure.terms)
+            sizes = (self._sizes(term, z).max() for term in self.presolved.structure.terms)
             if worst > 100 * ROUNDING * max(sizes, default=0) and worst > _rounding(stated, values):
                 raise _misread("a constraint")
 
     def _step(self, z: np.ndarray, multipliers: list[np.ndarray] | None) -> np.ndarray:
         """A move of a tenth of z's size: out through the bounds that bind, else away from zero."""
-        structure, unit = self.prepared.structure, self.prepared.structure.scales
+        structure, unit = self.presolved.structure, self.presolved.structure.scales
         step, moved = np.zeros(len(z)), spaced(len(z), _MOST_MOVED)
         step[moved] = np.sin((moved + 1.0) ** 2)
         step = np.where(z, np.copysign(step, z), step)
         for term, a in zip(structure.terms, multipliers or (), strict=False):
             if term.function.constraint and isinstance(term.matrix, Selection):
-                step = np.where(
-                    outward := term.matrix.transposed(a), np.copysign(step, outward), step
-                )
+                step = np.where(outward := term.matrix.rmatvec(a), np.copysign(step, outward), step)
         return 0.1 * step * (np.abs(z * unit).max() or structure.natural_size) / unit
 
 

@@ -25,7 +25,7 @@ _MANY_COLUMNS = 150
 
 Multipliers = list[np.ndarray]
 
-Candidate = tuple[Multipliers, np.ndarray, bool]
+Proposal = tuple[Multipliers, np.ndarray, bool]
 """Multipliers, their Σ Aᵀa + q, and whether an exact factorisation has done its best on that."""
 
 
@@ -39,7 +39,7 @@ class Repair:
         self.scales, self.size, self.tol = scales, size, tol
         self.structure, self.z, self.residuals = scales.structure, scales.z, scales.residuals
 
-    def candidates(self) -> Iterator[Candidate]:
+    def candidates(self) -> Iterator[Proposal]:
         """At least one set of multipliers, the cheapest first."""
         structure, a = self.structure, self.scales.hint
         pull = structure.pull(a)
@@ -67,8 +67,8 @@ class Repair:
         yield a, pull, exact
 
     @cached_property
-    def reaches(self) -> list[np.ndarray]:
-        return self.structure.reaches(self.z)
+    def row_scales(self) -> list[np.ndarray]:
+        return self.structure.row_scales(self.z)
 
     @cached_property
     def weight(self) -> float:
@@ -82,13 +82,15 @@ class Repair:
 
     @property
     def _size_at_reach(self) -> float:
-        pairs = zip(self.structure.terms, self.reaches, strict=True)
-        return sum(abs(t.function.value(side * reach)) for t, reach in pairs for side in (1, -1))
+        pairs = zip(self.structure.terms, self.row_scales, strict=True)
+        return sum(
+            abs(t.function.value(side * row_scale)) for t, row_scale in pairs for side in (1, -1)
+        )
 
     def _residual(self, pull: np.ndarray) -> float:
         return worst_ratio(np.abs(pull), self._columns)
 
-    def _by_own_rows(self, a: Multipliers, pull: np.ndarray) -> Iterator[Candidate]:
+    def _by_own_rows(self, a: Multipliers, pull: np.ndarray) -> Iterator[Proposal]:
         """Let penalties and bounds take up their own columns' pull, which needs no large solve."""
         structure, terms = self.structure, self.structure.terms
         own = [k for k, term in enumerate(terms) if is_own(term)]
@@ -108,7 +110,9 @@ class Repair:
             turns = sorted(((k, EVERY) for k in own), key=lambda e: not terms[e[0]].function.smooth)
             absorb(terms, moved, rest + self._own_pull(moved, own), [*on_kinks, *turns])
             pairs = zip(terms, moved, strict=True)
-            room = 1.0 if structure.linear.any() else min(t.function.room(x) for t, x in pairs)
+            room = (
+                1.0 if structure.linear.any() else min(t.function.dual_scaling(x) for t, x in pairs)
+            )
             moved = [room * some for some in moved]
             clipped = [t.function.clip(some) for t, some in zip(terms, moved, strict=True)]
             if all(np.array_equal(moved[k], clipped[k]) for k in others):
@@ -117,7 +121,7 @@ class Repair:
                 yield clipped, structure.pull(clipped), exact
 
     def _own_pull(self, a: Multipliers, own: list[int]) -> np.ndarray:
-        return sum(self.structure.terms[k].matrix.transposed(a[k]) for k in own)  # type: ignore[return-value]
+        return sum(self.structure.terms[k].matrix.rmatvec(a[k]) for k in own)  # type: ignore[return-value]
 
     def _by_least_change(
         self, a: Multipliers, pull: np.ndarray, free: np.ndarray | None
@@ -134,9 +138,12 @@ class Repair:
             if clock.is_late():
                 return
 
-    def _give(self, term: Term, k: int, rows: Rows, a: np.ndarray) -> Curvature:
-        slop, allowed = 1e-2 * self.tol * self.reaches[k][rows], max(self.tol * self.weight, 1e-100)
-        return term.function.give(self.residuals[k][rows], a, slop, allowed)
+    def _covariance(self, term: Term, k: int, rows: Rows, a: np.ndarray) -> Curvature:
+        active_tol, allowed = (
+            1e-2 * self.tol * self.row_scales[k][rows],
+            max(self.tol * self.weight, 1e-100),
+        )
+        return term.function.covariance(self.residuals[k][rows], a, active_tol, allowed)
 
     def _most_willing(self, k: int, a: np.ndarray, columns: int) -> Rows:
         term = self.structure.terms[k]
@@ -145,9 +152,9 @@ class Repair:
         rows = term.sample(max(2000, 20 * columns // term.function.block))
         if rows is None or term.function.smooth:
             return EVERY if rows is None else rows
-        give = self._give(term, k, EVERY, a)
-        assert isinstance(give, Diagonal)
-        return np.sort(np.argpartition(give.weights, -len(rows))[-len(rows) :])
+        covariance = self._covariance(term, k, EVERY, a)
+        assert isinstance(covariance, Diagonal)
+        return np.sort(np.argpartition(covariance.weights, -len(rows))[-len(rows) :])
 
     def _least_change(
         self,
@@ -160,9 +167,9 @@ class Repair:
         whole = self.structure.terms
         terms = [t if isinstance(r, slice) else t.take(r) for t, r in zip(whole, rows, strict=True)]
         a = [some[r] for some, r in zip(start, rows, strict=True)]
-        gives = [self._give(term, k, rows[k], a[k]) for k, term in enumerate(terms)]
+        covariances = [self._covariance(term, k, rows[k], a[k]) for k, term in enumerate(terms)]
         matrices = [term.matrix for term in terms]
-        equations = system(matrices, gives, [], self.structure.width, free, _BUDGET)
+        equations = system(matrices, covariances, [], self.structure.width, free, _BUDGET)
         # A few columns of wide data are far cheaper than a pass over it.
         few = free is not None and 100 * len(free) < self.structure.width
         narrow = [matrix.explicit(equations.free).T for matrix in matrices] if few else None
@@ -170,19 +177,19 @@ class Repair:
         counted[equations.free] = 1
         factor, pull, residual = None, pull.copy(), np.inf
         for _ in range(_ROUNDS):
-            factor = factor or equations.factor(gives)
-            move = _Move.of(terms, gives, a, factor, pull)
+            factor = factor or equations.factor(covariances)
+            move = _Move.of(terms, covariances, a, factor, pull)
             for k, (term, old, new) in enumerate(zip(terms, a, move.clipped, strict=True)):
-                change = term.function.force(new - old)
+                change = term.function.as_gradient(new - old)
                 if narrow is None:
-                    pull += term.matrix.transposed(change)
+                    pull += term.matrix.rmatvec(change)
                 else:
                     pull[free] += narrow[k] @ change
             a, before, exact = move.clipped, residual, factor.exact
             # The test adds up afresh, so most of the allowance is left for the rounding of that.
             if (residual := self._residual(counted * pull)) <= ROUNDING or clock.is_late():
                 break
-            if move.freeze(gives):
+            if move.freeze(covariances):
                 factor = None
             elif residual > 0.5 * before:
                 break
@@ -209,24 +216,24 @@ class _Move:
     def of(
         cls,
         terms: list[Term],
-        gives: list[Curvature],
+        covariances: list[Curvature],
         a: Multipliers,
         factor: Factor,
         pull: np.ndarray,
     ) -> _Move:
         step = factor.solve(pull, np.zeros(0))[0]
         wanted = [
-            some + term.function.response(give, term.matrix.times(step))
-            for term, give, some in zip(terms, gives, a, strict=True)
+            some + term.function.response(covariance, term.matrix.matvec(step))
+            for term, covariance, some in zip(terms, covariances, a, strict=True)
         ]
         return cls(wanted, [t.function.clip(some) for t, some in zip(terms, wanted, strict=True)])
 
-    def freeze(self, gives: list[Curvature]) -> bool:
+    def freeze(self, covariances: list[Curvature]) -> bool:
         """Take the give from the rows that were clipped, and say whether there were any."""
         changed = False
-        for give, wanted, clipped in zip(gives, self.wanted, self.clipped, strict=True):
-            if type(give) is Diagonal and (over := wanted != clipped).any():
-                give.weights[over], changed = 0, True
+        for covariance, wanted, clipped in zip(covariances, self.wanted, self.clipped, strict=True):
+            if type(covariance) is Diagonal and (over := wanted != clipped).any():
+                covariance.weights[over], changed = 0, True
         return changed
 
 
@@ -273,7 +280,7 @@ def absorb(
             new[rows] -= pull[columns] / (scale * shared)
             if clipped:
                 new[rows] = function.clip(new)[rows]
-            pull += matrix.transposed(new - a[k])
+            pull += matrix.rmatvec(new - a[k])
             if not clipped:
                 pull[columns] = 0
             a[k] = new

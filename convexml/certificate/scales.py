@@ -88,7 +88,7 @@ class Scales:
         distance = function.pooled(np.abs(r))
         if term.unexplained > ROUNDING * own.max():
             return np.maximum(distance, term.unexplained), nothing
-        inactive = distance > term.blur(self.z, own) + _TRACE * unit
+        inactive = distance > term.roundoff(self.z, own) + _TRACE * unit
         if not function.smooth:
             # An inactive row's multiplier is its gradient, which leaves a gap of second order.
             # Multipliers that call every row active, or more than there are variables, are rough.
@@ -180,9 +180,9 @@ class Scales:
         """
         size = np.maximum(np.abs(self.z), self.lengths) if vanishing else np.abs(self.z)
         size = self.legible(size, LEGIBLE / self._cancellation)
-        blur = term.blur(size, term.matrix.row_sizes(size) + np.abs(term.offset))
+        roundoff = term.roundoff(size, term.matrix.row_sizes(size) + np.abs(term.offset))
         offset = np.abs(term.offset)
-        return blur + offset * (offset <= _TRACE * self._unit(term)) if vanishing else blur
+        return roundoff + offset * (offset <= _TRACE * self._unit(term)) if vanishing else roundoff
 
     @cached_property
     def _cancellation(self) -> np.ndarray:
@@ -205,7 +205,7 @@ class Scales:
         parts = self._sample if sampled else [(term, EVERY) for term in structure.terms]
         for (term, rows), r, some in zip(parts, self.residuals, a, strict=True):
             function, r, some = term.function, r[rows], some[rows]
-            force = np.abs(function.force(some))
+            force = np.abs(function.as_gradient(some))
             if ranges and not (function.constraint or is_straight(term)):
                 moves = function.slope_range(r, some, self.rows(term))
                 # A multiplier carries the rounding of the largest in its term.

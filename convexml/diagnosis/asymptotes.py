@@ -14,7 +14,7 @@ from scipy.sparse.linalg import lsqr
 
 from convexml.certificate.attainment import spread
 from convexml.diagnosis.descent import find_descent
-from convexml.diagnosis.directions import Escape
+from convexml.diagnosis.directions import RecessionDirection
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
 from convexml.functions import Norms, Piecewise
 from convexml.linalg.operators import Selection, design
@@ -35,7 +35,7 @@ _AGREEMENT = 1e-3
 """Two solves agree to √tol or better, and the errors of two solves do not."""
 
 
-def find_asymptote(structure: Structure, task: Task) -> Escape | None:
+def find_asymptote(structure: Structure, task: Task) -> RecessionDirection | None:
     """For a bounded problem, a direction in which it nears a limit that it never reaches."""
     if not any(isinstance(term.function, Norms) for term in structure.terms):
         return None
@@ -43,7 +43,7 @@ def find_asymptote(structure: Structure, task: Task) -> Escape | None:
         return None
     losses = [term for term in structure.terms if term.function.asymptotic]
     if any(spread(t, d) > _ANGLE * t.matrix.row_norms(np.abs(d)).max() for t in losses):
-        return Escape(d, "norm")
+        return RecessionDirection(d, "norm")
     rest, moved = _split(structure, d)
     start = lsqr(rows_of(moved.matrix), -moved.offset, atol=ROUNDING, btol=ROUNDING)[0]
     # Small lengths bring out small offsets, and large ones weak forces.
@@ -56,7 +56,7 @@ def find_asymptote(structure: Structure, task: Task) -> Escape | None:
             if across.any():
                 error = _across(rest, moved, d, length, z, task)[1] - across
                 if np.linalg.norm(error) < _AGREEMENT * np.linalg.norm(across):
-                    return Escape(d, "norm")
+                    return RecessionDirection(d, "norm")
     if not solved:
         raise UndecidedError
     return None
@@ -83,10 +83,10 @@ def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
     for other in structure.terms:
         if isinstance(f := other.function, Piecewise):
             # A row that d moves ends up past its breakpoints, where it is linear.
-            move = other.matrix.times(d)
+            move = other.matrix.matvec(d)
             slope = np.where(move > 0, f.hi, f.lo)
             past = (np.abs(move) > other.matrix.row_norms(error)) & np.isfinite(slope)
-            linear += other.matrix.transposed(np.where(past, slope, 0))
+            linear += other.matrix.rmatvec(np.where(past, slope, 0))
             kept += [] if past.all() else [other.take(np.flatnonzero(~past))]
         elif not isinstance(f, Norms):
             kept.append(other)

@@ -11,7 +11,7 @@ from convexml.diagnosis.farkas import read_rows
 from convexml.diagnosis.programs import UndecidedError
 from convexml.diagnosis.requirements import (
     Conflict,
-    Requirement,
+    ConstraintRows,
     Row,
     domain,
     has_plain_attributes,
@@ -130,7 +130,7 @@ def _plain(variable: cp.Variable) -> cp.Variable:
     return cp.Variable(variable.shape, symmetric=bool(symmetric))
 
 
-def _some_rows(requirement: Requirement, rows: list[int]) -> cp.Constraint:
+def _some_rows(requirement: ConstraintRows, rows: list[int]) -> cp.Constraint:
     constraint = requirement.constraint
     if not requirement.has_rows or len(rows) == constraint.size:
         return constraint

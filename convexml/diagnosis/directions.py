@@ -16,7 +16,7 @@ from convexml.structure import Structure
 
 
 @dataclass
-class Escape:
+class RecessionDirection:
     """A checked direction of the Structure.
 
     Along a "descent" the objective has no floor, and along a "norm" it nears its limit through a
@@ -29,7 +29,7 @@ class Escape:
     rows: int = 0
 
 
-def find_escape(structure: Structure, task: Task) -> Escape | None:
+def find_recession_direction(structure: Structure, task: Task) -> RecessionDirection | None:
     """For a bounded problem, a checked direction or None. Raises `UndecidedError` otherwise."""
     if not any(term.function.asymptotic for term in structure.terms):
         return None
@@ -43,7 +43,7 @@ def find_escape(structure: Structure, task: Task) -> Escape | None:
     d, kind = search.clearest(d, _prices(structure, cone))
     direction = np.zeros(structure.width)
     direction[cone.columns] = (d * scale)[: len(cone.columns)]
-    return Escape(direction, kind, len(np.unique(cone.examples[search.gained(d)])))
+    return RecessionDirection(direction, kind, len(np.unique(cone.examples[search.gained(d)])))
 
 
 def _prices(structure: Structure, cone: Cone) -> np.ndarray:

@@ -14,14 +14,14 @@ import scipy.sparse as sp
 from convexml.diagnosis.cancellation import constant_sizes, linear_sizes
 from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, contradiction
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
-from convexml.diagnosis.requirements import Requirement, Row
+from convexml.diagnosis.requirements import ConstraintRows, Row
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.functions import Ball, Ball1, Piecewise
 from convexml.solvers.protocol import Task
 from convexml.structure.reader.constraints import add_constraint
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.rewrites import join_loops
-from convexml.structure.symbolic import Draft
+from convexml.structure.symbolic import Builder
 
 _SMALL = 5000
 
@@ -81,32 +81,32 @@ class Rows:
         return support
 
 
-def read_rows(requirements: list[Requirement], variables: list[cp.Variable]) -> Rows:
+def read_rows(requirements: list[ConstraintRows], variables: list[cp.Variable]) -> Rows:
     """Read the requirements with no variable eliminated, so that rows stay the user's."""
     reader, rows, found = AffineReader(variables), list[Row](), []
-    draft = Draft(reader.width)
+    builder = Builder(reader.width)
     for requirement in requirements:
-        constraint, before = requirement.constraint, len(draft.terms)
+        constraint, before = requirement.constraint, len(builder.terms)
         try:
             with np.errstate(invalid="ignore", over="ignore"):
-                ids = add_constraint(reader, draft, constraint).ids
-            if any(t.affine.swells for t in draft.terms[before:]):
+                ids = add_constraint(reader, builder, constraint).ids
+            if any(t.affine.swells for t in builder.terms[before:]):
                 raise UnknownExpressionError(constraint)
         except UnknownExpressionError:
-            del draft.terms[before:]
+            del builder.terms[before:]
             continue
         count = constraint.size if requirement.has_rows else 1
         which = np.arange(ids.size) % max(count, 1)
         found.append((ids.ravel(), len(rows) + which, _written_sizes(requirement)[which]))
         rows += [(requirement, row) for row in range(count)]
-    owners, sizes = np.zeros(draft.rows, int), np.zeros((draft.rows, 2))
+    owners, sizes = np.zeros(builder.rows, int), np.zeros((builder.rows, 2))
     for ids, *values in found:
         owners[ids], sizes[ids] = values
-    system, ids = _system(draft, sizes)
+    system, ids = _system(builder, sizes)
     return Rows(rows, system, owners[ids])
 
 
-def _written_sizes(requirement: Requirement) -> np.ndarray:
+def _written_sizes(requirement: ConstraintRows) -> np.ndarray:
     """For each row, the size of its constants and of its coefficients before any cancelled."""
     if not requirement.has_rows:
         return np.zeros((1, 2))
@@ -115,15 +115,15 @@ def _written_sizes(requirement: Requirement) -> np.ndarray:
     return np.column_stack([constant_sizes(expression), linear_sizes(expression, ones)])
 
 
-def _system(draft: Draft, written: np.ndarray) -> tuple[System, np.ndarray]:
+def _system(builder: Builder, written: np.ndarray) -> tuple[System, np.ndarray]:
     """The system and each row's number. An L1 ball is |r| ≤ v and Σ v ≤ radius, for new v."""
-    join_loops(draft)
-    width = draft.width + sum(len(t.ids) for t in draft.terms if isinstance(t.function, Ball1))
+    join_loops(builder)
+    width = builder.width + sum(len(t.ids) for t in builder.terms if isinstance(t.function, Ball1))
     blocks = [(sp.csr_array((0, width)), np.zeros(0), INEQUALITY, np.zeros(0, int))]
-    radii, start = list[float](), draft.width
-    for term in draft.terms:
+    radii, start = list[float](), builder.width
+    for term in builder.terms:
         f, c, ids = term.function, term.affine.offset, term.ids
-        A = rows_of(term.affine.matrix(draft.width))
+        A = rows_of(term.affine.matrix(builder.width))
         A.resize(len(c), width)
         if isinstance(f, Ball1):
             v, start = sp.eye_array(len(c), width, k=start, format="csr"), start + len(c)

@@ -11,27 +11,27 @@ from convexml.diagnosis.asymptotes import find_asymptote
 from convexml.diagnosis.cancellation import linear_sizes
 from convexml.diagnosis.conflicts import find_conflict
 from convexml.diagnosis.descent import find_descent
-from convexml.diagnosis.directions import Escape, find_escape
+from convexml.diagnosis.directions import RecessionDirection, find_recession_direction
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, without_dust
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.solvers.auxiliary import second_opinion
 from convexml.solvers.protocol import Answer, Task
-from convexml.structure import Prepared, Reading, Structure
+from convexml.structure import CanonicalForm, Presolved, Structure
 from convexml.structure.core import EPSILON
 
 
 @dataclass
-class Inquiry:
+class Diagnosis:
     """What has been established about one problem. No settled question is asked twice."""
 
     names: wording.Names
-    reading: Reading | None = None
-    prepared: Prepared | None = None
+    canonical: CanonicalForm | None = None
+    presolved: Presolved | None = None
     feasible: bool = False
     attained: bool = False
     trouble: InfeasibleError | UnboundedError | None = None
 
-    def settle(self, task: Task, ray: Answer | None = None) -> None:
+    def diagnose(self, task: Task, ray: Answer | None = None) -> None:
         """Raise the error that the evidence supports, or `UndecidedError` if there is too little.
 
         `ray` is an outside solver's claim that there is no optimum, with its checked evidence.
@@ -47,7 +47,9 @@ class Inquiry:
 
     def _conflict(self, task: Task, ray: Answer | None) -> InfeasibleError | None:
         # A solver's point is no proof: far enough away, any violation looks small.
-        free = self.reading and not any(t.function.constraint for t in self.reading.structure.terms)
+        free = self.canonical and not any(
+            t.function.constraint for t in self.canonical.structure.terms
+        )
         if self.feasible or free:
             return None
         try:
@@ -60,11 +62,11 @@ class Inquiry:
         return None if found is None else wording.infeasible(task.problem, found, self.names)
 
     def _escape(self, task: Task, ray: Answer | None) -> UnboundedError | None:
-        reading, prepared = self.reading, self.prepared
-        if reading is not None and prepared is not None:
-            if (escape := _find_direction(reading, prepared, task)) is None:
+        canonical, presolved = self.canonical, self.presolved
+        if canonical is not None and presolved is not None:
+            if (escape := _find_direction(canonical, presolved, task)) is None:
                 return None
-            moves = _in_full(reading, escape.direction)
+            moves = _in_full(canonical, escape.direction)
             return wording.unbounded(task.problem, moves, self.names, escape)
         if ray is None and task.problem.is_mixed_integer():
             raise UndecidedError
@@ -77,39 +79,41 @@ class Inquiry:
         return wording.unbounded(task.problem, ray.values or {}, self.names)
 
 
-def _find_direction(reading: Reading, prepared: Prepared, task: Task) -> Escape | None:
-    structure = reading.structure
+def _find_direction(
+    canonical: CanonicalForm, presolved: Presolved, task: Task
+) -> RecessionDirection | None:
+    structure = canonical.structure
     while (tilted := is_tilted(structure)) and (
-        d := _descent(structure, prepared, task)
+        d := _descent(structure, presolved, task)
     ) is not None:
-        full = np.zeros(sum(v.size for v in reading.variables))
-        full[reading.kept] = d
-        written = linear_sizes(task.problem.objective.expr, reading.split(full))[0]
+        full = np.zeros(sum(v.size for v in canonical.variables))
+        full[canonical.kept] = d
+        written = linear_sizes(task.problem.objective.expr, canonical.split(full))[0]
         if not 0 < np.abs(structure.linear) @ np.abs(d) < ROUNDING * written:
-            return Escape(d)
+            return RecessionDirection(d)
         # These costs are only what a cancellation left.
         structure = replace(structure, linear=structure.linear * (d == 0))
-    if (escape := find_escape(prepared.centred, task)) is not None:
-        return replace(escape, direction=prepared.direction(escape.direction))
+    if (escape := find_recession_direction(presolved.centred, task)) is not None:
+        return replace(escape, direction=presolved.direction(escape.direction))
     return find_asymptote(structure, task) if tilted else None
 
 
-def _descent(structure: Structure, prepared: Prepared, task: Task) -> np.ndarray | None:
+def _descent(structure: Structure, presolved: Presolved, task: Task) -> np.ndarray | None:
     """Slopes are judged on the data as written, unless offsets hide the answer there."""
     with suppress(UndecidedError):
         return find_descent(structure, task)
-    if prepared.centred is prepared.original:
+    if presolved.centred is presolved.original:
         raise UndecidedError
     # Centring leaves the rounding of what it took out, so the slope must be far steeper.
-    direction = find_descent(prepared.centred, task, margin=1e-6 / EPSILON)
-    return None if direction is None else prepared.direction(direction)
+    direction = find_descent(presolved.centred, task, margin=1e-6 / EPSILON)
+    return None if direction is None else presolved.direction(direction)
 
 
-def _in_full(reading: Reading, direction: np.ndarray) -> dict[int, np.ndarray]:
+def _in_full(canonical: CanonicalForm, direction: np.ndarray) -> dict[int, np.ndarray]:
     """A direction by variable id. Slacks follow it at the rate that they reach far away."""
     far = 1e15 / np.abs(direction).max()
-    full = reading.full(far * direction) / far
+    full = canonical.full(far * direction) / far
     slacks = np.ones(len(full), bool)
-    slacks[reading.kept] = False
+    slacks[canonical.kept] = False
     full[slacks] = without_dust(full)[slacks]
-    return reading.split(full)
+    return canonical.split(full)

@@ -11,7 +11,7 @@ _ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds", "boolean", "integer",
 
 
 @dataclass(eq=False)
-class Requirement:
+class ConstraintRows:
     """A constraint, with the variable whose attribute it states, if it does.
 
     `implied` says that it is only the domain of a function in the objective.
@@ -37,9 +37,9 @@ class Requirement:
         return rows if numbers is None else numbers[rows].tolist()
 
 
-Row = tuple[Requirement, int]
+Row = tuple[ConstraintRows, int]
 
-Conflict = dict[Requirement, list[int]]
+Conflict = dict[ConstraintRows, list[int]]
 """The rows, counted in C order, that cannot all hold."""
 
 
@@ -58,16 +58,16 @@ def has_plain_attributes(variable: cp.Variable) -> bool:
     return bool(on) and on <= _ATTRIBUTES
 
 
-def requirements(problem: cp.Problem) -> list[Requirement]:
+def requirements(problem: cp.Problem) -> list[ConstraintRows]:
     """Those of the problem, or of its relaxation if it has integer variables."""
-    found = [Requirement(c) for c in {c.id: c for c in problem.constraints}.values()]
-    return found + [Requirement(c, v) for v in problem.variables() for c in _stated(v)]
+    found = [ConstraintRows(c) for c in {c.id: c for c in problem.constraints}.values()]
+    return found + [ConstraintRows(c, v) for v in problem.variables() for c in _stated(v)]
 
 
-def domain(problem: cp.Problem) -> list[Requirement]:
+def domain(problem: cp.Problem) -> list[ConstraintRows]:
     """What the objective needs in order to be defined."""
     needs = [c for c in problem.objective.expr.domain if c.variables() and c.is_dcp()]
-    return [Requirement(c, implied=True) for c in needs]
+    return [ConstraintRows(c, implied=True) for c in needs]
 
 
 def _stated(variable: cp.Variable) -> list[cp.Constraint]:

@@ -7,14 +7,14 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.diagnosis.conflicts import Found
-from convexml.diagnosis.directions import Escape
-from convexml.diagnosis.requirements import Requirement, requirements
+from convexml.diagnosis.directions import RecessionDirection
+from convexml.diagnosis.requirements import ConstraintRows, requirements
 from convexml.errors import InfeasibleError, Rows, UnboundedError
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols, console_safe
 from convexml.notation.atoms import kind
-from convexml.problem import notes_of
+from convexml.problem import info_of
 
 Names = Mapping[str, Any] | None
 
@@ -41,7 +41,7 @@ def infeasible(problem: cp.Problem, found: Found, names: Names) -> InfeasibleErr
     if found.minimal and not alone:
         remedy = "Remove any one of these rows, or loosen it enough, and this conflict ends."
     if all(requirement.is_own for requirement in found.conflict):
-        remedy = notes_of(problem).infeasible or remedy
+        remedy = info_of(problem).infeasible or remedy
     message = "\n    ".join([f"No point meets the constraints. {evidence}", *lines]) + f"\n{remedy}"
     constraints = [requirement.constraint for requirement in found.conflict]
     return InfeasibleError(console_safe(message), constraints, rows)
@@ -59,7 +59,7 @@ def infeasible_by_ray(
     return infeasible(problem, Found(conflict, minimal=False), names)
 
 
-def _origin(requirement: Requirement, symbols: Symbols) -> str:
+def _origin(requirement: ConstraintRows, symbols: Symbols) -> str:
     if requirement.variable is not None:
         return f"  (declared with the variable {symbols.name(requirement.variable)})"
     return "  (or the objective is undefined)" if requirement.implied else ""
@@ -77,10 +77,13 @@ def _with_features(constraint: cp.Constraint, rows: list[int]) -> list[str]:
 
 
 def unbounded(
-    problem: cp.Problem, moves: Mapping[int, Any], names: Names, escape: Escape | None = None
+    problem: cp.Problem,
+    moves: Mapping[int, Any],
+    names: Names,
+    escape: RecessionDirection | None = None,
 ) -> UnboundedError:
     """The error for a direction, which is given by variable id."""
-    symbols, notes = Symbols(problem, names), notes_of(problem)
+    symbols, info = Symbols(problem, names), info_of(problem)
     values = {v: np.array(moves.get(v.id, np.zeros(v.shape))) for v in problem.variables()}
     largest = max(np.abs(value).max(initial=0) for value in values.values()) or 1.0
     # A cone solver's ray is exact only to its tolerance.
@@ -93,7 +96,7 @@ def unbounded(
         cause = f"The problem is unbounded: the objective {way} for ever, and no constraint breaks."
         remedy = "Add a constraint or a squared penalty that stops this, or check the signs."
         # Notes keep their closed form only while the problem is the formulation's own.
-        remedy = notes.unbounded if notes.unbounded and notes.closed_form else remedy
+        remedy = info.unbounded if info.unbounded and info.closed_form else remedy
     elif escape.kind == "norm":
         cause = (
             "The optimum is never reached. In this direction the other terms pay exactly for the "
@@ -102,7 +105,7 @@ def unbounded(
         remedy = "Bound these variables, or give the norm a larger weight."
     else:
         cause = _never_reached(problem, escape, features)
-        remedy = notes.unbounded or (
+        remedy = info.unbounded or (
             "Add a penalty on these variables, such as cp.sum_squares of them, or bound them."
         )
     message = f"{cause}\n    Direction: {steps}\n{remedy}"
@@ -110,7 +113,9 @@ def unbounded(
     return UnboundedError(console_safe(message), direction, features)
 
 
-def _never_reached(problem: cp.Problem, escape: Escape, features: list[str | int]) -> str:
+def _never_reached(
+    problem: cp.Problem, escape: RecessionDirection, features: list[str | int]
+) -> str:
     rows = f"{escape.rows:,} row{'s' * (escape.rows > 1)}"
     named = [repr(f) if isinstance(f, str) else f"column {f}" for f in features]
     by = f" by {_listed(named)}" if named else ""

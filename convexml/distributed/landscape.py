@@ -15,9 +15,9 @@ from convexml.linalg.operators import Matrix, Selection
 from convexml.runtime.threads import BLOCK
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
-from convexml.solvers.newton.objective import Landscape, Spot
+from convexml.solvers.newton.objective import Evaluation, SmoothObjective
 from convexml.solvers.progress import Progress
-from convexml.solving.compiled import Job
+from convexml.solving.compiled import CompiledProblem
 from convexml.structure import Structure, Term
 
 Loss = Callable[[Rows], Term]
@@ -46,13 +46,13 @@ def _expansion(loss: Loss, anchor: np.ndarray, theta: np.ndarray, rows: Rows) ->
         some = rows.take(slice(start, start + step))
         A = np.ones((len(some.s), len(anchor) + 1))
         np.subtract(some.X, anchor, out=A[:, :-1])
-        piece = Landscape(Structure([loss(some._replace(X=A))], 0 * theta), [1.0])
+        piece = SmoothObjective(Structure([loss(some._replace(X=A))], 0 * theta), [1.0])
         spot = piece.at(theta)
         total = _added([total, Expansion(spot.value, spot.gradient, piece.hessian(theta))])
     return total
 
 
-class Whole(Landscape):
+class Whole(SmoothObjective):
     """The smooth terms of the Problem of a sample, plus `loss` of the rows outside that sample.
 
     Every point costs one pass, which gives the Hessian too: that is cheaper than another pass.
@@ -61,29 +61,29 @@ class Whole(Landscape):
     def __init__(self, subject: Subject, start: Solved) -> None:
         self.subject = subject
         self.problem, self.shown = subject.pose(subject.sample)
-        self.job = Job(self.problem, subject.tol)
-        if (judge := self.job.judge) is None:
+        self.compiled = CompiledProblem(self.problem, subject.tol)
+        if (verifier := self.compiled.verifier) is None:
             raise ValueError(
-                f"A distributed fit of this loss cannot take {self.job.unknown}. It takes the "
+                f"A distributed fit of this loss cannot take {self.compiled.unknown}. It takes the "
                 "constraints that convexml's own solvers read."
             )
-        self.judge, structure = judge, judge.prepared.structure
+        self.verifier, structure = verifier, verifier.presolved.structure
         smooth = [term for term in structure.terms if term.function.smooth]
         super().__init__(structure.with_terms(smooth), [1.0] * len(smooth))
-        pairs = zip(self.problem.variables(), start.job.problem.variables(), strict=True)
-        full = judge.reading.stack({ours.id: theirs.value for ours, theirs in pairs})
-        z = judge.prepared.inward(full[judge.reading.kept])
-        self.descent = Descent(Model(structure, self.job.task), z)
+        pairs = zip(self.problem.variables(), start.compiled.problem.variables(), strict=True)
+        full = verifier.canonical.stack({ours.id: theirs.value for ours, theirs in pairs})
+        z = verifier.presolved.apply(full[verifier.canonical.kept])
+        self.descent = Descent(Model(structure, self.compiled.task), z)
         self.descent.feasible = True
-        self.progress = Progress(self.job.task)
-        origin = self._theta_of(0 * z, judge.prepared.direction).ravel()
-        columns = [self._theta_of(e, judge.prepared.direction).ravel() for e in np.eye(len(z))]
+        self.progress = Progress(self.compiled.task)
+        origin = self._theta_of(0 * z, verifier.presolved.direction).ravel()
+        columns = [self._theta_of(e, verifier.presolved.direction).ravel() for e in np.eye(len(z))]
         self._map = np.column_stack(columns) - origin[:, None]
-        self._origin = self._theta_of(0 * z, judge.prepared.outward)
+        self._origin = self._theta_of(0 * z, verifier.presolved.invert)
 
-    def _theta_of(self, z: np.ndarray, outward: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        reading, w = self.judge.reading, self.problem["w"]
-        values = reading.split(reading.full(outward(z)))
+    def _theta_of(self, z: np.ndarray, invert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        canonical, w = self.verifier.canonical, self.problem["w"]
+        values = canonical.split(canonical.full(invert(z)))
         b = 0.0 if w.intercept is None else values[w.intercept.id]
         return self.subject.theta(values[w.id], b)
 
@@ -113,10 +113,10 @@ class Whole(Landscape):
             self._seen = {key: Expansion(*(every - own for every, own in pairs))}
         return self._seen[key]
 
-    def at(self, z: np.ndarray) -> Spot:
+    def at(self, z: np.ndarray) -> Evaluation:
         own, rest = super().at(z), self.others(z)
         gradient = own.gradient + rest.gradient @ self._map
-        return Spot(own.value + rest.value, own.size + abs(rest.value), gradient)
+        return Evaluation(own.value + rest.value, own.size + abs(rest.value), gradient)
 
     def curved(self, z: np.ndarray) -> tuple[list[Matrix], list[Curvature]]:
         matrices, curvatures = super().curved(z)

@@ -12,8 +12,8 @@ import numpy as np
 from convexml.distributed.partitions import Block, Partitions
 from convexml.problem import Problem
 from convexml.result import Result
-from convexml.solving.compiled import Job
-from convexml.solving.verbs import solve_job
+from convexml.solving.compiled import CompiledProblem
+from convexml.solving.verbs import solve_compiled
 
 
 class Rows(NamedTuple):
@@ -55,7 +55,7 @@ class Choice:
 class Solved(NamedTuple):
     """A solved small Problem, and those of its constraints that a summary lists."""
 
-    job: Job
+    compiled: CompiledProblem
     result: Result
     shown: list[cp.Constraint]
 
@@ -94,10 +94,10 @@ class Subject:
 
     def settle(self, problem: Problem, shown: list[cp.Constraint], solver: Any) -> Solved:
         """The optimum of a small Problem."""
-        began, job = time.perf_counter(), Job(problem, self.tol)
+        began, compiled = time.perf_counter(), CompiledProblem(problem, self.tol)
         # The rows that decide the answer are a small share of this objective, so aim lower.
-        task = replace(job.task, tol=1e-3 * self.tol) if solver == "auto" else job.task
-        return Solved(job, solve_job(job, solver, task, False, began), shown)
+        task = replace(compiled.task, tol=1e-3 * self.tol) if solver == "auto" else compiled.task
+        return Solved(compiled, solve_compiled(compiled, solver, task, False, began), shown)
 
     def theta(self, w: Any, b: Any) -> np.ndarray:
         """θ, with which the scores are [x − anchor, 1]θ."""

@@ -23,8 +23,8 @@ from convexml.inputs.tables import Table
 from convexml.models import stacked
 from convexml.problem import Problem
 from convexml.result import Result
-from convexml.solving.compiled import Job
-from convexml.solving.verbs import solve_job
+from convexml.solving.compiled import CompiledProblem
+from convexml.solving.verbs import solve_compiled
 from convexml.summary import Summary, digest, summary_of
 
 FORMAT = 2
@@ -123,16 +123,16 @@ class ConvexEstimator(BaseEstimator):
         data, posed = self._pose(X, y, sample_weight)
         kept, digests = [], []
         for part, problem, shown in posed:
-            began, job = time.perf_counter(), Job(problem, self.tol)
+            began, compiled = time.perf_counter(), CompiledProblem(problem, self.tol)
             try:
-                result = solve_job(job, self.solver, job.task, False, began)
+                result = solve_compiled(compiled, self.solver, compiled.task, False, began)
             except SolveError as error:
                 if part.name:
                     error.add_note(f"This is the problem for {part.name}, with its rows only.")
                 raise
             kept.append(self._kept(result, part))
-            digests.append(digest(result, job.reading, shown, part.name))
-            self._measure(job, part)
+            digests.append(digest(result, compiled.canonical, shown, part.name))
+            self._measure(compiled, part)
         self._record(digests)
         self._adopt(data, kept)
         return self
@@ -168,7 +168,7 @@ class ConvexEstimator(BaseEstimator):
         """What `_adopt` needs of a Result."""
         return result.model
 
-    def _measure(self, job: Job, part: Training) -> None:
+    def _measure(self, compiled: CompiledProblem, part: Training) -> None:
         """Set the attributes that come from the problem as it was read."""
 
     def _iterations(self, counts: np.ndarray) -> Any:

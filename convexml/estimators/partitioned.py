@@ -103,9 +103,11 @@ def _fit_sampled(estimator: Any, data: Partitions, method: Callable[[Subject], S
     training = estimator._training(*_arguments(data, groups, standing))
     models, digests = [], []
     for name, subject in _subjects(estimator, data, training, own / standing):
-        job, result, shown = subject.solve(subject.sample) if subject.is_whole else method(subject)
+        compiled, result, shown = (
+            subject.solve(subject.sample) if subject.is_whole else method(subject)
+        )
         models.append(result.model)
-        digests.append(digest(result, job.reading, shown, name))
+        digests.append(digest(result, compiled.canonical, shown, name))
         if method is fit_likelihood and not subject.is_whole:
             digests[-1] = replace(digests[-1], reason="this loss has none on partitions")
     estimator._record(digests)

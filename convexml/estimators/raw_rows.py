@@ -8,7 +8,7 @@ from convexml.estimators.base import Training
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients, Data, Gram
 from convexml.inputs.tables import Matrix, aligned
-from convexml.problem import notes_of
+from convexml.problem import info_of
 from convexml.result import Result
 
 # A row's key is a sum of products, whose rounding is well within this much of its terms.
@@ -39,7 +39,7 @@ def require_raw_rows(result: Result, data: Training) -> None:
 
 def _fitted_rows(problem: Any, count: int) -> list[Matrix]:
     """The matrices that the model was built on or, failing those, that multiply w row by row."""
-    if (rows := notes_of(problem).rows) is not None:
+    if (rows := info_of(problem).rows) is not None:
         return [rows]
     own, by_hand = [], []
     for node in nodes.every([problem.objective, *problem.constraints]):

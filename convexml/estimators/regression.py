@@ -12,7 +12,7 @@ from convexml.estimators.parameters import Constrained, alpha_for, fraction, par
 from convexml.estimators.scales import largest_pull, quadratic_range
 from convexml.formulations import elastic_net, lasso, least_squares, quantile, ridge
 from convexml.inputs.settings import as_number
-from convexml.solving.compiled import Job
+from convexml.solving.compiled import CompiledProblem
 from convexml.summary import spectrum
 
 
@@ -39,15 +39,15 @@ class LinearRegression(_LinearRegressor):
     def _formulation(self, data: Training) -> Any:
         return partial(least_squares, intercept=self.fit_intercept)
 
-    def _measure(self, job: Job, part: Training) -> None:
+    def _measure(self, compiled: CompiledProblem, part: Training) -> None:
         if part.output or sp.issparse(part.table.values):
             return
         # A constraint may keep the whole Problem from being read, but never the loss alone.
-        judge = job.judge or Job(self._problem(part, part)).judge
-        assert judge is not None
-        w, kept = judge.reading.spans[judge.problem["w"].id], judge.reading.kept
+        verifier = compiled.verifier or CompiledProblem(self._problem(part, part)).verifier
+        assert verifier is not None
+        w, kept = verifier.canonical.spans[verifier.problem["w"].id], verifier.canonical.kept
         features = (kept >= w.start) & (kept < w.stop)
-        self.rank_, singular = spectrum(judge.prepared.structure, features)
+        self.rank_, singular = spectrum(verifier.presolved.structure, features)
         self.singular_ = np.pad(singular, (0, min(part.table.shape) - len(singular)))
 
     def _remarks(self) -> list[str]:

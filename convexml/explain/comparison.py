@@ -18,10 +18,10 @@ from convexml.notation.tables import Block, Report
 from convexml.result import Result
 from convexml.runtime.clock import working_time
 from convexml.runtime.jit import seconds_compiling
-from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.backends import Backend
 from convexml.solvers.protocol import Solver, Step, Task
 from convexml.solvers.registry import every_solver, solver_named
-from convexml.solving.compiled import Job, deadline_after
+from convexml.solving.compiled import CompiledProblem, deadline_after
 from convexml.solving.verbs import solve
 
 # These are ECOS and HiGHS again, behind other interfaces.
@@ -91,9 +91,9 @@ class Comparison(Report):
 
     def blocks(self) -> list[Block]:
         """The table, what its distances mean, and why any solver gave no answer."""
-        notes = [f"The distance is to {self.reference}."] if self.reference else []
-        notes += [row.reason for row in self.rows if row.reason]
-        return [[_HEADINGS, *map(_cells, self.rows)], *notes]
+        info = [f"The distance is to {self.reference}."] if self.reference else []
+        info += [row.reason for row in self.rows if row.reason]
+        return [[_HEADINGS, *map(_cells, self.rows)], *info]
 
 
 def _cells(row: Row) -> list[str]:
@@ -126,7 +126,7 @@ def compare(
     >>> [(row.solver, row.status) for row in table]
     [('OSQP', 'optimal'), ('direct', 'refused')]
     """
-    task = Job(problem, tol, names=names).task
+    task = CompiledProblem(problem, tol, names=names).task
     rows, least, restore = [], None, None
     for solver in _entrants(solvers):
         rows.append(_row(solver, task, time_limit, names))
@@ -151,7 +151,7 @@ def _entrants(solvers: Any) -> list[Solver | None]:
 
 
 @cache
-def _load(solver: OutsideSolver) -> None:
+def _load(solver: Backend) -> None:
     """Solve a tiny problem, since these solvers import parts of themselves on their first run."""
     x = cp.Variable()
     with suppress(SolveError):
@@ -167,7 +167,7 @@ def _row(
     try:
         if solver is not None and (reason := solver.refusal(task)) is not None:
             return Row(name, "refused", reason=f"{name} cannot take this problem: {reason}.")
-        if isinstance(solver, OutsideSolver):
+        if isinstance(solver, Backend):
             _load(solver)
         with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
             result = solve(

@@ -14,8 +14,8 @@ from convexml.notation.tables import Block, Report
 from convexml.problem import find
 from convexml.result import Result
 from convexml.solvers.protocol import Solver
-from convexml.solving.compiled import Job, deadline_after
-from convexml.solving.verbs import fresh_job, solve_job
+from convexml.solving.compiled import CompiledProblem, deadline_after
+from convexml.solving.verbs import compile_afresh, solve_compiled
 
 
 class Path(Report, list[Result]):
@@ -75,9 +75,11 @@ def path(
         for value in values:
             began, deadline = time.perf_counter(), deadline_after(time_limit)
             leaf.value = value.copy()
-            job = fresh_job(problem, tol, False, names)
-            task = replace(job.task, deadline=deadline, start=_start(job, last), memory=memory)
-            results.append(solve_job(job, solver, task, False, began))
+            compiled = compile_afresh(problem, tol, False, names)
+            task = replace(
+                compiled.task, deadline=deadline, start=_start(compiled, last), memory=memory
+            )
+            results.append(solve_compiled(compiled, solver, task, False, began))
             last = {variable.id: variable.value for variable in problem.variables()}
     finally:
         leaf.value = before
@@ -120,9 +122,9 @@ def _assign(leaf: cp.Parameter, name: str, value: np.ndarray) -> None:
         raise ValueError(f"{name} cannot be {value}: {error}") from None
 
 
-def _start(job: Job, values: Mapping[int, np.ndarray]) -> np.ndarray | None:
+def _start(compiled: CompiledProblem, values: Mapping[int, np.ndarray]) -> np.ndarray | None:
     """The last answer as a point of this job's structure, which may fold other variables."""
-    if job.judge is None or not values:
+    if compiled.verifier is None or not values:
         return None
-    reading = job.judge.reading
-    return job.judge.prepared.inward(reading.stack(values)[reading.kept])
+    canonical = compiled.verifier.canonical
+    return compiled.verifier.presolved.apply(canonical.stack(values)[canonical.kept])

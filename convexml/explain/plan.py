@@ -15,8 +15,8 @@ from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
 from convexml.solvers.auto import automatic
 from convexml.solvers.registry import every_solver
-from convexml.solving.compiled import Job
-from convexml.structure.canonical import Reading
+from convexml.solving.compiled import CompiledProblem
+from convexml.structure.canonical import CanonicalForm
 
 _MOST_LISTED = 12
 _MOST_ORIGINS = 4
@@ -27,7 +27,7 @@ class Part(NamedTuple):
 
     name: str
     rows: int
-    written: str
+    symbolic: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,7 +79,7 @@ class Plan(Report):
             f"Structure: {_some(count, 'term')} in {_some(self.size, 'unknown')}."
         ]
         if count:
-            rows = [[t.name, str(t.rows), t.written] for t in self.terms[:_MOST_LISTED]]
+            rows = [[t.name, str(t.rows), t.symbolic] for t in self.terms[:_MOST_LISTED]]
             blocks.append([["term", "rows", "read from"], *rows])
         if count > _MOST_LISTED:
             blocks.append(f"and {count - _MOST_LISTED} more")
@@ -98,16 +98,16 @@ def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
     >>> found.structured, found.solver, "direct" in found.refusals
     (True, 'interior_point', True)
     """
-    job, symbols = Job(problem, names=names), Symbols(problem, names)
-    reasons = {solver.name: solver.refusal(job.task) for solver in every_solver()}
-    reading = job.judge.reading if job.judge else None
-    order = [solver.name for solver, _ in automatic(job.task)]
+    compiled, symbols = CompiledProblem(problem, names=names), Symbols(problem, names)
+    reasons = {solver.name: solver.refusal(compiled.task) for solver in every_solver()}
+    canonical = compiled.verifier.canonical if compiled.verifier else None
+    order = [solver.name for solver, _ in automatic(compiled.task)]
     order += [integers.FALLBACK] * integers.has_integers(problem)
     return Plan(
-        terms=_parts(reading, symbols) if reading else [],
-        size=reading.structure.width if reading else 0,
-        folded=_folded(reading, symbols) if reading else [],
-        unknown=None if reading else _culprit(job.unknown, symbols),
+        terms=_parts(canonical, symbols) if canonical else [],
+        size=canonical.structure.width if canonical else 0,
+        folded=_folded(canonical, symbols) if canonical else [],
+        unknown=None if canonical else _culprit(compiled.unknown, symbols),
         order=list(dict.fromkeys(order)),
         solvers=[name for name, reason in reasons.items() if reason is None],
         refusals={name: reason for name, reason in reasons.items() if reason is not None},
@@ -122,20 +122,20 @@ def _culprit(item: Any, symbols: Symbols) -> str:
     return " ".join(["the", *kinds, "variable", text])
 
 
-def _parts(reading: Reading, symbols: Symbols) -> list[Part]:
+def _parts(canonical: CanonicalForm, symbols: Symbols) -> list[Part]:
     parts = []
-    for term, written in zip(reading.structure.terms, reading.written, strict=True):
-        origins = list({id(origin): origin for origin in written.origins}.values())
+    for term, symbolic in zip(canonical.structure.terms, canonical.symbolic, strict=True):
+        origins = list({id(origin): origin for origin in symbolic.origins}.values())
         shown = [symbols.math(origin).text for origin in origins[:_MOST_ORIGINS]]
         text = _few([*shown, *origins[_MOST_ORIGINS:]], _MOST_ORIGINS)
         parts.append(Part(term.function.name, term.height, text))
     return parts
 
 
-def _folded(reading: Reading, symbols: Symbols) -> list[str]:
-    gone = np.ones(sum(variable.size for variable in reading.variables), bool)
-    gone[reading.kept] = False
-    return [symbols.name(v) for v in reading.variables if gone[reading.spans[v.id]].any()]
+def _folded(canonical: CanonicalForm, symbols: Symbols) -> list[str]:
+    gone = np.ones(sum(variable.size for variable in canonical.variables), bool)
+    gone[canonical.kept] = False
+    return [symbols.name(v) for v in canonical.variables if gone[canonical.spans[v.id]].any()]
 
 
 def _few(items: list[str], most: int) -> str:

@@ -68,7 +68,7 @@ REARRANGEMENTS = WRAPS | {
 }
 """Nodes each of whose entries is one entry of an argument, or zero."""
 
-Times = Callable[[Any, np.ndarray], np.ndarray]
+Matvec = Callable[[Any, np.ndarray], np.ndarray]
 
 
 class UnknownExpressionError(Exception):
@@ -111,12 +111,12 @@ def evaluate(
     expression: cp.Expression,
     values: Mapping[int, Any] | None = None,
     done: dict[int, Any] | None = None,
-    times: Times = storage.times,
+    matvec: Matvec = storage.matvec,
 ) -> Any:
     """cvxpy's value of an expression, with leaves replaced by `values`, which are keyed by id.
 
     Unlike `expression.value`, it reads no variable that is given and builds no kernel matrix.
-    Calls that share `done` evaluate a shared node once. `times` multiplies data by variables.
+    Calls that share `done` evaluate a shared node once. `matvec` multiplies data by variables.
     """
     given = values or {}
 
@@ -128,12 +128,12 @@ def evaluate(
         if not node.args:
             return given[node.id] if getattr(node, "id", None) in given else node.value
         if type(node) is QuadForm and type(node.args[1]) is Gram:
-            return np.ravel(args[0]) @ args[1].times(np.ravel(args[0]))
+            return np.ravel(args[0]) @ args[1].matvec(np.ravel(args[0]))
         if type(node) is MatMul and type(node.args[0]) is Gram and type(node.args[1]) is not Gram:
-            return args[0].times(args[1])
+            return args[0].matvec(args[1])
         on_data = type(node) is MatMul and type(node.args[0]) is Data and args[0].ndim == 2
         if on_data and type(args[1]) is np.ndarray and args[1].ndim <= 2:
-            return times(*args)
+            return matvec(*args)
         pairs = zip(node.args, args, strict=True)
         args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
         value = _with_settings(node, given).numeric(args)
@@ -203,13 +203,13 @@ def excess(
     constraint: cp.Constraint,
     values: Mapping[int, Any],
     done: dict[int, Any],
-    times: Times = storage.times,
+    matvec: Matvec = storage.matvec,
 ) -> tuple[np.ndarray, float]:
     """By how much each row of a constraint is broken, and the size of its largest finite side.
 
     Cones are laid out as their multipliers are: each one's excess, then a zero for each entry.
     """
-    found = (evaluate(arg, values, done, times) for arg in constraint.args)
+    found = (evaluate(arg, values, done, matvec) for arg in constraint.args)
     sides = [side.toarray() if sp.issparse(side) else np.asarray(side) for side in found]
     size = max(np.abs(side).max(initial=0.0, where=np.isfinite(side)) for side in sides)
     if type(constraint) is cp.SOC:

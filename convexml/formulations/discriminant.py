@@ -11,7 +11,7 @@ from convexml.formulations.parts import class_moments, labelled
 from convexml.formulations.textbook import EPS
 from convexml.inputs.tables import as_table
 from convexml.models import DiscriminantClassifier
-from convexml.problem import Notes, Problem, Values
+from convexml.problem import FormulationInfo, Problem, Values
 
 _FLOOR = 1e-6
 """The variance, beside a feature's own, that stands in where the classes have none."""
@@ -40,7 +40,7 @@ def discriminant(X: Any, y: Any, *, priors: Any = None, weights: Any = None) -> 
     problem = Problem(cp.Minimize(0.5 * cp.sum_squares(Data(R, "R") @ w) - gain))
     known = {"classes": data.classes, "features": data.table.names, "rank": rank}
     model = partial(_model, R, found.means, priors, known)
-    return problem.noted(Notes(partial(_form, R, delta), model=model))
+    return problem.with_info(FormulationInfo(partial(_form, R, delta), model=model))
 
 
 def _priors(given: Any, count: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from convexml.formulations.parts import Solution
 from convexml.formulations.textbook import affordable, regress
 from convexml.inputs.tables import Matrix, as_table, dense
 from convexml.inputs.vectors import as_vector
-from convexml.problem import Notes, Problem, Values
+from convexml.problem import FormulationInfo, Problem, Values
 
 
 def projection(x: Any, A: Any) -> Problem:
@@ -29,7 +29,9 @@ def projection(x: Any, A: Any) -> Problem:
         cp.Minimize(cp.sum_squares(p - Data(x, "x"))),
         [(p == Data(A, "A") @ c).set_label("in the span")],
     )
-    return problem.noted(Notes(partial(_projection_form, x, A), fitted=itemgetter("p")))
+    return problem.with_info(
+        FormulationInfo(partial(_projection_form, x, A), fitted=itemgetter("p"))
+    )
 
 
 def _projection_form(x: np.ndarray, A: Matrix, values: Values) -> Solution | None:
@@ -55,7 +57,9 @@ def least_norm(A: Any, y: Any) -> Problem:
         "The equations contradict each other, so no x solves them all. For the x that comes "
         "closest in the least squares sense, use least_squares(A, y, intercept=False)."
     )
-    return problem.noted(Notes(partial(_least_norm_form, A, y), infeasible=infeasible))
+    return problem.with_info(
+        FormulationInfo(partial(_least_norm_form, A, y), infeasible=infeasible)
+    )
 
 
 def _least_norm_form(A: Matrix, y: np.ndarray, values: Values) -> Solution | None:

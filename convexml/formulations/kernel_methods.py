@@ -25,7 +25,7 @@ from convexml.formulations.textbook import EPS, regress
 from convexml.inputs.tables import Table
 from convexml.kernels import RBF, Kernel, KernelMatrix
 from convexml.models import KernelClassifier, KernelModel
-from convexml.problem import Notes, Problem, Values
+from convexml.problem import FormulationInfo, Problem, Values
 from convexml.runtime.memory import fits
 
 _DEFAULT_KERNEL = RBF(1.0)
@@ -61,15 +61,15 @@ def kernel_ridge(
         L, v, link, Q = _factored(K.matrix.features, alpha)
         objective = data.squares(L @ v - Data(data.y, "y")) + penalty * cp.sum_squares(v)
         parts = (_factored_ridge_form, _factored_fitted, _factored_ridge_model)
-        return Problem(cp.Minimize(objective), [link]).noted(_notes(parts, data, K.matrix, Q))
+        return Problem(cp.Minimize(objective), [link]).with_info(_notes(parts, data, K.matrix, Q))
     loss = data.squares(K @ alpha - Data(data.y, "y"))
     problem = Problem(cp.Minimize(loss + penalty * cp.quad_form(alpha, K)))
-    return problem.noted(_notes((_ridge_form, _ridge_fitted, _ridge_model), data, K.matrix))
+    return problem.with_info(_notes((_ridge_form, _ridge_fitted, _ridge_model), data, K.matrix))
 
 
-def _notes(parts: tuple[Any, Any, Any], *given: Any, unbounded: str = "") -> Notes:
+def _notes(parts: tuple[Any, Any, Any], *given: Any, unbounded: str = "") -> FormulationInfo:
     form, fitted, model = (partial(part, *given) for part in parts)
-    return Notes(form, fitted, model, unbounded=unbounded)
+    return FormulationInfo(form, fitted, model, unbounded=unbounded)
 
 
 def _ridge_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | None:
@@ -87,14 +87,14 @@ def _ridge_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | Non
 
 
 def _ridge_fitted(data: Sample, K: KernelMatrix, values: Values) -> np.ndarray:
-    return K.times(values["alpha"])[data.s > 0]
+    return K.matvec(values["alpha"])[data.s > 0]
 
 
 def _ridge_model(data: Sample, K: KernelMatrix, values: Values) -> KernelModel:
     alpha, ignored = np.array(values["alpha"]), data.s == 0
     if alpha[ignored].any():
         # Where K is singular, a solver may put on these rows what the others can carry as well.
-        rows, fitted = np.flatnonzero(~ignored), K.times(alpha * ignored)
+        rows, fitted = np.flatnonzero(~ignored), K.matvec(alpha * ignored)
         alpha[rows] += np.linalg.lstsq(K.block(rows, rows), fitted[rows])[0]
         alpha[ignored] = 0
     return KernelModel(**_expansion(data, K, alpha))
@@ -172,8 +172,8 @@ def kernel_svm(
     constraints = [(alpha >= 0).set_label("nonnegative"), *_cap(data, alpha, C)]
     if intercept:
         constraints.append((t @ alpha == 0).set_label("balance"))
-    notes = _notes((_svm_form, _svm_fitted, _svm_model), data, K.matrix, unbounded=_NOT_SEPARABLE)
-    return Problem(cp.Maximize(objective), constraints).noted(notes)
+    info = _notes((_svm_form, _svm_fitted, _svm_model), data, K.matrix, unbounded=_NOT_SEPARABLE)
+    return Problem(cp.Maximize(objective), constraints).with_info(info)
 
 
 def _cap(data: Sample, alpha: cp.Variable, C: float) -> list[cp.Constraint]:
@@ -205,7 +205,7 @@ def _svm_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | None:
         if len(free) > 3000:
             return None
         active[free[independent(margins.system(free)[:-1])]] = True
-        z = np.append(t * solved, _intercept(data, K.times(t * solved)) / unit)
+        z = np.append(t * solved, _intercept(data, K.matvec(t * solved)) / unit)
         return minimum(margins, -cap, 0 * cap, z, active, 10 * (len(t) ** 2 + len(free) ** 3))
 
     found = within_caps(solve, data.s, values, np.abs(values["alpha"]).sum() + 1 / unit)
@@ -235,7 +235,7 @@ class _Margins:
         return margins - 1, rounding + ROUNDING
 
     def change(self, direction: np.ndarray) -> tuple[np.ndarray, float]:
-        scores = self.K.times(direction[:-1]) + self.border * direction[-1]
+        scores = self.K.matvec(direction[:-1]) + self.border * direction[-1]
         return self.t * scores, ROUNDING * self.unit * float(np.linalg.norm(direction))
 
     def placed(self, z: np.ndarray, active: np.ndarray) -> np.ndarray:
@@ -247,7 +247,7 @@ class _Margins:
         if self.border and not active.any() and abs(imbalance) > rounding:
             return Step(np.append(0 * slopes, imbalance), self.border * imbalance**2)
         direction = self._corrected(target - z, active, self.change(target - z)[0], imbalance)
-        descent = max(direction[:-1] @ self.K.times(direction[:-1]), 0)
+        descent = max(direction[:-1] @ self.K.matvec(direction[:-1]), 0)
         return Step(direction, descent, -(self.t * (z + direction)[:-1])[active], rounding)
 
     def _corrected(
@@ -290,18 +290,18 @@ def _monomial_coef(data: Sample, Phi: np.ndarray, values: Values) -> np.ndarray:
 
 
 def _svm_fitted(data: Sample, K: KernelMatrix, values: Values) -> np.ndarray:
-    return K.times(data.y * values["alpha"])
+    return K.matvec(data.y * values["alpha"])
 
 
 def _svm_model(data: Sample, K: KernelMatrix, values: Values) -> KernelClassifier:
     t, alpha = data.y, values["alpha"] * (data.s > 0)
     w = None if K.features is None else _monomial_coef(data, K.features, values)
-    scores = K.times(t * alpha) if w is None else K.features @ w
+    scores = K.matvec(t * alpha) if w is None else K.features @ w
     # An inexact solver leaves traces of α on rows beyond the margin. Either α or the distance
     # beyond is really zero, so take the smaller one to be, unless the scores would show it.
     beyond = t * (scores + _intercept(data, scores)) - 1
     kept = alpha * (alpha > alpha.max() * np.clip(beyond, 1e-14, 1e-3))
-    kept_scores = K.times(t * kept) if w is None else scores
+    kept_scores = K.matvec(t * kept) if w is None else scores
     if np.abs(kept_scores - scores).max() <= 1e-3:
         alpha, scores = kept, kept_scores
     return KernelClassifier(

@@ -55,8 +55,8 @@ def logistic(
     if not equals(setting(l2, "l2"), 0):
         objective += parameter("l2", l2) * data.norm2_squared(w)
     model = partial(data.model, kind=LogisticClassifier)
-    notes = data.notes(_reweighted_form, fitted=fitted, model=model, unbounded=_SEPARATED)
-    return Problem(cp.Minimize(objective), constraints).noted(notes)
+    info = data.info(_reweighted_form, fitted=fitted, model=model, unbounded=_SEPARATED)
+    return Problem(cp.Minimize(objective), constraints).with_info(info)
 
 
 def _softmax_loss(data: Sample) -> tuple[Coefficients, cp.Expression, list[cp.Constraint]]:

@@ -25,7 +25,7 @@ def slack_lp(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> 
     _, m = data.margins()
     u, constraints = _slack(m)
     problem = Problem(cp.Minimize(data.total(u)), constraints)
-    return problem.noted(data.notes(None, model=partial(_model, data)))
+    return problem.with_info(data.info(None, model=partial(_model, data)))
 
 
 def norm_svm(
@@ -47,7 +47,7 @@ def norm_svm(
     u, constraints = _slack(m)
     objective = data.norm2(w) + parameter("gamma", gamma, positive=True) * data.total(u)
     problem = Problem(cp.Minimize(objective), constraints)
-    return problem.noted(data.notes(None, model=partial(_model, data)))
+    return problem.with_info(data.info(None, model=partial(_model, data)))
 
 
 def hard_margin_svm(
@@ -68,7 +68,9 @@ def hard_margin_svm(
         "The classes are not linearly separable: no plane puts even these rows on their own "
         "sides. Use soft_margin_svm, whose soft margin lets rows cross at a price C."
     )
-    return problem.noted(data.notes(_svm_form, model=partial(_model, data), infeasible=infeasible))
+    return problem.with_info(
+        data.info(_svm_form, model=partial(_model, data), infeasible=infeasible)
+    )
 
 
 def soft_margin_svm(
@@ -92,7 +94,7 @@ def soft_margin_svm(
     u, constraints = _slack(m)
     objective = 0.5 * data.norm2_squared(w) + parameter("C", C) * data.total(u)
     problem = Problem(cp.Minimize(objective), constraints)
-    return problem.noted(data.notes(_svm_form, model=partial(_model, data)))
+    return problem.with_info(data.info(_svm_form, model=partial(_model, data)))
 
 
 def _slack(m: cp.Expression) -> tuple[cp.Variable, list[cp.Constraint]]:

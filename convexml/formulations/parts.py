@@ -14,7 +14,7 @@ from convexml.inputs.tables import Table, as_factors, as_table
 from convexml.inputs.vectors import as_labels, as_vector, as_weights
 from convexml.linalg.moments import Moments, moments
 from convexml.models import LinearModel
-from convexml.problem import Notes, Values
+from convexml.problem import FormulationInfo, Values
 from convexml.runtime.memory import require_memory
 
 Solution = dict[str, np.ndarray]
@@ -165,12 +165,12 @@ class Sample:
             more["classes"] = self.classes
         return kind(coef=w, intercept=b if b.ndim else float(b), features=self.table.names, **more)
 
-    def notes(
+    def info(
         self, closed_form: Callable[["Sample", Values], Solution | None] | None, **more: Any
-    ) -> Notes:
+    ) -> FormulationInfo:
         """The notes of a linear model; `more` adds to them or replaces some."""
         bound = None if closed_form is None else partial(closed_form, self)
-        return replace(Notes(bound, self.fitted, self.model), **more)
+        return replace(FormulationInfo(bound, self.fitted, self.model), **more)
 
 
 def targets(X: Any, y: Any, intercept: bool, weights: Any, factors: Any = None) -> Sample:

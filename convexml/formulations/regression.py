@@ -21,7 +21,7 @@ def least_squares(X: Any, y: Any, *, intercept: bool = True, weights: Any = None
     """
     data = targets(X, y, intercept, weights)
     _, r = data.residuals()
-    return Problem(cp.Minimize(data.squares(r))).noted(data.notes(_ridge_form))
+    return Problem(cp.Minimize(data.squares(r))).with_info(data.info(_ridge_form))
 
 
 def ridge(
@@ -44,7 +44,7 @@ def ridge(
     if radius is not None:
         return _within_radius(data, r, data.norm2(w), lam, radius)
     objective = data.squares(r) + _lam(lam) * data.norm2_squared(w)
-    return Problem(cp.Minimize(objective)).noted(data.notes(_ridge_form))
+    return Problem(cp.Minimize(objective)).with_info(data.info(_ridge_form))
 
 
 def _ridge_form(data: Sample, values: Values) -> Solution | None:
@@ -75,7 +75,9 @@ def lasso(
     if radius is not None:
         return _within_radius(data, r, data.norm1(w), lam, radius)
     objective = data.squares(r) + _lam(lam) * data.norm1(w)
-    return Problem(cp.Minimize(objective)).noted(data.notes(partial(_sparse_form, l1_name="lam")))
+    return Problem(cp.Minimize(objective)).with_info(
+        data.info(partial(_sparse_form, l1_name="lam"))
+    )
 
 
 def elastic_net(
@@ -100,7 +102,7 @@ def elastic_net(
         + parameter("l1", l1) * data.norm1(w)
         + parameter("l2", l2) * data.norm2_squared(w)
     )
-    return Problem(cp.Minimize(objective)).noted(data.notes(_sparse_form))
+    return Problem(cp.Minimize(objective)).with_info(data.info(_sparse_form))
 
 
 def _sparse_form(data: Sample, values: Values, l1_name: str = "l1") -> Solution | None:
@@ -151,4 +153,4 @@ def _within_radius(
     if lam is not None:
         raise ValueError("Give lam for a penalty or radius for a constraint, not both.")
     budget = (norm <= parameter("radius", radius)).set_label("budget")
-    return Problem(cp.Minimize(data.squares(r)), [budget]).noted(data.notes(None))
+    return Problem(cp.Minimize(data.squares(r)), [budget]).with_info(data.info(None))

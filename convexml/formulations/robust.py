@@ -20,7 +20,7 @@ def least_absolute(X: Any, y: Any, *, intercept: bool = True, weights: Any = Non
     """
     data = targets(X, y, intercept, weights)
     _, r = data.residuals()
-    return Problem(cp.Minimize(data.total(cp.abs(r)))).noted(data.notes(_interpolation_form))
+    return Problem(cp.Minimize(data.total(cp.abs(r)))).with_info(data.info(_interpolation_form))
 
 
 def quantile(
@@ -45,7 +45,7 @@ def quantile(
     data = targets(X, y, intercept, weights)
     w, r = data.residuals()
     objective = data.total(cp.maximum(-level * r, (1 - level) * r))
-    problem = Problem(cp.Minimize(objective)).noted(data.notes(_interpolation_form))
+    problem = Problem(cp.Minimize(objective)).with_info(data.info(_interpolation_form))
     if equals(setting(l1, "l1"), 0):
         return problem
     return problem.plus(parameter("l1", l1) * data.norm1(w))
@@ -78,7 +78,7 @@ def huber(
     data = targets(X, y, intercept, weights)
     _, r = data.residuals()
     objective = data.total(cp.huber(r, parameter("delta", delta, positive=True)))
-    return Problem(cp.Minimize(objective)).noted(data.notes(_huber_form))
+    return Problem(cp.Minimize(objective)).with_info(data.info(_huber_form))
 
 
 def _huber_form(data: Sample, values: Values) -> Solution | None:

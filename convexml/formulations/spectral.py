@@ -16,7 +16,7 @@ from convexml.inputs.vectors import as_weights
 from convexml.kernels import squared_distances
 from convexml.linalg.moments import Moments, moments
 from convexml.models import FisherClassifier, Subspace
-from convexml.problem import Notes, Problem, Values
+from convexml.problem import FormulationInfo, Problem, Values
 from convexml.runtime.memory import require_memory
 
 Names = tuple[str, ...] | None
@@ -41,7 +41,7 @@ def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
         cp.Minimize(cp.quad_form(w, Data(S, "S"), assume_PSD=True)),
         [own((Data(delta, "delta") @ w == 1).set_label("means one apart"))],
     )
-    notes = Notes(
+    info = FormulationInfo(
         partial(_fisher_form, S, delta),
         partial(_fisher_fitted, S, delta),
         partial(_fisher_model, found, data.classes, names),
@@ -50,7 +50,7 @@ def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
         remarks=partial(_fisher_remarks, S),
         rows=data.table.values,
     )
-    return problem.noted(notes)
+    return problem.with_info(info)
 
 
 def _fisher_remarks(S: np.ndarray) -> list[str]:
@@ -125,7 +125,7 @@ def pca(X: Any, k: int = 1, *, weights: Any = None) -> Problem:
         ],
     )
     model = partial(_pca_model, Sigma, k, found.means[0], table.names)
-    return problem.noted(Notes(partial(_pca_form, Sigma, k), model=model))
+    return problem.with_info(FormulationInfo(partial(_pca_form, Sigma, k), model=model))
 
 
 def _pca_form(Sigma: np.ndarray, k: int, values: Values) -> Solution | None:

@@ -18,13 +18,13 @@ class Face:
     Attributes:
         multiplier: its gradient there, and the current multiplier on the rows that are held.
         curvature: its Hessian there, or None if it is linear.
-        pinned: the rows that are held at zero.
+        active: the rows that are held at zero.
         normal, level: one more equation that is held, normalᵀr = level.
     """
 
     multiplier: np.ndarray
     curvature: Curvature | None = None
-    pinned: np.ndarray | None = None
+    active: np.ndarray | None = None
     normal: np.ndarray | None = None
     level: float = 0.0
 
@@ -33,8 +33,8 @@ class Face:
 class Function(ABC):
     """A convex function f(r) = max over a of aᵀr − f*(a). Its array fields hold one entry per row.
 
-    Several methods take `reach`, the size that each row of r has in this problem, or `blur`, the
-    error with which each row of r is known.
+    Several methods take `row_scale`, the size that each row of r has in this problem, or
+    `roundoff`, the error with which each row of r is known.
     """
 
     separable: ClassVar[bool] = False
@@ -81,15 +81,15 @@ class Function(ABC):
         """The nearest multiplier at which f* is finite."""
 
     @abstractmethod
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
-        """Each row's share of f(r) + f*(a) − aᵀr, less what `blur` explains."""
+    def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:
+        """Each row's share of f(r) + f*(a) − aᵀr, less what `roundoff` explains."""
 
     @abstractmethod
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
         """How far each row's slope can move from `a`, either way, while r moves by `length`."""
 
     @abstractmethod
-    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
+    def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         """The piece that (r, a) is nearest to, in a problem whose objective has this size."""
 
     def pooled(self, v: np.ndarray) -> np.ndarray:
@@ -104,10 +104,12 @@ class Function(ABC):
         """Both, for a function that can share work between them."""
         return self.value(r), self.gradient(r)
 
-    def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
+    def covariance(
+        self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
+    ) -> Curvature:
         """The covariance σ² of a change of multiplier that costs about `allowed` in gap.
 
-        A row within `slop` of a kink counts as on it.
+        A row within `active_tol` of a kink counts as on it.
         """
         return self.curvature(r).scaled(2 * allowed)
 
@@ -115,27 +117,27 @@ class Function(ABC):
         """The Hessian, if it is smooth."""
         raise NotImplementedError
 
-    def cautious(self, r: np.ndarray) -> Curvature:
+    def damped_curvature(self, r: np.ndarray) -> Curvature:
         """The Hessian, raised where a steep but straight stretch would make a step far too long."""
         return self.curvature(r)
 
-    def violation(self, r: np.ndarray, reach: np.ndarray, blur: np.ndarray) -> float:
-        """The worst violation that `blur` does not explain, relative to `reach`."""
+    def violation(self, r: np.ndarray, row_scale: np.ndarray, roundoff: np.ndarray) -> float:
+        """The worst violation that `roundoff` does not explain, relative to `row_scale`."""
         return 0.0
 
-    def force(self, a: np.ndarray) -> np.ndarray:
+    def as_gradient(self, a: np.ndarray) -> np.ndarray:
         """The gradient that a multiplier stands for, which is nearly always itself."""
         return a
 
-    def force_size(self, a: np.ndarray) -> np.ndarray:
-        """The size of what is added up in `force`, to which its rounding is relative."""
+    def gradient_size(self, a: np.ndarray) -> np.ndarray:
+        """The size of what is added up in `as_gradient`, to which its rounding is relative."""
         return np.abs(a)
 
     def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:
         """The change of multiplier that goes with a change of r."""
-        return curvature.times(change)
+        return curvature.matvec(change)
 
-    def room(self, a: np.ndarray) -> float:
+    def dual_scaling(self, a: np.ndarray) -> float:
         """The largest θ ≤ 1 that puts θa where f* is finite, or 1 if no θ > 0 does."""
         return 1.0
 
@@ -177,7 +179,7 @@ class Smooth(Function):
     def smooth(self) -> bool:
         return True
 
-    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
+    def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         return Face(self.gradient(r), self.curvature(r))
 
 
@@ -192,7 +194,7 @@ def worst_ratio(excess: np.ndarray, size: np.ndarray) -> float:
     return float((excess[over] / np.maximum(size[over], 1e-300)).max()) if over.any() else 0.0
 
 
-def room_within(a: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> float:
+def scaling_within(a: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> float:
     """The largest θ ≤ 1 with lo ≤ θa ≤ hi, over the rows where some θ > 0 has that."""
     edge = np.where(a > 0, hi, lo)
     over = (np.abs(a) > np.abs(edge)) & (a * np.sign(edge) > 0)

@@ -10,7 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.functions.base import Smooth, room_within, shrunk
+from convexml.functions.base import Smooth, scaling_within, shrunk
 from convexml.linalg.curvature import Diagonal, Stretched
 
 _STEEPEST = 300
@@ -64,14 +64,14 @@ class Loss(Smooth):
     def clip(self, a: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(a, self.lo), self.hi)
 
-    def room(self, a: np.ndarray) -> float:
-        return room_within(a, self.lo, self.hi)
+    def dual_scaling(self, a: np.ndarray) -> float:
+        return scaling_within(a, self.lo, self.hi)
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:
         gaps, change = np.zeros(len(r)), a - self.gradient(r)
         rows = np.flatnonzero(change)
         some, r = self.take(rows), r[rows]
-        change = shrunk(change[rows], some.slope_range(r, a[rows], blur[rows]))
+        change = shrunk(change[rows], some.slope_range(r, a[rows], roundoff[rows]))
         gaps[rows] = some.divergence(r, change)
         return gaps
 
@@ -124,7 +124,7 @@ class Logistic(Loss):
         odds = np.exp(-np.abs(r))
         return Diagonal((self.hi - self.lo) * odds / (1 + odds) ** 2)
 
-    def cautious(self, r: np.ndarray) -> Diagonal:
+    def damped_curvature(self, r: np.ndarray) -> Diagonal:
         curvature = self.curvature(r)
         if np.abs(r).max() > 15:
             secant = np.abs(self.gradient(r)) / (1 + np.abs(r))
@@ -260,14 +260,14 @@ class LogSumExp(Smooth):
     def clip(self, a: np.ndarray) -> np.ndarray:
         return self._multiplier(np.maximum(a - self.tilt, 1e-300))
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:
         gaps, change = np.zeros(len(r)), a - self.gradient(r)
         rows = np.flatnonzero(np.repeat(self._totals(change != 0) > 0, self.classes))
         if len(rows):
             some, r = self.take(rows), r[rows]
             below = some._shifted(r)[1]
             log_p = (below - np.log(some._totals(np.exp(below)))[:, None]).ravel()
-            change = shrunk(change[rows], some.slope_range(r, a[rows], blur[rows]))
+            change = shrunk(change[rows], some.slope_range(r, a[rows], roundoff[rows]))
             gaps[rows] = some.weight * _divergence(log_p, change / some.weight)
         return gaps
 

@@ -34,11 +34,11 @@ class Norms(Function):
     def clip(self, a: np.ndarray) -> np.ndarray:
         return a * (self.weight / np.maximum(self.lengths(a), self.weight))[self.groups]
 
-    def room(self, a: np.ndarray) -> float:
+    def dual_scaling(self, a: np.ndarray) -> float:
         return float((self.weight / np.maximum(self.lengths(a), self.weight)).min())
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
-        r = r * (self.lengths(shrunk(r, blur)) > 0)[self.groups]
+    def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:
+        r = r * (self.lengths(shrunk(r, roundoff)) > 0)[self.groups]
         return np.maximum(self.pooled((self.gradient(r) - a) * r), 0.0)
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
@@ -49,24 +49,26 @@ class Norms(Function):
     def pooled(self, v: np.ndarray) -> np.ndarray:
         return (np.bincount(self.groups, v) / np.maximum(np.bincount(self.groups), 1))[self.groups]
 
-    def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
+    def covariance(
+        self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
+    ) -> Curvature:
         # Turning a costs to second order, and shortening it to first.
-        length = self.lengths(r) + self.lengths(slop) + _TINY
+        length = self.lengths(r) + self.lengths(active_tol) + _TINY
         along = np.minimum(allowed / length, self.weight) ** 2
         across = np.minimum(2 * allowed * self.weight / length, self.weight**2)
         return stretched(across[self.groups], self.groups, a, along / across)
 
-    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
-        far = self.lengths(reach) + _TINY
+    def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
+        far = self.lengths(row_scale) + _TINY
         pushed = a + r * (np.minimum(self.weight, size / far) / far)[self.groups]
         length = self.lengths(r)
         # Newton's step can overshoot a group that belongs at zero, which turns it against a.
         turned = np.bincount(self.groups, a * r) < 0
         held = (self.lengths(pushed) < self.weight) | (turned & (length > 1e-12 * far))
         bend = np.where(held, 0, self.weight / np.maximum(length, 1e-9 * far))
-        pinned, direction = held[self.groups], np.where((length > 1e-9 * far)[self.groups], r, a)
+        active, direction = held[self.groups], np.where((length > 1e-9 * far)[self.groups], r, a)
         curvature = stretched(bend[self.groups], self.groups, direction, np.zeros(len(bend)))
-        return Face(np.where(pinned, a, self.gradient(direction)), curvature, pinned)
+        return Face(np.where(active, a, self.gradient(direction)), curvature, active)
 
     def kind(self) -> tuple[object, ...]:
         return (Norms,)
@@ -108,12 +110,12 @@ class Ball(Function):
     def clip(self, a: np.ndarray) -> np.ndarray:
         return a
 
-    def violation(self, r: np.ndarray, reach: np.ndarray, blur: np.ndarray) -> float:
-        return max(self.norm(shrunk(r, blur)) / self.radius - 1, 0.0)
+    def violation(self, r: np.ndarray, row_scale: np.ndarray, roundoff: np.ndarray) -> float:
+        return max(self.norm(shrunk(r, roundoff)) / self.radius - 1, 0.0)
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:
         apart = abs(self.radius * self.dual_norm(a) - float(a @ r))
-        return np.full(len(r), max(apart - float(np.abs(a) @ blur), 0.0) / len(r))
+        return np.full(len(r), max(apart - float(np.abs(a) @ roundoff), 0.0) / len(r))
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
         return np.full(len(r), self.dual_norm(a))
@@ -142,13 +144,15 @@ class Ball2(Ball):
     def dual_norm(a: np.ndarray) -> float:
         return Ball2.norm(a)
 
-    def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
+    def covariance(
+        self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
+    ) -> Curvature:
         across = (allowed + 2 * self.radius * self.norm(a)) * allowed / self.radius**2
-        along = (allowed / (abs(self.radius - self.norm(r)) + self.norm(slop) + _TINY)) ** 2
+        along = (allowed / (abs(self.radius - self.norm(r)) + self.norm(active_tol) + _TINY)) ** 2
         groups = np.zeros(len(r), int)
         return stretched(np.full(len(r), across), groups, r, np.array([along / across]))
 
-    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
+    def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         if not self._binds(r, a, size):
             return Face(np.zeros(len(r)))
         length, price = self.norm(r), self.norm(a)
@@ -170,22 +174,24 @@ class Ball1(Ball):
     def dual_norm(a: np.ndarray) -> float:
         return float(np.abs(a).max())
 
-    def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Curvature:
+    def covariance(
+        self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
+    ) -> Curvature:
         # Rows at the price move together for free; one alone raises the price of the whole radius.
         room = self.dual_norm(a) - np.abs(a) + allowed / self.radius
-        each = np.minimum(allowed / (np.abs(r) + slop + _TINY), room)
+        each = np.minimum(allowed / (np.abs(r) + active_tol + _TINY), room)
         together = np.sign(r) * (room < 2 * allowed / self.radius) / each
-        shared = allowed / (abs(self.radius - self.norm(r)) + self.norm(slop) + _TINY)
+        shared = allowed / (abs(self.radius - self.norm(r)) + self.norm(active_tol) + _TINY)
         stretch = np.array([1 + shared**2 * (together @ together)])
         if not together.any():
             return Diagonal(each**2)
         return stretched(each**2, np.zeros(len(r), int), together, stretch)
 
-    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
+    def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         if not self._binds(r, a, size):
             return Face(np.zeros(len(r)))
         price = max(float(np.abs(a) @ np.abs(r)) / self.norm(r), 1e-12 * size / self.radius)
-        pushed = a + price * r / np.minimum(reach + _TINY, self.radius)
-        pinned = np.abs(pushed) < price
-        signs = np.where(pinned, 0, np.sign(pushed))
-        return Face(np.where(pinned, a, price * signs), None, pinned, signs, self.radius)
+        pushed = a + price * r / np.minimum(row_scale + _TINY, self.radius)
+        active = np.abs(pushed) < price
+        signs = np.where(active, 0, np.sign(pushed))
+        return Face(np.where(active, a, price * signs), None, active, signs, self.radius)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexml.functions.base import Face, Function, room_within, shrunk, worst_ratio
+from convexml.functions.base import Face, Function, scaling_within, shrunk, worst_ratio
 from convexml.linalg.curvature import Diagonal
 
 
@@ -91,7 +91,7 @@ class Piecewise(Function):
             return Diagonal(1 / self.m)
         return Diagonal(((r >= self.m * self.lo) & (r <= self.m * self.hi)) / self.m)
 
-    def cautious(self, r: np.ndarray) -> Diagonal:
+    def damped_curvature(self, r: np.ndarray) -> Diagonal:
         if self.quadratic:
             return self.curvature(r)
         secant = np.abs(self.gradient(r)) / np.maximum(np.abs(r), 1e-300)
@@ -102,14 +102,14 @@ class Piecewise(Function):
         a = np.maximum(a, self.lo) if has_lo else a
         return np.minimum(a, self.hi) if has_hi else a
 
-    def room(self, a: np.ndarray) -> float:
-        return room_within(a, self.lo, self.hi)
+    def dual_scaling(self, a: np.ndarray) -> float:
+        return scaling_within(a, self.lo, self.hi)
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:
         if not self.smooth:
-            r = shrunk(r, blur)
+            r = shrunk(r, roundoff)
             return np.abs((self.gradient(r) - a) * r)
-        excess = shrunk(r - self.m * a, blur)
+        excess = shrunk(r - self.m * a, roundoff)
         change = self.clip(a + excess / self.m) - a
         return change * (excess - 0.5 * self.m * change)
 
@@ -118,28 +118,32 @@ class Piecewise(Function):
             return np.minimum(self.curvature(r).weights * length, self.hi - self.lo)
         return np.zeros(len(a)) if self.constraint else np.minimum(self.hi - a, a - self.lo)
 
-    def violation(self, r: np.ndarray, reach: np.ndarray, blur: np.ndarray) -> float:
+    def violation(self, r: np.ndarray, row_scale: np.ndarray, roundoff: np.ndarray) -> float:
         if not self.constraint:
             return 0.0
         has_lo, has_hi, _ = self.pattern
-        return worst_ratio((r if has_lo else -r if has_hi else np.abs(r)) - blur, reach)
+        return worst_ratio((r if has_lo else -r if has_hi else np.abs(r)) - roundoff, row_scale)
 
-    def give(self, r: np.ndarray, a: np.ndarray, slop: np.ndarray, allowed: float) -> Diagonal:
+    def covariance(
+        self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
+    ) -> Diagonal:
         if self.quadratic and self.smooth:
             return Diagonal(2 * allowed / self.m)
-        price = np.abs(r - self.m * a) + (np.sqrt(0.5 * allowed * self.m) if self.smooth else slop)
+        price = np.abs(r - self.m * a) + (
+            np.sqrt(0.5 * allowed * self.m) if self.smooth else active_tol
+        )
         return Diagonal(np.minimum(allowed / np.maximum(price, 1e-100), self.hi - self.lo) ** 2)
 
-    def face(self, r: np.ndarray, a: np.ndarray, reach: np.ndarray, size: float) -> Face:
+    def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         if self.smooth:
             return Face(self.gradient(r), self.curvature(r))
         if self.quadratic:
-            return Face(a, pinned=np.ones(len(a), bool))
+            return Face(a, active=np.ones(len(a), bool))
         # A row is on its kink if r is small for an r, more than a is near an end for an a.
-        reach = np.maximum(reach, 1e-100)
-        pushed = a + np.minimum(self.hi - self.lo, size / reach) * (r / reach)
-        pinned = (pushed > self.lo) & (pushed < self.hi)
-        return Face(np.where(pinned, a, self.clip(pushed)), pinned=pinned)
+        row_scale = np.maximum(row_scale, 1e-100)
+        pushed = a + np.minimum(self.hi - self.lo, size / row_scale) * (r / row_scale)
+        active = (pushed > self.lo) & (pushed < self.hi)
+        return Face(np.where(active, a, self.clip(pushed)), active=active)
 
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return self.lo == self.hi, self.lo

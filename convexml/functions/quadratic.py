@@ -38,7 +38,7 @@ class Quadratic(Smooth):
         return np.sqrt(np.abs(self.weight * diagonal))
 
     def value(self, r: np.ndarray) -> float:
-        return 0.5 * float(r @ self.force(r))
+        return 0.5 * float(r @ self.as_gradient(r))
 
     def gradient(self, r: np.ndarray) -> np.ndarray:
         return r
@@ -49,21 +49,21 @@ class Quadratic(Smooth):
     def clip(self, a: np.ndarray) -> np.ndarray:
         return a
 
-    def gap(self, r: np.ndarray, a: np.ndarray, blur: np.ndarray) -> np.ndarray:
-        apart = shrunk(r - a, blur)
-        shares = 0.5 * apart * self.force(apart)
+    def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:
+        apart = shrunk(r - a, roundoff)
+        shares = 0.5 * apart * self.as_gradient(apart)
         return np.abs(shares) * (abs(shares.sum()) / (np.abs(shares).sum() or 1.0))
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
         # Either may lie far out along a null direction, which must not count.
-        return self.force_size(np.minimum(np.abs(r), np.abs(a)) + length)
+        return self.gradient_size(np.minimum(np.abs(r), np.abs(a)) + length)
 
-    def force(self, a: np.ndarray) -> np.ndarray:
-        return self.weight * self.P.times(a) if a.any() else a
+    def as_gradient(self, a: np.ndarray) -> np.ndarray:
+        return self.weight * self.P.matvec(a) if a.any() else a
 
-    def force_size(self, a: np.ndarray) -> np.ndarray:
+    def gradient_size(self, a: np.ndarray) -> np.ndarray:
         if self.P.kernel == "precomputed":
-            return self.weight * storage.magnitudes_times(self.P.dense(), np.abs(a))
+            return self.weight * storage.magnitudes_matvec(self.P.dense(), np.abs(a))
         return self.roots * (self.roots @ np.abs(a))
 
     def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:

@@ -15,8 +15,9 @@ _MOVED = {
     "leaves.Data": "expressions.leaves.Data",
     "leaves.Gram": "expressions.leaves.Gram",
     "moments.Moments": "linalg.moments.Moments",
-    "notes.Notes": "problem.Notes",
+    "notes.Notes": "problem.FormulationInfo",
     "notes.Primal": "problem.Primal",
+    "problem._restored": "inputs.pickles._problem",
 }
 
 _DISCARDED = {
@@ -42,6 +43,11 @@ _DISCARDED = {
 class _Discarded:
     def __setstate__(self, state: Any) -> None:
         pass
+
+
+def _problem(kind: Any, objective: Any, constraints: Any, state: dict[str, Any]) -> Any:
+    state["info"] = state.pop("notes")
+    return sys.modules["convexml.problem"]._rebuilt(kind, objective, constraints, state)
 
 
 def migrate() -> None:

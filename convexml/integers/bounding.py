@@ -20,16 +20,16 @@ from convexml.integers.program import Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
 from convexml.integers.trust import REACH, resolves, tolerance
 from convexml.solvers.auxiliary import briefly
-from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.backends import Backend
 from convexml.solvers.backends.adapter import Attempt
-from convexml.solvers.backends.options import DIALECTS, Call
-from convexml.solvers.candidate import Verdict
+from convexml.solvers.backends.options import BACKEND_OPTIONS, Call
+from convexml.solvers.candidate import Candidate
 from convexml.solvers.protocol import Task
 
 _OTHER_UNITS = 2.0**10
 """Three digits move a row well clear of a tolerance, and a power of two rounds nothing."""
 
-SolveContinuous = Callable[[cp.Problem, Task], Verdict]
+SolveContinuous = Callable[[cp.Problem, Task], Candidate]
 """Gives a certified answer to a problem that has no integers, or raises `SolveError`."""
 
 
@@ -69,7 +69,7 @@ class _Dims:
     p3d: list[float] = field(default_factory=list)
 
 
-def claim_on(scaled: Scaled, solver: OutsideSolver | None, task: Task, spared: np.ndarray) -> Claim:
+def claim_on(scaled: Scaled, solver: Backend | None, task: Task, spared: np.ndarray) -> Claim:
     """The claim of an integer solver, or else Clarabel's about the relaxation."""
 
     def ask(cone: ConeProgram) -> Claim:
@@ -101,7 +101,7 @@ def _sparing(scaled: Scaled, ask: Callable[[ConeProgram], Claim], spared: np.nda
 
 def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
     """Clarabel's claim about the program without its integer conditions."""
-    cones, dialect = cone.cones, DIALECTS[cp.CLARABEL]
+    cones, dialect = cone.cones, BACKEND_OPTIONS[cp.CLARABEL]
     powers = [list(alpha) for alpha in cones.power]
     dims = _Dims(cones.zero, cones.nonneg, list(cones.soc), list(cones.psd), cones.exp, powers)
     data = {"P": cone.P.tocsc(), "c": cone.c, "A": cone.A.tocsc(), "b": cone.b, "dims": dims}
@@ -177,7 +177,7 @@ def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
     return None if y is None else size * y
 
 
-def of_integers(solver: OutsideSolver, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
+def of_integers(solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
     """An integer solver's claim about the program, lowered to what a second run finds."""
     began = time.perf_counter()
     first = _of_one_run(solver, cone, integer, task)
@@ -195,7 +195,7 @@ def of_integers(solver: OutsideSolver, cone: ConeProgram, integer: np.ndarray, t
     return first
 
 
-def _of_one_run(solver: OutsideSolver, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
+def _of_one_run(solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
     entries = [(j,) for j in np.flatnonzero(integer).tolist()]
     y = cp.Variable(len(integer), integer=entries or False)
     attempt = Attempt(solver, replace(task, problem=_problem(cone, y)), tolerance(cone))

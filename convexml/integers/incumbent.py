@@ -20,7 +20,7 @@ from convexml.integers.fixing import Fixed, Values, holds, rounded
 from convexml.integers.frames import Frame
 from convexml.integers.program import ROUNDING, Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR
-from convexml.solvers.candidate import Verdict, objective_at
+from convexml.solvers.candidate import Candidate, objective_at
 from convexml.solvers.protocol import Task
 
 
@@ -44,19 +44,19 @@ class Incumbent:
         tight = root.propagated(self._rows)
         self._root = root if tight is None else root.without_idle(tight)
         self._frame = Frame(self._root, self._rows, task)
-        self.best: Verdict | None = None
+        self.best: Candidate | None = None
         self._best_x: np.ndarray | None = None
-        self._verified: dict[bytes, Verdict | float] = {}
+        self._verified: dict[bytes, Candidate | float] = {}
         # The error in the best value, and the costs that the best point incurs.
         self._noise, self._spent = 0.0, 0.0
 
-    def completed(self, values: Values) -> Verdict | None:
+    def completed(self, values: Values) -> Candidate | None:
         """The certified best point that has these integers, or None if no point has them."""
         values = rounded(self.problem, values)
         fixed = Fixed.at(self.problem, values)
         if fixed.broken:
             return None
-        found = Verdict({}, {}, 0.0, Certificate(0.0, 0.0, 0.0, self.task.tol))
+        found = Candidate({}, {}, 0.0, Certificate(0.0, 0.0, 0.0, self.task.tol))
         if fixed.rest.variables():
             # A solver that stops at the time limit has left no time to verify its point.
             now = time.perf_counter()
@@ -67,9 +67,9 @@ class Incumbent:
                 return None
         values = rounded(self.problem, values | found.values)
         value = objective_at(self.problem, values)
-        return Verdict(values, {}, value, found.certificate) if math.isfinite(value) else None
+        return Candidate(values, {}, value, found.certificate) if math.isfinite(value) else None
 
-    def _closely(self, task: Task) -> Verdict:
+    def _closely(self, task: Task) -> Candidate:
         """Solve, and again more closely if a step of the least cost could hide in the gap."""
         found = self._solve(task.problem, task)
         size, gap = abs(found.value), _slack(found)
@@ -81,22 +81,22 @@ class Incumbent:
                     return replace(again, certificate=replace(again.certificate, tol=task.tol))
         return found
 
-    def offer(self, verdict: Verdict, x: np.ndarray | None = None) -> None:
+    def offer(self, candidate: Candidate, x: np.ndarray | None = None) -> None:
         """Keep a verified point if it is the best so far."""
-        if self.best is None or verdict.value < self.best.value:
-            self.best, self._best_x = verdict, x
+        if self.best is None or candidate.value < self.best.value:
+            self.best, self._best_x = candidate, x
             # Rounding explains at most all of a value, so a penalty that is zero excuses nothing.
-            sizes = term_sizes(self.problem.objective.expr, verdict.values, 1 / ROUNDING)
-            self._noise = ROUNDING * float(sizes) + self._excused(verdict)
+            sizes = term_sizes(self.problem.objective.expr, candidate.values, 1 / ROUNDING)
+            self._noise = ROUNDING * float(sizes) + self._excused(candidate)
             if x is not None and (box := self._box(self._root)) is not None:
                 self._frame.narrow(box)
                 cone, centre = box.cone, np.clip(self._frame.centre, box.lo, box.hi)
                 step, slope = np.abs(x - centre), np.abs(cone.c + cone.P @ centre)
                 self._spent = float(slope @ step + cone.P.diagonal() @ step**2)
 
-    def _excused(self, verdict: Verdict) -> float:
+    def _excused(self, candidate: Candidate) -> float:
         """The part of a continuous answer's own gap in which no other choice could hide."""
-        return min(_slack(verdict), self._frame.least / NEAR)
+        return min(_slack(candidate), self._frame.least / NEAR)
 
     def gap(self, value: float, bound: float) -> float:
         """How far a value lies above a bound, beyond rounding, against the problem's least cost.
@@ -137,18 +137,18 @@ class Incumbent:
         x = np.where(root.integer, np.round(x) + 0.0, x)
         if (key := x[root.integer].tobytes()) not in self._verified:
             self._verified[key] = self._judged(x)
-        if not isinstance(found := self._verified[key], Verdict):
+        if not isinstance(found := self._verified[key], Candidate):
             return found
         # Under a large offset, a certified value may lie whole steps above the solver's own.
         if root.offset + root.cone.value(x) < found.value - self._frame.cost / NEAR:
             values = rounded(self.problem, self._read(x))
             value = objective_at(self.problem, values)
             if -math.inf < value < found.value and holds(self.problem, values):
-                found = self._verified[key] = Verdict(values, {}, value, found.certificate)
+                found = self._verified[key] = Candidate(values, {}, value, found.certificate)
         self.offer(found, x)
         return found.value - self._excused(found)
 
-    def _judged(self, x: np.ndarray) -> Verdict | float:
+    def _judged(self, x: np.ndarray) -> Candidate | float:
         """The best point with x's integers, or else +∞ if there is none and −∞ if it is unknown."""
         root, integer = self._root, self._root.integer
         box = root.within(np.where(integer, x, -np.inf), np.where(integer, x, np.inf))
@@ -164,7 +164,7 @@ class Incumbent:
         return math.inf if found is None else found
 
 
-def _slack(verdict: Verdict) -> float:
+def _slack(candidate: Candidate) -> float:
     """How far a continuous answer may lie above its optimum, where its certificate says."""
-    lower = verdict.certificate.lower
-    return max(verdict.value - lower, 0.0) if math.isfinite(lower) else 0.0
+    lower = candidate.certificate.lower
+    return max(candidate.value - lower, 0.0) if math.isfinite(lower) else 0.0

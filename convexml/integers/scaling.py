@@ -130,8 +130,8 @@ class Scaled:
         centre, kept = np.clip(centre, lo, hi), program.free | ~integer
         # Propagation hands the rounding of the largest entry to the bounds of all the others. A
         # width that is only that must not become a unit, or rounding would make rows contradict.
-        blur = DUST * (1 + (np.abs(centre) / natural).max(initial=0)) * natural
-        narrow = ~integer & (hi - lo > blur)
+        roundoff = DUST * (1 + (np.abs(centre) / natural).max(initial=0)) * natural
+        narrow = ~integer & (hi - lo > roundoff)
         # Powers of two scale without rounding.
         unit = _power(np.where(narrow, np.minimum(natural, hi - lo), natural))
         # A prohibitive cost that the box has shut out would drown the rest. Its column shrinks to

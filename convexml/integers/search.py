@@ -21,7 +21,7 @@ from convexml.integers.offsets import unresolved, without_offsets
 from convexml.integers.program import Program
 from convexml.integers.scaling import NEAR, Scaled
 from convexml.integers.trust import resolves
-from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.backends import Backend
 from convexml.solvers.backends.adapter import compiled_for
 from convexml.solvers.protocol import Task
 
@@ -57,7 +57,7 @@ class Search(Incumbent):
         self.lower, self.iterations = -math.inf, 0
         self._has_offset, self._wary, self._visits = unresolved(self._root), False, 0
 
-    def run(self, solver: OutsideSolver | None, task: Task) -> None:
+    def run(self, solver: Backend | None, task: Task) -> None:
         """Close the gap with an integer solver, or else with continuous relaxations alone."""
         self._wary = False
         try:
@@ -69,7 +69,7 @@ class Search(Incumbent):
             self._wary = True
             self._branch(None, task)
 
-    def _branch(self, solver: OutsideSolver | None, task: Task) -> None:
+    def _branch(self, solver: Backend | None, task: Task) -> None:
         self.lower, closed, order = -math.inf, math.inf, itertools.count(0, -1)
         # Depth first until there is a point, and from then on the least bound first.
         nodes, self._visits = [(-math.inf, next(order), self._root)], 0
@@ -94,13 +94,13 @@ class Search(Incumbent):
                     heapq.heappush(nodes, (bound, next(order), child))
         self.lower = min([closed, *(node[0] for node in nodes)])
 
-    def propose(self, solver: OutsideSolver, task: Task) -> Values | None:
+    def propose(self, solver: Backend, task: Task) -> Values | None:
         """The point of a solver whose bound is not wanted."""
         box = self._root.propagated(self._rows)
         x = None if box is None else self._guess(box, solver, task)
         return None if x is None else self._read(x)
 
-    def _guess(self, box: Program, solver: OutsideSolver, task: Task) -> np.ndarray | None:
+    def _guess(self, box: Program, solver: Backend, task: Task) -> np.ndarray | None:
         """A solver's point, sought first near the centre if that makes big-Ms small."""
         frame = self._frame
         scaled, near, x = frame.view(box), None, None
@@ -120,7 +120,7 @@ class Search(Incumbent):
                 break
         return x
 
-    def _trusted(self, box: Program, solver: OutsideSolver | None) -> Scaled | None:
+    def _trusted(self, box: Program, solver: Backend | None) -> Scaled | None:
         """A view of a box in which a solver's word counts, if there is one."""
         if self._wary or (self._has_offset and unresolved(box)):
             return None
@@ -128,7 +128,7 @@ class Search(Incumbent):
         return next((v for v in views if resolves(v, v.without(v.spared), solver)), None)
 
     def _visit(
-        self, node: Program, solver: OutsideSolver | None, task: Task
+        self, node: Program, solver: Backend | None, task: Task
     ) -> tuple[float, list[Program]]:
         """A bound on a node, and its parts if that does not settle it."""
         box = self._box(node)
@@ -195,7 +195,7 @@ class Search(Incumbent):
             raise _ContradictedError("a verified point contradicts its bound")
         return bound
 
-    def _defused(self, box: Program, solver: OutsideSolver | None, task: Task) -> Program:
+    def _defused(self, box: Program, solver: Backend | None, task: Task) -> Program:
         """Where numbers are extreme, find a point, and from its value bounds that temper them."""
         scaled = self._trusted(box, solver)
         if scaled is not None and not scaled.big_m.any():

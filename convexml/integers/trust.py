@@ -7,14 +7,14 @@ import numpy as np
 from convexml.certificate.cone import ConeProgram
 from convexml.integers.program import ROUNDING, Rows
 from convexml.integers.scaling import ACCURACY, NEAR, Scaled
-from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.backends import Backend
 
 REACH = 1e-7 / ROUNDING
 """About 3e7. The solvers' linear programs hold to 1e-7, which is the rounding of such a number."""
 
 
 def resolves(
-    scaled: Scaled, cone: ConeProgram, solver: OutsideSolver | None, y: np.ndarray | None = None
+    scaled: Scaled, cone: ConeProgram, solver: Backend | None, y: np.ndarray | None = None
 ) -> bool:
     """Whether a solver's tolerances tell apart what matters in `cone`, a relaxation of `scaled`.
 

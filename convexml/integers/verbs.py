@@ -18,10 +18,10 @@ from convexml.expressions import nodes
 from convexml.integers.bounding import SolveContinuous
 from convexml.integers.fixing import Fixed, Values, entries, rounded
 from convexml.integers.search import Search
-from convexml.solvers.backends import OutsideSolver, in_order_for
+from convexml.solvers.backends import Backend, in_order_for
 from convexml.solvers.backends.quiet import quietly
 from convexml.solvers.backends.rewrite import twin, with_values
-from convexml.solvers.candidate import Verdict, objective_at
+from convexml.solvers.candidate import Candidate, objective_at
 from convexml.solvers.protocol import Answer, Solver, Task
 
 CertifyContinuous = Callable[[cp.Problem, Values, Task], Certificate]
@@ -42,7 +42,7 @@ class Found(NamedTuple):
 
     solver: str
     answer: Answer
-    verdict: Verdict
+    candidate: Candidate
     failure: str | None
 
 
@@ -55,16 +55,16 @@ def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None =
     with quietly():
         search = Search(_minimisation(task.problem), task, solve_continuous)
         if solver is None:
-            (name, failure), verdict = _automatic(search, task), search.best
+            (name, failure), candidate = _automatic(search, task), search.best
         else:
-            name, failure, verdict = solver.name, None, _named(search, solver, task)
-        if verdict is None:
+            name, failure, candidate = solver.name, None, _named(search, solver, task)
+        if candidate is None:
             raise SolveError(failure)
         _require_attained(search.problem, task, solve_continuous)
-        values = {v.id: verdict.values[v.id] for v in task.problem.variables()}
-        certificate = _certificate(search, verdict.value, verdict.certificate)
-        verdict = Verdict(values, {}, objective_at(task.problem, values), certificate)
-    return Found(name, Answer(values=values, iterations=search.iterations), verdict, failure)
+        values = {v.id: candidate.values[v.id] for v in task.problem.variables()}
+        certificate = _certificate(search, candidate.value, candidate.certificate)
+        candidate = Candidate(values, {}, objective_at(task.problem, values), certificate)
+    return Found(name, Answer(values=values, iterations=search.iterations), candidate, failure)
 
 
 def certify(
@@ -131,7 +131,7 @@ def _fillings(search: Search, given: Values, solve_continuous: SolveContinuous) 
             search.task, problem=cp.Problem(problem.objective, problem.constraints + held)
         )
         with suppress(SolveError):
-            yield {**solve(task, solve_continuous).verdict.values, **given}
+            yield {**solve(task, solve_continuous).candidate.values, **given}
 
 
 def _failing(broken: float, tol: float) -> float:
@@ -191,9 +191,9 @@ def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
     return name, "\n  ".join(lines + [_INSTALL] * (not bounding and not refuted))
 
 
-def _named(search: Search, solver: Solver, task: Task) -> Verdict:
+def _named(search: Search, solver: Solver, task: Task) -> Candidate:
     """A solver's own integers. Where its bound is not to be had or trusted, another's is used."""
-    if isinstance(solver, OutsideSolver) and solver.dialect.bounds_integers:
+    if isinstance(solver, Backend) and solver.dialect.bounds_integers:
         try:
             search.run(solver, task)
         except UnboundedError:
@@ -214,28 +214,28 @@ def _named(search: Search, solver: Solver, task: Task) -> Verdict:
     return _confirmed(search, _proposed(search, solver, task), task)
 
 
-def _confirmed(search: Search, verdict: Verdict, task: Task) -> Verdict:
+def _confirmed(search: Search, candidate: Candidate, task: Task) -> Candidate:
     """The same point, once the search has another solver's bound to hold it to."""
     iterations = search.iterations
     _automatic(search, task)
     search.iterations = iterations
-    return verdict
+    return candidate
 
 
-def _proposed(search: Search, solver: Solver, task: Task) -> Verdict:
+def _proposed(search: Search, solver: Solver, task: Task) -> Candidate:
     """A solver's point, verified if it can be, and offered to the search."""
-    if isinstance(solver, OutsideSolver):
+    if isinstance(solver, Backend):
         values = search.propose(solver, task)
     else:
         answer = solver.solve(replace(task, problem=search.problem))
         values, search.iterations = answer.values, answer.iterations
     if not values or any(v.id not in values for v in search.problem.variables()):
         raise SolveError(f"{solver.name} gave no point.")
-    if (verdict := search.completed(values)) is not None:
-        search.offer(verdict)
-        return verdict
+    if (candidate := search.completed(values)) is not None:
+        search.offer(candidate)
+        return candidate
     failed = Certificate(math.inf, 0.0, math.inf, task.tol)
-    return Verdict(dict(values), {}, math.inf, failed)
+    return Candidate(dict(values), {}, math.inf, failed)
 
 
 def _certificate(search: Search, value: float, own: Certificate) -> Certificate:

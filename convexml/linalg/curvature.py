@@ -32,7 +32,7 @@ class Diagonal:
         """factor · D."""
         return replace(self, weights=factor * self.weights)
 
-    def times(self, r: np.ndarray) -> np.ndarray:
+    def matvec(self, r: np.ndarray) -> np.ndarray:
         """Dr."""
         return self.weights * r
 
@@ -65,7 +65,7 @@ class Stretched(Diagonal):
         along = np.bincount(self.groups, self.unit * y, len(by))
         return y + ((by - 1) * along)[self.groups] * self.unit
 
-    def times(self, r: np.ndarray) -> np.ndarray:
+    def matvec(self, r: np.ndarray) -> np.ndarray:
         """Dr."""
         return super().root(self._stretched(super().root(r), self.stretch))
 
@@ -81,7 +81,7 @@ class Stretched(Diagonal):
         """One row uᵀ√W A for each group."""
         entries = super().root(self.unit)
         if len(self.stretch) == 1:
-            return matrix.transposed(entries)[None, free]
+            return matrix.rmatvec(entries)[None, free]
         rows = np.arange(len(entries))
         mixer = sp.csr_array((entries, (self.groups, rows)), (len(self.stretch), len(rows)))
         return storage.suited(mixer @ matrix.explicit(free))
@@ -131,7 +131,7 @@ class Symmetric(Protocol):
 
     shape: tuple[int, int]
 
-    def times(self, v: np.ndarray) -> np.ndarray:
+    def matvec(self, v: np.ndarray) -> np.ndarray:
         """Pv."""
 
     def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -157,9 +157,9 @@ class Form:
         """factor · D."""
         return Form(self.P, self.factor * factor)
 
-    def times(self, r: np.ndarray) -> np.ndarray:
+    def matvec(self, r: np.ndarray) -> np.ndarray:
         """Dr."""
-        return self.factor * self.P.times(r)
+        return self.factor * self.P.matvec(r)
 
     def root(self, r: np.ndarray) -> np.ndarray:
         """Br."""

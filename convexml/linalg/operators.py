@@ -32,11 +32,11 @@ class Selection:
         """How many entries of A are stored."""
         return self.height
 
-    def times(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         """Az."""
         return self.scale * z[self.columns]
 
-    def transposed(self, a: np.ndarray) -> np.ndarray:
+    def rmatvec(self, a: np.ndarray) -> np.ndarray:
         """Aᵀa."""
         return np.bincount(self.columns, self.scale * a, self.width)
 
@@ -106,12 +106,12 @@ class Design:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @cached_property
-    def first_times(self) -> Callable[[np.ndarray], np.ndarray]:
+    def first_matvec(self) -> Callable[[np.ndarray], np.ndarray]:
         """v ↦ B₁v."""
         return storage.remembering(self.blocks[0])
 
     @cached_property
-    def _first_transposed(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _first_rmatvec(self) -> Callable[[np.ndarray], np.ndarray]:
         return storage.remembering(self.blocks[0].T)
 
     @property
@@ -134,37 +134,37 @@ class Design:
         """How many entries of A are stored."""
         return self.copies * sum(block.size for block in self.blocks)
 
-    def times(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         """Az."""
-        return self.scale * self.data_times(z[self.columns]).ravel()
+        return self.scale * self.data_matvec(z[self.columns]).ravel()
 
-    def data_times(self, local: np.ndarray) -> np.ndarray:
+    def data_matvec(self, local: np.ndarray) -> np.ndarray:
         """[B₁ B₂ …] times a vector or a matrix."""
-        total = self.first_times(local[self._spans[0]])
+        total = self.first_matvec(local[self._spans[0]])
         for block, span in zip(self.blocks[1:], self._spans[1:], strict=True):
-            total = total + storage.times(block, local[span])
+            total = total + storage.matvec(block, local[span])
         return total
 
-    def transposed(self, a: np.ndarray) -> np.ndarray:
+    def rmatvec(self, a: np.ndarray) -> np.ndarray:
         """Aᵀa."""
         scaled = self._by_row(self.scale * a)
-        rest = (storage.times(block.T, scaled) for block in self.blocks[1:])
-        return self._spread([self._first_transposed(scaled), *rest])
+        rest = (storage.matvec(block.T, scaled) for block in self.blocks[1:])
+        return self._spread([self._first_rmatvec(scaled), *rest])
 
     def column_squares(self, weights: np.ndarray) -> np.ndarray:
         """The diagonal of Aᵀ diag(weights) A."""
         scaled = self._by_row(self.scale**2 * weights)
-        return self._spread([storage.squares_times(block.T, scaled) for block in self.blocks])
+        return self._spread([storage.squares_matvec(block.T, scaled) for block in self.blocks])
 
     def column_sizes(self, weights: np.ndarray) -> np.ndarray:
         """|A|ᵀ weights."""
         scaled = self._by_row(np.abs(self.scale) * weights)
-        return self._spread([storage.magnitudes_times(block.T, scaled) for block in self.blocks])
+        return self._spread([storage.magnitudes_matvec(block.T, scaled) for block in self.blocks])
 
     def row_sizes(self, unit: np.ndarray) -> np.ndarray:
         """|A| unit."""
         local, pairs = unit[self.columns], zip(self.blocks, self._spans, strict=True)
-        total = sum(storage.magnitudes_times(block, local[span]) for block, span in pairs)
+        total = sum(storage.magnitudes_matvec(block, local[span]) for block, span in pairs)
         return np.abs(self.scale) * np.ravel(total)
 
     def removed_squares(self, weights: np.ndarray) -> np.ndarray:
@@ -178,7 +178,7 @@ class Design:
         """The norm of each row of A diag(unit)."""
         local = unit[self.columns] ** 2
         pairs = zip(self.blocks, self._spans, strict=True)
-        total = sum(storage.squares_times(block, local[span]) for block, span in pairs)
+        total = sum(storage.squares_matvec(block, local[span]) for block, span in pairs)
         return np.abs(self.scale) * np.sqrt(np.ravel(total))
 
     def gram(self, weights: np.ndarray, free: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ def on_top(blocks: list[Storage]) -> Storage:
     return np.concatenate(blocks)
 
 
-def times(block: Storage, v: np.ndarray) -> np.ndarray:
+def matvec(block: Storage, v: np.ndarray) -> np.ndarray:
     """Bv."""
     if is_sparse(block):
         return block @ v
@@ -91,7 +91,7 @@ def times(block: Storage, v: np.ndarray) -> np.ndarray:
 
 def remembering(block: Storage) -> Callable[[np.ndarray], np.ndarray]:
     """v ↦ Bv. A solver and the checks ask for the same products, so large ones are kept."""
-    return _Products(block) if block.size > 10**6 else partial(times, block)
+    return _Products(block) if block.size > 10**6 else partial(matvec, block)
 
 
 class _Products:
@@ -111,7 +111,7 @@ class _Products:
                 old, new = asked[changed], v[changed]
                 if (np.abs(old) <= 2 * np.abs(new)).all():
                     return result + self.block[:, np.flatnonzero(changed)] @ (new - old)
-        result = times(self.block, v)
+        result = matvec(self.block, v)
         self.known = [(v.copy(), result), *self.known[:1]]
         return result
 
@@ -165,17 +165,17 @@ def cancelling(C: Storage, B: Storage) -> Storage:
     return entries.tocsr()
 
 
-def squares_times(block: Storage, v: np.ndarray) -> np.ndarray:
+def squares_matvec(block: Storage, v: np.ndarray) -> np.ndarray:
     """(B ∘ B) v."""
-    return _entrywise_times(np.square, block, v)
+    return _entrywise_matvec(np.square, block, v)
 
 
-def magnitudes_times(block: Storage, v: np.ndarray) -> np.ndarray:
+def magnitudes_matvec(block: Storage, v: np.ndarray) -> np.ndarray:
     """|B| v."""
-    return _entrywise_times(np.abs, block, v)
+    return _entrywise_matvec(np.abs, block, v)
 
 
-def _entrywise_times(each: np.ufunc, block: Storage, v: np.ndarray) -> np.ndarray:
+def _entrywise_matvec(each: np.ufunc, block: Storage, v: np.ndarray) -> np.ndarray:
     """each(B) v, without a large temporary."""
     if is_sparse(block):
         if block.nnz > 4 * BLOCK:

@@ -91,14 +91,14 @@ class _Profile:
 
     def __init__(self, result: Result, variables: list[cp.Variable]) -> None:
         try:
-            reading = read(result.problem)
+            canonical = read(result.problem)
         except UnknownExpressionError:
             raise ValueError(_TOO_MANY) from None
-        self.structure, self.sign = reading.structure, reading.sign
-        self.z = reading.stack({v.id: result[v] for v in reading.variables})[reading.kept]
+        self.structure, self.sign = canonical.structure, canonical.sign
+        self.z = canonical.stack({v.id: result[v] for v in canonical.variables})[canonical.kept]
         marks = np.arange(2.0).reshape(len(variables), -1)
         marked = {v.id: m.reshape(v.shape) for v, m in zip(variables, marks, strict=True)}
-        place = reading.stack(marked)[reading.kept]
+        place = canonical.stack(marked)[canonical.kept]
         self.plane, self.rest = np.argsort(place)[:2], np.isnan(place)
         if self.rest.sum() > 1 or (~self.rest).sum() != 2:
             raise ValueError(_TOO_MANY)
@@ -106,7 +106,7 @@ class _Profile:
         self.limits: list[tuple[Term, np.ndarray]] = []
         for term in self.structure.terms:
             if term.function.constraint:
-                slope = term.matrix.times(1.0 * self.rest)
+                slope = term.matrix.matvec(1.0 * self.rest)
                 if isinstance(term.function, Piecewise) and not term.function.quadratic:
                     self.limits.append((term, slope))
                 elif slope.any():
@@ -140,9 +140,9 @@ class _Profile:
             return self.costs.value(self.z + b * self.rest)
 
         # The bounds keep the search finite where the objective falls for ever without the limits.
-        reach = 1e3 * (np.abs(self.z * self.structure.scales).max() + abs(self.best) or 1.0)
-        bounds = np.clip([min(low, high), high], -reach, reach)
+        row_scale = 1e3 * (np.abs(self.z * self.structure.scales).max() + abs(self.best) or 1.0)
+        bounds = np.clip([min(low, high), high], -row_scale, row_scale)
         if not self.rest.any():
             return self.sign * value(0.0)
-        found = minimize_scalar(value, bounds=bounds, options={"xatol": 1e-7 * reach})
+        found = minimize_scalar(value, bounds=bounds, options={"xatol": 1e-7 * row_scale})
         return self.sign * found.fun

@@ -6,9 +6,9 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from convexml.certificate.bound import Proof, prove
+from convexml.certificate.bound import Bracket, prove
 from convexml.errors import SolveError, TooLargeError
-from convexml.solvers.backends import OutsideSolver
+from convexml.solvers.backends import Backend
 from convexml.solvers.interior_point import follow_path
 from convexml.solvers.polish.finishing import polished
 from convexml.solvers.progress import Progress
@@ -18,7 +18,7 @@ from convexml.structure import Structure
 
 def certified(
     structure: Structure, task: Task, tol: float = 1e-8
-) -> tuple[np.ndarray, Proof] | None:
+) -> tuple[np.ndarray, Bracket] | None:
     """An optimum with its proof, or None if none was found within the task's time."""
     for exact in (False, True):
         try:
@@ -31,8 +31,8 @@ def certified(
         settled = polished(structure, answer.z, answer.multipliers)
         for point in (settled, answer) if settled else (answer,):
             assert point.z is not None
-            if (proof := prove(structure, point.z, point.multipliers, tol)).certificate.ok:
-                return point.z, proof
+            if (bracket := prove(structure, point.z, point.multipliers, tol)).certificate.ok:
+                return point.z, bracket
     return None
 
 
@@ -40,7 +40,7 @@ def second_opinion(problem: cp.Problem, task: Task) -> Answer:
     """Clarabel's point or ray, which has passed its check. Raises `SolveError` if there is none."""
     if task.seconds_left <= 0:
         raise SolveError("The time limit passed.")
-    answer = OutsideSolver(cp.CLARABEL).solve(Task(problem, None, task.tol, task.deadline))
+    answer = Backend(cp.CLARABEL).solve(Task(problem, None, task.tol, task.deadline))
     if answer.certificate is None or not answer.certificate.ok:
         raise SolveError(f"CLARABEL says {answer.claim!r}, unconfirmed.")
     return answer

@@ -10,16 +10,16 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.certificate import Certificate
-from convexml.certificate.bound import Proof
+from convexml.certificate.bound import Bracket
 from convexml.expressions import nodes
 from convexml.solvers.protocol import Answer
 
 
 @dataclass
-class Verdict:
+class Candidate:
     """A judged point: variables and multipliers by id, the objective, and the certificate.
 
-    Where there is a Structure, `z` is the point in its prepared form and `proof` certifies that.
+    Where there is a Structure, `z` is the point in its prepared form and `bracket` certifies that.
     `step` is the answer of the solve around an earlier point, if that is what found this one.
     """
 
@@ -28,13 +28,13 @@ class Verdict:
     value: float
     certificate: Certificate
     z: np.ndarray | None = None
-    proof: Proof | None = None
+    bracket: Bracket | None = None
     step: Answer | None = None
 
     @property
     def error(self) -> float:
         """What ranks the points that fail."""
-        return self.certificate.worst if self.proof is None else self.proof.error
+        return self.certificate.worst if self.bracket is None else self.bracket.error
 
 
 def objective_at(problem: cp.Problem, values: Mapping[int, Any]) -> float:
@@ -49,4 +49,4 @@ class Outcome:
 
     solver: str
     answer: Answer
-    verdict: Verdict
+    candidate: Candidate

@@ -8,7 +8,7 @@ from convexml.functions import Piecewise, Quadratic
 from convexml.linalg import storage
 from convexml.linalg.kkt.inverse import cholesky
 from convexml.linalg.operators import Design, Selection
-from convexml.solvers.polish.active_set import settle
+from convexml.solvers.polish.active_set import polish_active_set
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import first_unfit, unfactorable, unreadable
@@ -38,7 +38,7 @@ class Direct:
             answer = progress.answer(*found, solved=True, polish=False)
         else:
             zeros = [np.zeros(term.height) for term in structure.terms]
-            settled = settle(structure, np.zeros(structure.width), zeros)
+            settled = polish_active_set(structure, np.zeros(structure.width), zeros)
             if settled is None:
                 raise SolveError("direct overflowed")
             answer = progress.answer(settled.z, settled.multipliers, solved=True, polish=False)

@@ -17,7 +17,7 @@ from convexml.solvers.backends.values import shaped
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import first_unfit, unreadable
-from convexml.structure import Prepared, Reading, Structure, prepare, read
+from convexml.structure import CanonicalForm, Presolved, Structure, presolve, read
 
 _MOST_KEPT = 2_000_000
 """How many numbers of the iterates are kept. Past that, each iterate replaces the last."""
@@ -43,41 +43,41 @@ class GradientDescent:
         options = options_of(task, self.name, step=None, max_iter=10_000, start=None)
         step = options["step"]
         step = None if step is None else as_number(step, "step", positive=True)
-        reading = read(task.problem)
-        prepared = prepare(reading.structure)
-        z = _start(task, reading, prepared, options["start"])
-        descent = _Descent(reading, Progress(task))
+        canonical = read(task.problem)
+        presolved = presolve(canonical.structure)
+        z = _start(task, canonical, presolved, options["start"])
+        descent = _Descent(canonical, Progress(task))
         with np.errstate(all="ignore"):
             solved = descent.run(z, step, as_count(options["max_iter"], "max_iter"))
         points = np.array(descent.points)
         iterates = {
-            v.id: points[:, reading.spans[v.id]].reshape(len(points), *v.shape)
-            for v in reading.variables
+            v.id: points[:, canonical.spans[v.id]].reshape(len(points), *v.shape)
+            for v in canonical.variables
         }
-        z = prepared.inward(points[-1, reading.kept])
-        prices = prepared.structure.gradients(prepared.structure.residuals(z))
+        z = presolved.apply(points[-1, canonical.kept])
+        prices = presolved.structure.gradients(presolved.structure.residuals(z))
         answer = replace(descent.progress.answer(z, prices, solved), iterates=iterates)
         if solved:
             return answer
         # An answer in the problem's own variables has its history in the problem's own sign.
-        history = [s._replace(value=reading.sign * s.value) for s in answer.history]
-        values = reading.split(points[-1].copy())
+        history = [s._replace(value=canonical.sign * s.value) for s in answer.history]
+        values = canonical.split(points[-1].copy())
         return replace(answer, z=None, multipliers=None, values=values, history=history)
 
 
-def _start(task: Task, reading: Reading, prepared: Prepared, start: Any) -> np.ndarray:
+def _start(task: Task, canonical: CanonicalForm, presolved: Presolved, start: Any) -> np.ndarray:
     if start is None:
-        width = reading.structure.width
-        return np.zeros(width) if task.start is None else prepared.outward(task.start)
+        width = canonical.structure.width
+        return np.zeros(width) if task.start is None else presolved.invert(task.start)
     if not isinstance(start, Mapping):
         raise TypeError('start maps variables to their values, as in start={"w": [1, 2]}.')
-    values = {variable.id: np.zeros(variable.shape) for variable in reading.variables}
+    values = {variable.id: np.zeros(variable.shape) for variable in canonical.variables}
     for key, value in start.items():
         leaf = key if isinstance(key, cp.Variable) else find(task.problem, key)
         if not isinstance(leaf, cp.Variable) or leaf.id not in values:
             raise ValueError(f"start names {leaf.name()}, which is not a variable of the problem.")
         values[leaf.id] = shaped(leaf, value)
-    return reading.stack(values)[reading.kept]
+    return canonical.stack(values)[canonical.kept]
 
 
 class _Point(NamedTuple):
@@ -88,8 +88,8 @@ class _Point(NamedTuple):
 
 
 class _Descent:
-    def __init__(self, reading: Reading, progress: Progress) -> None:
-        self.reading, self.structure, self.progress = reading, reading.structure, progress
+    def __init__(self, canonical: CanonicalForm, progress: Progress) -> None:
+        self.canonical, self.structure, self.progress = canonical, canonical.structure, progress
         self.points: list[np.ndarray] = []
 
     def run(self, z: np.ndarray, step: float | None, max_iter: int) -> bool:
@@ -145,13 +145,13 @@ class _Descent:
         return here
 
     def _keep(self, z: np.ndarray) -> None:
-        full = self.reading.full(z)
+        full = self.canonical.full(z)
         if len(self.points) > max(1, _MOST_KEPT // len(full) - 1):
             self.points.pop()
         self.points.append(full)
 
     def _diverged(self, step: float, first: _Point, last: _Point) -> SolveError:
-        remedy, sign = "Leave `step` out to backtrack.", self.reading.sign
+        remedy, sign = "Leave `step` out to backtrack.", self.canonical.sign
         if steepest := _lipschitz(self.structure):
             remedy = (
                 f"The curvature is at most L = {steepest:.3g}, so a step must be under 2/L. "
@@ -173,7 +173,7 @@ def _lipschitz(structure: Structure) -> float | None:
     v, size = np.random.default_rng(0).standard_normal(structure.width), 0.0
     for _ in range(100):
         pairs = zip(terms, curvatures, strict=True)
-        v = curved.pull([t.function.response(c, t.matrix.times(v)) for t, c in pairs])
+        v = curved.pull([t.function.response(c, t.matrix.matvec(v)) for t, c in pairs])
         size = float(np.linalg.norm(v))
         v /= size or 1.0
     return size

@@ -46,4 +46,4 @@ def _like(term: Term) -> Curvature:
     ones = np.ones(term.height)
     if isinstance(term.function, Piecewise):
         return Diagonal(ones)
-    return term.function.give(ones, ones, ones, 1.0)
+    return term.function.covariance(ones, ones, ones, 1.0)

@@ -1,6 +1,6 @@
 """Every solver by name."""
 
-from convexml.solvers.backends import outside_solvers
+from convexml.solvers.backends import backends
 from convexml.solvers.backends.adapter import require_installed
 from convexml.solvers.coordinate import CoordinateDescent
 from convexml.solvers.direct import Direct
@@ -31,7 +31,7 @@ def register_solver(solver: Solver) -> None:
     It follows the `Solver` protocol. Registering a name again replaces the earlier solver.
     """
     key = _checked(solver).name.lower()
-    if key == "auto" or key in OURS or any(key == s.name.lower() for s in outside_solvers()):
+    if key == "auto" or key in OURS or any(key == s.name.lower() for s in backends()):
         raise ValueError(f"The name {solver.name!r} is taken. Give the solver another.")
     _registered[key] = solver
 
@@ -48,7 +48,7 @@ def _checked(solver: Solver) -> Solver:
 
 def every_solver() -> list[Solver]:
     """Ours, then cvxpy's, then those that were registered."""
-    return [*OURS.values(), *outside_solvers(), *_registered.values()]
+    return [*OURS.values(), *backends(), *_registered.values()]
 
 
 def solver_named(name: str | Solver) -> Solver:
@@ -57,7 +57,7 @@ def solver_named(name: str | Solver) -> Solver:
         return _checked(name)
     key = name.lower()
     found = OURS.get(key) or _registered.get(key)
-    found = found or next((s for s in outside_solvers() if s.name.lower() == key), None)
+    found = found or next((s for s in backends() if s.name.lower() == key), None)
     if found is None:
         require_installed(name)
         names = ", ".join(solver.name for solver in every_solver())

@@ -12,7 +12,7 @@ from convexml.linalg.operators import Design, spaced
 from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
-from convexml.solvers.newton.objective import Landscape
+from convexml.solvers.newton.objective import SmoothObjective
 from convexml.solvers.polish.finishing import polished
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer
@@ -110,10 +110,10 @@ def _smoothed_minimum(
     smooth = [term for term in terms if term.function.smooth]
     parts, weights = zip(*(zones.get(term, (term, 1.0)) for term in smooth), strict=True)
     descent = Descent(Model(whole, progress.task), z)
-    descent.model.H = Landscape(whole.with_terms(list(parts)), list(weights)).hessian(z)
+    descent.model.H = SmoothObjective(whole.with_terms(list(parts)), list(weights)).hessian(z)
     with np.errstate(all="ignore"):
         descent.run(
-            Landscape(whole.with_terms(smooth), [1.0] * len(smooth)), 0.0, 8, progress, enough
+            SmoothObjective(whole.with_terms(smooth), [1.0] * len(smooth)), 0.0, 8, progress, enough
         )
     return descent.z
 
@@ -152,7 +152,7 @@ class Band:
     def fixed(self) -> tuple[np.ndarray, float]:
         """The linear part and the constant that the other rows add up to."""
         slopes = self.slopes * ~self.is_kept
-        return self.term.matrix.transposed(slopes), float(slopes @ self.term.offset)
+        return self.term.matrix.rmatvec(slopes), float(slopes @ self.term.offset)
 
     def multipliers(self, kept: np.ndarray) -> np.ndarray:
         """The multiplier of every row, given those of the kept rows."""
@@ -174,7 +174,7 @@ def _leverage(term: Term, sample: Term) -> np.ndarray:
     values, vectors = np.linalg.eigh(G / scale / scale[:, None])
     noise = np.random.default_rng(0).normal(size=(len(G), _PROBES))
     probes = (vectors / np.sqrt(np.maximum(values, 1e-8))) @ noise / scale[:, None]
-    images = matrix.data_times(probes)
+    images = matrix.data_matvec(probes)
     return np.abs(matrix.scale) * np.sqrt(np.einsum("ij,ij->i", images, images)) + 1e-300
 
 

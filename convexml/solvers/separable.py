@@ -48,7 +48,7 @@ class Separable:
         assert isinstance(matrix, Selection)
         if f.smooth:
             self.square += matrix.column_squares(1 / f.m)
-            self.slope += matrix.transposed(term.offset / f.m)
+            self.slope += matrix.rmatvec(term.offset / f.m)
             return
         ends = f.lo * matrix.scale, f.hi * matrix.scale
         left, right = np.minimum(*ends), np.maximum(*ends)

@@ -116,7 +116,7 @@ def _parts(structure: Structure) -> tuple[Term, Term | None] | None:
     one_equation = others[0].height == 1 and function.quadratic and function.constraint
     return (
         (forms[0], others[0])
-        if one_equation and others[0].matrix.transposed(np.ones(1)).all()
+        if one_equation and others[0].matrix.rmatvec(np.ones(1)).all()
         else None
     )
 
@@ -129,7 +129,7 @@ class _Box:
     ) -> None:
         self.structure, self.form, self.paired = structure, form, equation is not None
         self.e = (
-            np.ones(structure.width) if equation is None else equation.matrix.transposed(np.ones(1))
+            np.ones(structure.width) if equation is None else equation.matrix.rmatvec(np.ones(1))
         )
         self.random = np.random.default_rng(0)
         self.own = own = Separable.of(structure)
@@ -158,9 +158,9 @@ class _Box:
         """The objective and the relative gap, with the gradient and the equation's price."""
         z, x, own = self.z, self.x, self.own
         r = self.form.residual(z)
-        force = self.form.function.force(r)
+        force = self.form.function.as_gradient(r)
         value, self.size = self.structure.total(z, [0.5 * float(r @ force)])
-        self.g = g = self.form.matrix.transposed(force) / self.e + own.slope
+        self.g = g = self.form.matrix.rmatvec(force) / self.e + own.slope
         self.level = 0.0
         if self.paired:
             free = own.is_free(x)

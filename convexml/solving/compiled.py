@@ -21,14 +21,14 @@ from convexml.runtime import clock
 from convexml.runtime.threads import ONE_BLAS_THREAD
 from convexml.solvers.auto import automatic
 from convexml.solvers.auxiliary import briefly
-from convexml.solvers.backends import OutsideSolver, certify_values
+from convexml.solvers.backends import Backend, certify_values
 from convexml.solvers.backends.refusal import NoRoom
-from convexml.solvers.candidate import Outcome, Verdict, objective_at
+from convexml.solvers.candidate import Candidate, Outcome, objective_at
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import OURS, every_solver
 from convexml.solving.improvement import AROUND, improved
-from convexml.solving.verification import Judge
-from convexml.structure import Reading, Structure, read
+from convexml.solving.verification import Verifier
+from convexml.structure import CanonicalForm, Structure, read
 
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
@@ -44,14 +44,14 @@ class UncertifiedError(SolveError):
 
     def __init__(self, message: str, outcomes: list[Outcome]) -> None:
         super().__init__(message)
-        self.best = min(outcomes, key=lambda outcome: outcome.verdict.error, default=None)
+        self.best = min(outcomes, key=lambda outcome: outcome.candidate.error, default=None)
 
 
-class Job:
+class CompiledProblem:
     """A problem that is ready to solve.
 
     Attributes:
-        judge: holds the Structure. It is None if the problem has none.
+        verifier: holds the Structure. It is None if the problem has none.
         unknown: what stood in the way in that case.
         task: what a solver is given, before its options and its time limit.
     """
@@ -68,19 +68,19 @@ class Job:
         if not 0 < tol < 1:
             raise ValueError(f"tol must lie between 0 and 1, but is {tol!r}.")
         diagnosis.check_problem(problem, names)
-        self.problem, self.names, self._inquiry = problem, names, diagnosis.Inquiry(names)
-        self.reading: Reading | None = None
-        self.judge: Judge | None = None
+        self.problem, self.names, self._diagnosis = problem, names, diagnosis.Diagnosis(names)
+        self.canonical: CanonicalForm | None = None
+        self.verifier: Verifier | None = None
         self.unknown: cp.Expression | cp.Constraint | None = None
         try:
-            self.reading = reading = read(problem)
+            self.canonical = canonical = read(problem)
         except UnknownExpressionError as error:
             self.unknown = error.culprit
         else:
-            with _quiet_blas(reading.structure):
-                self.judge = Judge(problem, reading, reading.prepared, tol)
-            self._inquiry = diagnosis.Inquiry(names, reading, self.judge.prepared)
-        structure = self.judge.prepared.structure if self.judge else None
+            with _quiet_blas(canonical.structure):
+                self.verifier = Verifier(problem, canonical, canonical.presolved, tol)
+            self._diagnosis = diagnosis.Diagnosis(names, canonical, self.verifier.presolved)
+        structure = self.verifier.presolved.structure if self.verifier else None
         self.task = Task(problem, structure, tol, math.inf, verbose)
 
     def auto(self, task: Task) -> Outcome:
@@ -96,10 +96,10 @@ class Job:
             except (SolveError, TooLargeError) as error:
                 failures.append(str(error))
             else:
-                if (verdict := outcomes[-1].verdict).certificate.ok:
-                    step = verdict.step
-                    return outcomes[-1] if step is None else Outcome(AROUND, step, verdict)
-                failures.append(f"{solver.name}: {verdict.certificate}")
+                if (candidate := outcomes[-1].candidate).certificate.ok:
+                    step = candidate.step
+                    return outcomes[-1] if step is None else Outcome(AROUND, step, candidate)
+                failures.append(f"{solver.name}: {candidate.certificate}")
             if task.seconds_left <= 0:
                 message = _listed("The time limit passed with no certified answer.", failures)
                 raise UncertifiedError(message, outcomes)
@@ -132,7 +132,7 @@ class Job:
         except SolveError:
             self._diagnose(briefly(task, _LONGEST_SEARCH))
             raise
-        outcome = Outcome(found.solver, found.answer, found.verdict)
+        outcome = Outcome(found.solver, found.answer, found.candidate)
         if found.failure is not None:
             raise UncertifiedError(found.failure, [outcome])
         return outcome
@@ -160,29 +160,29 @@ class Job:
         has_point = answer.z is not None or bool(answer.values) or not self.problem.variables()
         if answer.claim in ("infeasible", "unbounded") or not has_point:
             # A Structure gives exact evidence, beside which a solver's ray counts for nothing.
-            ours = self.judge is None and isinstance(solver, OutsideSolver)
+            ours = self.verifier is None and isinstance(solver, Backend)
             checked = ours and answer.certificate is not None and answer.certificate.ok
             self._diagnose(briefly(task, _LONGEST_SEARCH), answer if checked else None)
             raise SolveError(f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed.")
-        if not isinstance(solver, OutsideSolver):
+        if not isinstance(solver, Backend):
             # Only our own adapter's residuals are ours. A user's solver might report anything.
             answer = replace(answer, certificate=None)
         return Outcome(solver.name, answer, self.verify(answer, task, polish, began))
 
-    def verify(self, answer: Answer, task: Task, polish: bool, began: float) -> Verdict:
+    def verify(self, answer: Answer, task: Task, polish: bool, began: float) -> Candidate:
         """Judge any answer: ours, an outside solver's or a student's. Work on it `began` then.
 
         With `polish`, the verified point takes its place. Otherwise it is judged as it is, beside
         that point. Raises if the evidence shows that there is no optimum.
         """
-        judge, values = self.judge, answer.values or {}
-        if judge is None:
+        verifier, values = self.verifier, answer.values or {}
+        if verifier is None:
             found = answer.certificate
             found = certify_values(self.problem, values, task.tol) if found is None else found
-            return Verdict(values, answer.duals or {}, objective_at(self.problem, values), found)
+            return Candidate(values, answer.duals or {}, objective_at(self.problem, values), found)
         if answer.z is not None:
-            z = np.asarray(answer.z, dtype=float).reshape(judge.prepared.structure.width)
-            own = judge.of_point(replace(answer, z=z))
+            z = np.asarray(answer.z, dtype=float).reshape(verifier.presolved.structure.width)
+            own = verifier.of_point(replace(answer, z=z))
             if polish or answer.polish:
                 return self._improved(own, task, began)
             if own.certificate.ok:
@@ -192,33 +192,37 @@ class Job:
                 self._glance(task, began)
                 return own
             values = own.values
-        best = self._improved(judge.of_point(judge.as_point(values, answer.duals)), task, began)
+        best = self._improved(
+            verifier.of_point(verifier.as_point(values, answer.duals)), task, began
+        )
         if polish:
             return best
         if not best.certificate.ok and task.seconds_left > 0:
             with suppress(UncertifiedError):
-                best = self.auto(replace(self.task, deadline=task.deadline, verbose=False)).verdict
-        verdict = judge.of_values(values, best)
-        return replace(verdict, duals=answer.duals or verdict.duals)
+                best = self.auto(
+                    replace(self.task, deadline=task.deadline, verbose=False)
+                ).candidate
+        candidate = verifier.of_values(values, best)
+        return replace(candidate, duals=answer.duals or candidate.duals)
 
-    def _improved(self, verdict: Verdict, task: Task, began: float) -> Verdict:
+    def _improved(self, candidate: Candidate, task: Task, began: float) -> Candidate:
         """The best verdict that going on from this one gives, unless there is no optimum."""
-        assert self.judge is not None
-        if verdict.certificate.ok:
-            self.require_attained(verdict, task)
+        assert self.verifier is not None
+        if candidate.certificate.ok:
+            self.require_attained(candidate, task)
         else:
             self._glance(task, began)
-        best = improved(self.judge, verdict, task)
-        if best is not verdict and best.certificate.ok:
+        best = improved(self.verifier, candidate, task)
+        if best is not candidate and best.certificate.ok:
             self.require_attained(best, task)
         return best
 
-    def require_attained(self, verdict: Verdict, task: Task | None = None) -> None:
+    def require_attained(self, candidate: Candidate, task: Task | None = None) -> None:
         """Raise if a certified point is only on the way to an optimum that is never reached."""
-        if self.judge is None or verdict.z is None or verdict.proof is None:
+        if self.verifier is None or candidate.z is None or candidate.bracket is None:
             return
-        structure, proof = self.judge.prepared.structure, verdict.proof
-        if surely_attained(structure, verdict.z, proof.multipliers):
+        structure, bracket = self.verifier.presolved.structure, candidate.bracket
+        if surely_attained(structure, candidate.z, bracket.multipliers):
             return
         task = task or self.task
         if not self._diagnose(briefly(task, _LONGEST_SEARCH)):
@@ -231,27 +235,27 @@ class Job:
 
     def _glance(self, task: Task, began: float) -> None:
         """Diagnose a solver's failure, for no longer than is in proportion to its own work."""
-        if self.judge is not None:
+        if self.verifier is not None:
             self._diagnose(briefly(task, 1 + 2 * (time.perf_counter() - began)))
 
     def _diagnose(self, task: Task, ray: Answer | None = None) -> bool:
         """Raise if the problem can be shown to have no optimum. Say whether that was settled."""
         try:
-            self._inquiry.settle(task, ray)
+            self._diagnosis.diagnose(task, ray)
         except diagnosis.UndecidedError:
             return False
         except (InfeasibleError, UnboundedError):
-            if self.judge is not None:
+            if self.verifier is not None:
                 with np.errstate(all="ignore"):
-                    self.judge.check.away_from(np.zeros(len(self.judge.reading.kept)))
+                    self.verifier.check.away_from(np.zeros(len(self.verifier.canonical.kept)))
             raise
         return True
 
 
-def solve_continuous(problem: cp.Problem, task: Task) -> Verdict:
+def solve_continuous(problem: cp.Problem, task: Task) -> Candidate:
     """The certified answer to what is left of a task's problem once its integers are fixed."""
-    job = Job(problem, task.tol)
-    return job.auto(replace(job.task, deadline=task.deadline)).verdict
+    compiled = CompiledProblem(problem, task.tol)
+    return compiled.auto(replace(compiled.task, deadline=task.deadline)).candidate
 
 
 def _quiet_blas(structure: Structure | None) -> AbstractContextManager[None]:

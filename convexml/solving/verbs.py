@@ -22,7 +22,12 @@ from convexml.result import Result
 from convexml.solvers.backends.values import shaped
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import solver_named
-from convexml.solving.compiled import Job, UncertifiedError, deadline_after, solve_continuous
+from convexml.solving.compiled import (
+    CompiledProblem,
+    UncertifiedError,
+    deadline_after,
+    solve_continuous,
+)
 
 
 def solve(
@@ -60,28 +65,35 @@ def solve(
     ('optimal', array([1., 0.]))
     """
     began, deadline = time.perf_counter(), deadline_after(time_limit)
-    job = fresh_job(problem, tol, verbose, names)
-    task = replace(job.task, deadline=deadline, options=options)
-    return solve_job(job, solver, task, polish, began)
+    compiled = compile_afresh(problem, tol, verbose, names)
+    task = replace(compiled.task, deadline=deadline, options=options)
+    return solve_compiled(compiled, solver, task, polish, began)
 
 
-def fresh_job(
+def compile_afresh(
     problem: cp.Problem, tol: float, verbose: bool, names: Mapping[str, Any] | None
-) -> Job:
+) -> CompiledProblem:
     """Read a problem whose last status must not outlive a solve that fails in any way."""
     if isinstance(problem, cp.Problem):
         nodes.forget_status(problem)
-    return Job(problem, tol, verbose, names)
+    return CompiledProblem(problem, tol, verbose, names)
 
 
-def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: float) -> Result:
+def solve_compiled(
+    compiled: CompiledProblem, solver: str | Solver, task: Task, polish: bool, began: float
+) -> Result:
     """Solve a problem that has been read, and fill in cvxpy's own fields."""
-    problem, sign = job.problem, -1 if isinstance(job.problem.objective, cp.Maximize) else 1
+    problem, sign = (
+        compiled.problem,
+        -1 if isinstance(compiled.problem.objective, cp.Maximize) else 1,
+    )
     is_auto = solver is None or (isinstance(solver, str) and solver.lower() == "auto")
     if is_auto and task.options:
         raise TypeError(f"Name a solver to give it options such as {next(iter(task.options))!r}.")
     try:
-        outcome = job.auto(task) if is_auto else job.named(solver_named(solver), task, polish)
+        outcome = (
+            compiled.auto(task) if is_auto else compiled.named(solver_named(solver), task, polish)
+        )
     except InfeasibleError:
         nodes.store_solution(problem, cp.INFEASIBLE, sign * math.inf, {}, {})
         raise
@@ -90,16 +102,16 @@ def solve_job(job: Job, solver: str | Solver, task: Task, polish: bool, began: f
         raise
     except UncertifiedError as failure:
         error, seconds = SolveError(*failure.args), time.perf_counter() - began
-        error.result = failure.best and Result(problem, failure.best, seconds, job.names)
+        error.result = failure.best and Result(problem, failure.best, seconds, compiled.names)
         raise error from None
-    verdict = outcome.verdict
-    result = Result(problem, outcome, time.perf_counter() - began, job.names)
-    status = cp.OPTIMAL if verdict.certificate.ok else cp.OPTIMAL_INACCURATE
+    candidate = outcome.candidate
+    result = Result(problem, outcome, time.perf_counter() - began, compiled.names)
+    status = cp.OPTIMAL if candidate.certificate.ok else cp.OPTIMAL_INACCURATE
     stats = (result.solver, result.seconds, result.iterations)
-    nodes.store_solution(problem, status, verdict.value, verdict.values, verdict.duals, stats)
-    if not verdict.certificate.ok:
+    nodes.store_solution(problem, status, candidate.value, candidate.values, candidate.duals, stats)
+    if not candidate.certificate.ok:
         message = (
-            f'{result.solver}\'s {verdict.certificate}. solver="auto" returns a certified answer.'
+            f'{result.solver}\'s {candidate.certificate}. solver="auto" returns a certified answer.'
         )
         warn(message, AccuracyWarning)
     return result
@@ -125,24 +137,26 @@ def certify(
     >>> certify(problem, x=3).ok, certify(problem, x=3.1).ok
     (True, False)
     """
-    job = Job(problem, tol, names=names)
-    return _certified(job, _given(problem, values, names))
+    compiled = CompiledProblem(problem, tol, names=names)
+    return _certified(compiled, _given(problem, values, names))
 
 
 def _certify_continuous(problem: cp.Problem, given: Mapping[int, Any], task: Task) -> Certificate:
-    return _certified(Job(problem, task.tol), dict(given))
+    return _certified(CompiledProblem(problem, task.tol), dict(given))
 
 
-def _certified(job: Job, given: dict[int, np.ndarray]) -> Certificate:
-    began, tol = time.perf_counter(), job.task.tol
-    if integers.has_integers(job.problem):
-        return integers.certify(job.task, given, solve_continuous, _certify_continuous)
+def _certified(compiled: CompiledProblem, given: dict[int, np.ndarray]) -> Certificate:
+    began, tol = time.perf_counter(), compiled.task.tol
+    if integers.has_integers(compiled.problem):
+        return integers.certify(compiled.task, given, solve_continuous, _certify_continuous)
     failed, found = Certificate(math.inf, math.inf, math.inf, tol), []
     if not all(np.isfinite(value).all() for value in given.values()):
         return failed
     with suppress(InfeasibleError, UnboundedError), np.errstate(all="ignore"):
-        for point in _completions(job, given):
-            found.append(job.verify(Answer(values=point), job.task, False, began).certificate)
+        for point in _completions(compiled, given):
+            found.append(
+                compiled.verify(Answer(values=point), compiled.task, False, began).certificate
+            )
             if found[-1].ok:
                 break
     # A point that meets the constraints says more than one that does not.
@@ -164,20 +178,22 @@ def _given(
     return {leaf.id: shaped(leaf, value) for leaf, value in pairs}  # type: ignore[arg-type]
 
 
-def _completions(job: Job, given: dict[int, np.ndarray]) -> Iterator[dict[int, np.ndarray]]:
+def _completions(
+    compiled: CompiledProblem, given: dict[int, np.ndarray]
+) -> Iterator[dict[int, np.ndarray]]:
     """The given values, with good ones for the variables that the judge cannot fill in itself."""
-    reading, problem = job.judge and job.judge.reading, job.problem
-    if not reading or not np.isnan(reading.stack(given)[reading.kept]).any():
+    canonical, problem = compiled.verifier and compiled.verifier.canonical, compiled.problem
+    if not canonical or not np.isnan(canonical.stack(given)[canonical.kept]).any():
         yield given
         return
-    needed = reading.split(np.isin(np.arange(len(reading.stack(given))), reading.kept))
+    needed = canonical.split(np.isin(np.arange(len(canonical.stack(given))), canonical.kept))
 
-    def filled(found: Job) -> dict[int, np.ndarray]:
-        values = found.auto(found.task).verdict.values
+    def filled(found: CompiledProblem) -> dict[int, np.ndarray]:
+        values = found.auto(found.task).candidate.values
         return {key: np.where(needed[key], values[key], np.nan) for key in needed} | given
 
     # Values that are infeasible by a hair allow no others, so the optimum's come first.
-    yield filled(job)
+    yield filled(compiled)
     held = [v == given[v.id] for v in problem.variables() if v.id in given]
     with suppress(SolveError):
-        yield filled(Job(cp.Problem(problem.objective, [*problem.constraints, *held])))
+        yield filled(CompiledProblem(cp.Problem(problem.objective, [*problem.constraints, *held])))

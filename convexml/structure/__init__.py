@@ -1,7 +1,7 @@
 """The Structure of a problem, minimize Σₖ fₖ(Aₖz + cₖ), and the reader that finds it."""
 
-from convexml.structure.canonical import Reading, read
+from convexml.structure.canonical import CanonicalForm, read
 from convexml.structure.core import Hints, Structure, Term
-from convexml.structure.reductions.presolve import Prepared, prepare
+from convexml.structure.reductions.presolve import Presolved, presolve
 
-__all__ = ["Hints", "Prepared", "Reading", "Structure", "Term", "prepare", "read"]
+__all__ = ["CanonicalForm", "Hints", "Presolved", "Structure", "Term", "presolve", "read"]

@@ -53,7 +53,7 @@ class Entries:
         """Whether the two differ at most in scale."""
         return isinstance(other, Entries) and _same(self.columns, other.columns)
 
-    def times(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         """The part's value."""
         return self.scale * z[self.columns]
 
@@ -106,7 +106,7 @@ class Product:
             and storage.equal(self.block, other.block)
         )
 
-    def times(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         """The part's value."""
         values = (self.block @ z[self.columns]).ravel()
         return self.scale * (values if self.rows is None else values[self.rows])
@@ -179,7 +179,7 @@ class Affine:
 
     def value(self, z: np.ndarray) -> np.ndarray:
         """r at z."""
-        return sum((part.times(z) for part in self.parts), self.offset)
+        return sum((part.matvec(z) for part in self.parts), self.offset)
 
     def take(self, rows: np.ndarray) -> Affine:
         """Some rows, in any order and with repeats."""

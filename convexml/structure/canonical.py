@@ -21,13 +21,13 @@ from convexml.structure.reader.objective import SumReader
 from convexml.structure.reader.rewrites import drop_idle_rows, join_loops, merge_losses, renumbered
 from convexml.structure.reader.size import require_room
 from convexml.structure.reductions.epigraphs import Epigraph, fold_epigraphs
-from convexml.structure.reductions.presolve import Prepared, prepare
+from convexml.structure.reductions.presolve import Presolved, presolve
 from convexml.structure.reductions.slacks import Fold, fold
-from convexml.structure.symbolic import Draft, Source, Written
+from convexml.structure.symbolic import Builder, Source, SymbolicTerm
 
 
 @dataclass(eq=False)
-class Reading:
+class CanonicalForm:
     """A problem's Structure, and the map between the two.
 
     Attributes:
@@ -35,7 +35,7 @@ class Reading:
         variables, spans: the variables, and by id where each lies, flattened in C order, in the
             full vector that stacks them all.
         kept: the entries of that vector that are the Structure's z. `folds` give the others.
-        written: each of the Structure's terms in its factors, over the full vector.
+        symbolic: each of the Structure's terms in its factors, over the full vector.
         sources: where each constraint went.
         fixed: the multipliers, by row number, of the rows that were dropped.
         attribute_rows: for each variable, the numbers of the rows that state its attributes.
@@ -47,15 +47,15 @@ class Reading:
     spans: dict[int, slice]
     kept: np.ndarray
     folds: list[Fold | Epigraph]
-    written: list[Written]
+    symbolic: list[SymbolicTerm]
     sources: list[Source]
     fixed: np.ndarray
     attribute_rows: list[slice]
 
     @cached_property
-    def prepared(self) -> Prepared:
+    def presolved(self) -> Presolved:
         """The Structure as solvers get it."""
-        return prepare(self.structure)
+        return presolve(self.structure)
 
     @property
     def epigraphs(self) -> list[Epigraph]:
@@ -82,7 +82,7 @@ class Reading:
     def row_multipliers(self, multipliers: list[np.ndarray]) -> np.ndarray:
         """The multiplier of every row that was written, given one array for each term."""
         every = self.fixed.copy()
-        for term, a in zip(self.written, multipliers, strict=True):
+        for term, a in zip(self.symbolic, multipliers, strict=True):
             every[term.ids] = a
         for step in reversed(self.folds):
             step.restore_multipliers(every)
@@ -100,11 +100,11 @@ class Reading:
             dual = duals.get(source.constraint.id)
             if dual is not None and source.combine is None and len(source.ids) == 1:
                 every[source.ids[0]] = np.ravel(dual)
-        found = (every[term.ids] for term in self.written)
+        found = (every[term.ids] for term in self.symbolic)
         return [None if np.isnan(a).any() else a for a in found]
 
 
-def read(problem: cp.Problem, eliminate: bool = True) -> Reading:
+def read(problem: cp.Problem, eliminate: bool = True) -> CanonicalForm:
     """The Structure of a DCP problem. Raises `UnknownExpressionError` if it has none.
 
     Its rows have the same numbers whether or not slack and defined variables are to `eliminate`.
@@ -116,7 +116,7 @@ def read(problem: cp.Problem, eliminate: bool = True) -> Reading:
         raise UnknownExpressionError(problem.objective.expr) from None
 
 
-def _read(problem: cp.Problem, eliminate: bool) -> Reading:
+def _read(problem: cp.Problem, eliminate: bool) -> CanonicalForm:
     variables = problem.variables()
     if not variables:
         raise UnknownExpressionError(problem.objective.expr)
@@ -124,31 +124,31 @@ def _read(problem: cp.Problem, eliminate: bool) -> Reading:
         if type(variable) not in nodes.VARIABLES or not variable.size:
             raise UnknownExpressionError(variable)
     reader = AffineReader(variables)
-    draft = Draft(reader.width)
+    builder = Builder(reader.width)
     sign = -1.0 if isinstance(problem.objective, cp.Maximize) else 1.0
     # Infinite bounds make NaNs where they meet zeros; any that matter are refused at the end.
     with np.errstate(invalid="ignore", over="ignore"):
         attribute_rows = []
         for variable in variables:
-            first = draft.rows
-            add_attributes(reader, draft, variable)
-            attribute_rows.append(slice(first, draft.rows))
-        SumReader(reader, draft).collect(problem.objective.expr, np.array([sign]))
-        sources, epigraphs = _add_constraints(reader, draft, problem.constraints)
-        folds = [*epigraphs, *(fold(draft) if eliminate else ())]
-        fixed = np.zeros(draft.rows)
-        drop_idle_rows(draft, fixed)
-    remains = np.ones(draft.width, bool)
+            first = builder.rows
+            add_attributes(reader, builder, variable)
+            attribute_rows.append(slice(first, builder.rows))
+        SumReader(reader, builder).collect(problem.objective.expr, np.array([sign]))
+        sources, epigraphs = _add_constraints(reader, builder, problem.constraints)
+        folds = [*epigraphs, *(fold(builder) if eliminate else ())]
+        fixed = np.zeros(builder.rows)
+        drop_idle_rows(builder, fixed)
+    remains = np.ones(builder.width, bool)
     for step in folds:
         remains[step.columns] = False
     kept = np.flatnonzero(remains)
-    structure = _compiled(draft, kept)
-    back = kept, folds, draft.terms, sources, fixed, attribute_rows
-    return Reading(structure, sign, variables, reader.spans, *back)
+    structure = _compiled(builder, kept)
+    back = kept, folds, builder.terms, sources, fixed, attribute_rows
+    return CanonicalForm(structure, sign, variables, reader.spans, *back)
 
 
 def _add_constraints(
-    reader: AffineReader, draft: Draft, constraints: list[cp.Constraint]
+    reader: AffineReader, builder: Builder, constraints: list[cp.Constraint]
 ) -> tuple[list[Source], list[Epigraph]]:
     """Add the constraints and tidy the draft. Only then can an epigraph be told from the rest."""
     distinct = {constraint.id: constraint for constraint in constraints}
@@ -156,28 +156,30 @@ def _add_constraints(
     unread: list[tuple[cp.Constraint, Exception]] = []
     for key, constraint in distinct.items():
         try:
-            sources[key] = add_constraint(reader, draft, constraint)
+            sources[key] = add_constraint(reader, builder, constraint)
         except UnknownExpressionError as error:
             unread.append((constraint, error))
-    join_loops(draft)
-    merge_losses(draft)
-    found = fold_epigraphs(reader, draft, unread) if unread else []
+    join_loops(builder)
+    merge_losses(builder)
+    found = fold_epigraphs(reader, builder, unread) if unread else []
     if found:
-        join_loops(draft)
-        merge_losses(draft)
+        join_loops(builder)
+        merge_losses(builder)
     sources |= {source.constraint.id: source for _, source in found}
     return [sources[key] for key in distinct], [step for step, _ in found]
 
 
-def _compiled(draft: Draft, kept: np.ndarray) -> Structure:
-    place, terms = places(kept, draft.width), []
+def _compiled(builder: Builder, kept: np.ndarray) -> Structure:
+    place, terms = places(kept, builder.width), []
     is_intercept = np.zeros(len(kept), bool)
-    for written in draft.terms:
-        if written.affine.swells:
-            raise UnknownExpressionError(written.origins[0])
-        affine = written.affine if len(kept) == draft.width else renumbered(written.affine, place)
+    for symbolic in builder.terms:
+        if symbolic.affine.swells:
+            raise UnknownExpressionError(symbolic.origins[0])
+        affine = (
+            symbolic.affine if len(kept) == builder.width else renumbered(symbolic.affine, place)
+        )
         matrix = affine.matrix(len(kept))
-        terms.append(Term(written.function, matrix, affine.offset))
+        terms.append(Term(symbolic.function, matrix, affine.offset))
         if isinstance(matrix, Design) and matrix.intercept is not None:
             is_intercept[matrix.columns[matrix.intercept]] = True
-    return Structure(terms, draft.linear[kept], draft.constant, np.flatnonzero(is_intercept))
+    return Structure(terms, builder.linear[kept], builder.constant, np.flatnonzero(is_intercept))

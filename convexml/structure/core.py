@@ -46,7 +46,7 @@ class Term:
 
     def residual(self, z: np.ndarray) -> np.ndarray:
         """r = Az + c."""
-        r = self.matrix.times(z)
+        r = self.matrix.matvec(z)
         r += self.offset
         return r
 
@@ -80,13 +80,13 @@ class Term:
             return typical * np.abs(matrix.scale)
         return matrix.row_norms(unit)
 
-    def reach(self, unit: np.ndarray) -> np.ndarray:
+    def row_scale(self, unit: np.ndarray) -> np.ndarray:
         """How large each row of r is when each variable is about its `unit`."""
         return self.row_norms(unit) + np.abs(self.offset)
 
-    def blur(self, z: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    def roundoff(self, z: np.ndarray, row_scale: np.ndarray) -> np.ndarray:
         """The rounding error in each row of r, as the user's own data would give it."""
-        matrix, size = self.matrix, reach + self.removed
+        matrix, size = self.matrix, row_scale + self.removed
         if isinstance(matrix, Design) and matrix.removed is not None:
             size += np.abs(matrix.scale) * np.max(matrix.removed @ np.abs(z[matrix.columns]))
         return ROUNDING * size
@@ -113,12 +113,12 @@ class Structure:
         """The same linear part with other terms."""
         return replace(self, terms=terms)
 
-    def data_times(self, data: storage.Storage, v: np.ndarray) -> np.ndarray:
+    def data_matvec(self, data: storage.Storage, v: np.ndarray) -> np.ndarray:
         """data @ v, which a term that holds this very array may have computed already."""
         for term in self.terms:
             if isinstance(term.matrix, Design) and term.matrix.blocks[0] is data:
-                return term.matrix.first_times(v)
-        return storage.times(data, v)
+                return term.matrix.first_matvec(v)
+        return storage.matvec(data, v)
 
     def residuals(self, z: np.ndarray) -> list[np.ndarray]:
         """Each term's r."""
@@ -158,14 +158,14 @@ class Structure:
         totals = [self.linear.copy(), np.zeros(self.width)]
         for k in range(len(self.terms)) if only is None else only:
             function, matrix = self.terms[k].function, self.terms[k].matrix
-            totals[function.constraint] += matrix.transposed(function.force(multipliers[k]))
+            totals[function.constraint] += matrix.rmatvec(function.as_gradient(multipliers[k]))
         return totals[0] + totals[1]
 
     def pull_size(self, multipliers: list[np.ndarray]) -> np.ndarray:
         """The size of what `pull` adds up, in each column."""
         total = np.abs(self.linear)
         for term, a in zip(self.terms, multipliers, strict=True):
-            matrix, size = term.matrix, term.function.force_size(a)
+            matrix, size = term.matrix, term.function.gradient_size(a)
             if isinstance(matrix, Design) and term.height > 1:
                 total += matrix.norms * np.sqrt(size @ size)
             else:
@@ -243,7 +243,7 @@ class Structure:
         units[at] = np.minimum(shares[at], max(np.abs(z).max(), shares.min()))
         return units
 
-    def reaches(self, z: np.ndarray) -> list[np.ndarray]:
+    def row_scales(self, z: np.ndarray) -> list[np.ndarray]:
         """How large each row of each term is, at the point z."""
         unit = self.units(z)
-        return [term.reach(unit) for term in self.terms]
+        return [term.row_scale(unit) for term in self.terms]

@@ -15,7 +15,7 @@ from convexml.structure.affine import Affine
 
 
 @dataclass(eq=False)
-class Written:
+class SymbolicTerm:
     """function(affine).
 
     Attributes:
@@ -31,10 +31,10 @@ class Written:
     origins: list[Any]
     in_objective: bool
 
-    def take(self, rows: np.ndarray) -> Written:
+    def take(self, rows: np.ndarray) -> SymbolicTerm:
         """Some rows."""
         parts = self.function.take(rows), self.affine.take(rows), self.ids[rows]
-        return Written(*parts, self.origins, self.in_objective)
+        return SymbolicTerm(*parts, self.origins, self.in_objective)
 
     @property
     def is_linear(self) -> bool:
@@ -74,11 +74,11 @@ def cone_source(constraint: cp.Constraint, rows: np.ndarray, prices: np.ndarray)
 
 
 @dataclass
-class Draft:
+class Builder:
     """A sum of written terms, a linear part and a constant."""
 
     width: int
-    terms: list[Written] = field(default_factory=list)
+    terms: list[SymbolicTerm] = field(default_factory=list)
     constant: float = 0.0
     rows: int = 0
     linear: np.ndarray = field(init=False)
@@ -96,7 +96,7 @@ class Draft:
     ) -> np.ndarray:
         """Add a term, and return the numbers of its rows."""
         ids = self.numbers(affine.height)
-        self.terms.append(Written(function, affine, ids, [origin], in_objective))
+        self.terms.append(SymbolicTerm(function, affine, ids, [origin], in_objective))
         return ids
 
     def add_linear(self, affine: Affine, weight: np.ndarray) -> None:

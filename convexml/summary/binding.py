@@ -41,7 +41,7 @@ def binding_constraints(
 ) -> list[Binding]:
     """The binding constraints, given the leaves' values and the multipliers, both by id."""
     found, done = [], dict[int, Any]()
-    reach = max((abs(values[v.id]).max() for v in problem.variables() if v.size), default=0.0)
+    row_scale = max((abs(values[v.id]).max() for v in problem.variables() if v.size), default=0.0)
     for constraint in {c.id: c for c in (problem.constraints if among is None else among)}.values():
         dual = duals.get(constraint.id)
         if type(constraint) in nodes.SIDES:
@@ -49,7 +49,7 @@ def binding_constraints(
             slack = -np.broadcast_to(excess, constraint.shape).ravel()
             prices = np.full(slack.shape, np.nan) if dual is None else np.ravel(dual)
             # An inexact solver leaves a trace of both slack and price; the smaller is really zero.
-            scale = max(size, reach)
+            scale = max(size, row_scale)
             priced = (slack <= 1e-4 * scale) & (slack * abs(objective) < np.abs(prices) * scale**2)
             rows = np.flatnonzero((slack <= 1e-12 * size) | priced)
             prices = prices[rows]
@@ -58,7 +58,7 @@ def binding_constraints(
             norm = np.sqrt(sum(np.sum(np.abs(part) ** 2) for part in parts))
             rows, prices = (
                 np.zeros(0, int),
-                np.array([norm] * int(norm * reach > 1e-6 * abs(objective))),
+                np.array([norm] * int(norm * row_scale > 1e-6 * abs(objective))),
             )
         if len(prices):
             name = constraint.label or symbols.math(constraint).text

@@ -10,7 +10,7 @@ import numpy as np
 from convexml.certificate import Certificate
 from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols
-from convexml.structure import Reading
+from convexml.structure import CanonicalForm
 from convexml.summary.binding import Binding, binding_constraints
 from convexml.summary.inference import NoStandardErrors
 from convexml.summary.report import Summary, errors_by_id, unlike
@@ -38,7 +38,7 @@ class Digest:
 
 
 def digest(
-    result: Any, reading: Reading | None, shown: Sequence[cp.Constraint], name: str
+    result: Any, canonical: CanonicalForm | None, shown: Sequence[cp.Constraint], name: str
 ) -> Digest:
     """The Digest of the latest Result of a problem. Only the constraints `shown` are looked at."""
     problem = result.problem
@@ -53,7 +53,7 @@ def digest(
     if w is None:
         return replace(found, reason="the model has no coefficients of features")
     try:
-        errors, freedom = errors_by_id(problem, values, result.certificate, reading)
+        errors, freedom = errors_by_id(problem, values, result.certificate, canonical)
     except NoStandardErrors as refusal:
         return replace(found, reason=str(refusal))
     parts = [np.ravel(errors[v.id]) for v in (w.intercept, w) if v is not None]

@@ -11,7 +11,7 @@ from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
 from convexml.functions import Logistic, Norms, Piecewise
 from convexml.linalg.kkt.dense import DenseSystem
-from convexml.structure import Prepared, Reading, Structure, Term
+from convexml.structure import CanonicalForm, Presolved, Structure, Term
 from convexml.summary.rank import spectrum
 
 _WIDEST = 2000
@@ -33,34 +33,34 @@ class StandardErrors:
 
 
 def standard_errors(
-    problem: cp.Problem, reading: Reading, prepared: Prepared, z: np.ndarray
+    problem: cp.Problem, canonical: CanonicalForm, presolved: Presolved, z: np.ndarray
 ) -> StandardErrors:
     """√diag(σ²(XᵀSX)⁻¹) for least squares, and √diag(H⁻¹) for binary logistic regression.
 
     z is the optimum of `reading.structure`. Raises `NoStandardErrors` for any other problem.
     """
-    original = reading.structure
-    squares = _is_least_squares(reading)
+    original = canonical.structure
+    squares = _is_least_squares(canonical)
     if original.width > _WIDEST:
         raise NoStandardErrors(f"they are computed for at most {_WIDEST:,} coefficients")
-    unit, count = _observations(problem, reading)
+    unit, count = _observations(problem, canonical)
     if count <= original.width:
         raise NoStandardErrors("there are no more observations than coefficients")
-    z, freedom = prepared.inward(z), count - original.width
-    variances = _inverse_diagonal(prepared, z)
+    z, freedom = presolved.apply(z), count - original.width
+    variances = _inverse_diagonal(presolved, z)
     if variances is None:
-        raise NoStandardErrors("the features are linearly dependent" + _rank(reading, prepared))
+        raise NoStandardErrors("the features are linearly dependent" + _rank(canonical, presolved))
     if not squares:
         return StandardErrors(np.sqrt(unit * variances), None)
     # The loss and its Hessian carry the same factor, which cancels.
-    (term,) = _squared(prepared.structure).terms
+    (term,) = _squared(presolved.structure).terms
     loss = term.function.value(term.residual(z))
     return StandardErrors(np.sqrt(2 * loss / freedom * variances), freedom)
 
 
-def _is_least_squares(reading: Reading) -> bool:
+def _is_least_squares(canonical: CanonicalForm) -> bool:
     """True for least squares and False for binary logistic regression. Otherwise it raises."""
-    structure = _squared(reading.structure)
+    structure = _squared(canonical.structure)
     functions = [term.function for term in structure.terms]
     squares = [isinstance(f, Piecewise) and f.quadratic and f.smooth for f in functions]
     logistic = [isinstance(f, Logistic) for f in functions]
@@ -72,7 +72,7 @@ def _is_least_squares(reading: Reading) -> bool:
         raise NoStandardErrors("the problem has constraints")
     if structure.linear.any() or not (squares == [True] or all(logistic)):
         raise NoStandardErrors("the objective has a penalty, or another term beside its loss")
-    if any(variable.size > max(variable.shape, default=1) for variable in reading.variables):
+    if any(variable.size > max(variable.shape, default=1) for variable in canonical.variables):
         raise NoStandardErrors("the model has several outputs")
     return squares[0]
 
@@ -87,14 +87,16 @@ def _squared(structure: Structure) -> Structure:
     return structure
 
 
-def _observations(problem: cp.Problem, reading: Reading) -> tuple[float, int]:
+def _observations(problem: cp.Problem, canonical: CanonicalForm) -> tuple[float, int]:
     """The weight that one observation has in the objective, and how many there are.
 
     The Structure cannot tell a halved loss from halved weights, but the expression can: an array
     counts repeated rows, and a scalar only scales.
     """
-    weights = np.concatenate([_weights(term) for term in _squared(reading.structure).terms], axis=1)
-    origins = {id(origin) for written in reading.written for origin in written.origins}
+    weights = np.concatenate(
+        [_weights(term) for term in _squared(canonical.structure).terms], axis=1
+    )
+    origins = {id(origin) for symbolic in canonical.symbolic for origin in symbolic.origins}
     factors, weighted = _factors(problem.objective.expr, origins)
     scales = np.array(factors) if weighted else weights.sum(axis=0)
     if np.ptp(scales) > 1e-12 * scales[0]:
@@ -141,22 +143,22 @@ def _factors(objective: cp.Expression, losses: set[int]) -> tuple[list[float], b
     return factors, any_weighted
 
 
-def _rank(reading: Reading, prepared: Prepared) -> str:
+def _rank(canonical: CanonicalForm, presolved: Presolved) -> str:
     """The rank of X as a clause, for the least squares of one dense linear model."""
-    models = [v for v in reading.variables if isinstance(v, Coefficients)]
-    structure = _squared(prepared.structure)
-    if len(models) != 1 or not _is_least_squares(reading):
+    models = [v for v in canonical.variables if isinstance(v, Coefficients)]
+    structure = _squared(presolved.structure)
+    if len(models) != 1 or not _is_least_squares(canonical):
         return ""
     if getattr(structure.terms[0].matrix, "is_sparse", True):
         return ""
-    w = reading.spans[models[0].id]
-    features = (reading.kept >= w.start) & (reading.kept < w.stop)
+    w = canonical.spans[models[0].id]
+    features = (canonical.kept >= w.start) & (canonical.kept < w.stop)
     return f" (X has rank {spectrum(structure, features)[0]})"
 
 
-def _inverse_diagonal(prepared: Prepared, z: np.ndarray) -> np.ndarray | None:
+def _inverse_diagonal(presolved: Presolved, z: np.ndarray) -> np.ndarray | None:
     """The diagonal of H⁻¹ in the user's coordinates, or None if H is singular."""
-    structure = _squared(prepared.structure)
+    structure = _squared(presolved.structure)
     width, matrices = structure.width, [term.matrix for term in structure.terms]
     curvatures = [term.function.curvature(term.residual(z)) for term in structure.terms]
     factor = DenseSystem(matrices, [], np.arange(width), width).factor(curvatures)
@@ -168,8 +170,8 @@ def _inverse_diagonal(prepared: Prepared, z: np.ndarray) -> np.ndarray | None:
         if factor.error < 1e-12:
             return float(row @ x)
         # eᵀH⁻¹e is the maximum of 2eᵀx − xᵀHx, so this squares the error that is in x.
-        images = [c.root(matrix.times(x)) for matrix, c in zip(matrices, curvatures, strict=True)]
+        images = [c.root(matrix.matvec(x)) for matrix, c in zip(matrices, curvatures, strict=True)]
         return float(2 * row @ x - sum(image @ image for image in images))
 
-    outward = np.array([prepared.direction(column) for column in np.eye(width)]).T
+    outward = np.array([presolved.direction(column) for column in np.eye(width)]).T
     return np.array([variance(row) for row in outward])

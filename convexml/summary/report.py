@@ -16,7 +16,7 @@ from convexml.expressions.nodes import UnknownExpressionError
 from convexml.inputs.tables import dense
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
-from convexml.structure import Reading, read
+from convexml.structure import CanonicalForm, read
 from convexml.summary.binding import Binding, binding_constraints
 from convexml.summary.inference import NoStandardErrors, standard_errors
 
@@ -174,24 +174,24 @@ def errors_by_id(
     problem: cp.Problem,
     values: Mapping[int, Any],
     certificate: Certificate,
-    reading: Reading | None = None,
+    canonical: CanonicalForm | None = None,
 ) -> tuple[dict[int, np.ndarray], int | None]:
     """Standard errors by variable, with NaN for one that others define, and the freedom.
 
-    The `reading` of the solve saves reading the problem, and passing over its data, again.
+    The `canonical` of the solve saves reading the problem, and passing over its data, again.
     """
     if not certificate.ok:
         raise NoStandardErrors("the answer is not certified")
     try:
-        reading = reading or read(problem)
+        canonical = canonical or read(problem)
     except UnknownExpressionError:
         raise NoStandardErrors("the problem is not read as least squares or logistic") from None
-    full = reading.stack(values)
-    prepared = reading.prepared
-    found = standard_errors(problem, reading, prepared, full[reading.kept])
+    full = canonical.stack(values)
+    presolved = canonical.presolved
+    found = standard_errors(problem, canonical, presolved, full[canonical.kept])
     full[:] = np.nan
-    full[reading.kept] = found.values
-    return reading.split(full), found.degrees_of_freedom
+    full[canonical.kept] = found.values
+    return canonical.split(full), found.degrees_of_freedom
 
 
 def _names(variables: list[cp.Variable], w: Coefficients | None, symbols: Symbols) -> list[str]:

@@ -40,10 +40,10 @@ def _mathematics(problem):
 
 
 def _closed_form(problem):
-    if problem.notes.closed_form is None:
+    if problem.info.closed_form is None:
         yield "**Closed form.** There is none, so the certificate is the check."
         return
-    function, error = problem.notes.closed_form.func, cm.solve(problem).closed_form_error
+    function, error = problem.info.closed_form.func, cm.solve(problem).closed_form_error
     yield f"**Closed form.** {_description(function)}"
     yield f"<details><summary>Its source, which agrees with the solver to {error:.0e}</summary>"
     yield f"```python\n{inspect.getsource(function)}```"

@@ -26,8 +26,8 @@ from convexml.explain.duality.vocabulary import Vocabulary
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.functions import Piecewise
 from convexml.notation import Symbols, console_safe
-from convexml.problem import Primal, Problem, notes_of
-from convexml.structure import Reading, read
+from convexml.problem import Primal, Problem, info_of
+from convexml.structure import CanonicalForm, read
 from convexml.structure.affine import Product
 
 
@@ -51,7 +51,7 @@ def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem
     symbols = Symbols(problem, names)
     diagnosis.check_problem(problem, names)
     try:
-        reading = read(problem)
+        canonical = read(problem)
     except UnknownExpressionError as error:
         culprit = symbols.math(error.culprit).text
         message = (
@@ -61,43 +61,43 @@ def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem
             "still gives the Lagrangian."
         )
         raise ValueError(console_safe(message)) from None
-    build = _Assembly(reading, Vocabulary(problem, symbols, reading))
-    gain = total([summand.scaled(reading.sign) for summand in build.gains])
+    build = _Assembly(canonical, Vocabulary(problem, symbols, canonical))
+    gain = total([summand.scaled(canonical.sign) for summand in build.gains])
     values = [(p, copy(p.value)) for p in problem.parameters()]
     leaves = {id(leaf) for leaf in [*symbols.variables, *symbols.parameters]}
     own = {name: leaf for name, leaf in (names or {}).items() if id(leaf) in leaves}
-    objective = cp.Maximize(gain) if reading.sign > 0 else cp.Minimize(gain)
-    recovery = Recovery(values, [objective, *build.constraints], reading, build.blocks)
-    notes = replace(
-        notes_of(problem),
+    objective = cp.Maximize(gain) if canonical.sign > 0 else cp.Minimize(gain)
+    recovery = Recovery(values, [objective, *build.constraints], canonical, build.blocks)
+    info = replace(
+        info_of(problem),
         infeasible="This is a dual, so its primal has no optimum. Solve that to see why.",
         unbounded="This is a dual, so its primal is infeasible. Solve that to see why.",
         primal=Primal(problem, own, recovery),
     )
-    return Problem(objective, build.constraints).noted(notes)
+    return Problem(objective, build.constraints).with_info(info)
 
 
 class _Assembly:
     """The dual's objective as `gains`, its `constraints`, and the `blocks` that recover z."""
 
-    def __init__(self, reading: Reading, vocabulary: Vocabulary) -> None:
-        self.reading, self.vocabulary = reading, vocabulary
+    def __init__(self, canonical: CanonicalForm, vocabulary: Vocabulary) -> None:
+        self.canonical, self.vocabulary = canonical, vocabulary
         self.gains: list[Summand] = []
         self.constraints: list[cp.Constraint] = []
         self.blocks: list[Block] = []
         self._pulls: list[Pull] = []
-        width = len(reading.full(np.zeros(len(reading.kept))))
+        width = len(canonical.full(np.zeros(len(canonical.kept))))
         self._free, places = np.zeros(width, bool), np.zeros(width, int)
-        self._free[reading.kept] = True
+        self._free[canonical.kept] = True
         self._linear = np.zeros((2, width))
-        for q, source in zip(self._linear, (reading, vocabulary.nudged), strict=True):
+        for q, source in zip(self._linear, (canonical, vocabulary.nudged), strict=True):
             q[source.kept] = source.structure.linear
         self._grids = [
-            np.arange(width)[reading.spans[v.id]].reshape(v.shape) for v in reading.variables
+            np.arange(width)[canonical.spans[v.id]].reshape(v.shape) for v in canonical.variables
         ]
         for grid in self._grids:
             places[grid.ravel()] = np.arange(grid.size)
-        pairs = zip(reading.written, vocabulary.nudged.written, strict=True)
+        pairs = zip(canonical.symbolic, vocabulary.nudged.symbolic, strict=True)
         self._assemble([NamedTerm(*pair, vocabulary, places) for pair in pairs])
 
     def _assemble(self, terms: list[NamedTerm]) -> None:
@@ -112,12 +112,12 @@ class _Assembly:
             named[grid] = True
             self._balance(grid if self._free[grid].all() else grid[self._free[grid]])
         self._balance(np.flatnonzero(self._free & ~named))
-        self.gains.sort(key=lambda gain: gain.coefficient.number * self.reading.sign < 0)
+        self.gains.sort(key=lambda gain: gain.coefficient.number * self.canonical.sign < 0)
         self._add_constant()
 
     def _add_constant(self) -> None:
         """The Structure's constant, unless it is only what rounding left of terms that cancel."""
-        structure, nudged = self.reading.structure, self.vocabulary.nudged.structure
+        structure, nudged = self.canonical.structure, self.vocabulary.nudged.structure
         kinked = [t for t in structure.terms if isinstance(t.function, Piecewise)]
         size = sum(abs(t.function.value(t.offset)) for t in kinked)
         if abs(structure.constant) > 1e-14 * size:
@@ -131,7 +131,7 @@ class _Assembly:
             if term.selection is None or not self._free[columns := term.selection.columns].all():
                 continue
             rest = [t for t in terms if t is not term and t not in chosen]
-            parts = [p for t in rest for p in t.written.affine.parts]
+            parts = [p for t in rest for p in t.symbolic.affine.parts]
             parts = [part for part in parts if np.isin(part.columns, columns).any()]
             if parts and (is_eliminable(term) or self._shares_its_matrix(term, parts)):
                 chosen.append(term)
@@ -154,7 +154,7 @@ class _Assembly:
         columns, (part, *others) = term.selection.columns, parts
         if not is_form(term) or others or not isinstance(part, Product):
             return False
-        plain = (term.selection.scale == 1).all() and not term.written.affine.offset.any()
+        plain = (term.selection.scale == 1).all() and not term.symbolic.affine.offset.any()
         alike = np.array_equal(part.columns, columns) and not self._linear[0, columns].any()
         square = part.block.shape == term.function.P.shape
         return bool(plain and alike and square and part.block is term.function.P.dense())
@@ -175,7 +175,7 @@ class _Assembly:
     def _add_form(self, term: NamedTerm) -> None:
         """A dual that is only a linear system would be a singular one if v had P's null space."""
         name = self.vocabulary.fresh("v p")
-        is_system = all(t.function.quadratic for t in self.reading.written)
+        is_system = all(t.function.quadratic for t in self.canonical.symbolic)
         found = through_root(term, name) if is_system else None
         a, gain = found or quadratic(term, Monomial(), cp.Variable(term.shape, name=name))
         self._include(term, a, Conjugate([gain]))
@@ -199,7 +199,7 @@ class _Assembly:
             e = arrays.times(e)
         found = conjugate(term, k, e)
         self._include(term, Summand(k, e), found)
-        scale, offset = term.selection.scale, term.written.affine.offset
+        scale, offset = term.selection.scale, term.symbolic.affine.offset
         self.blocks.append(Block(columns, found, k.value, scale, offset))
 
     def _eliminate_form(self, term: NamedTerm) -> None:

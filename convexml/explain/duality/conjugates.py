@@ -83,7 +83,7 @@ def _length(e: Any) -> Any:
 def _norms(found: Conjugate, term: NamedTerm, k: Monomial, e: Any) -> None:
     """f* is zero where each group's norm is at most its weight."""
     groups, count = term.function.groups, len(term.function.weight)
-    pair = (t.function.weight for t in (term.written, term.nudged))  # type: ignore[attr-defined]
+    pair = (t.function.weight for t in (term.symbolic, term.nudged))  # type: ignore[attr-defined]
     bound = term.vocabulary.monomial(next(pair), next(pair), "h g k") * _magnitude(k) ** -1
     if count == 1:
         found.require(_length(e) <= bound.times(), e / _length(e))

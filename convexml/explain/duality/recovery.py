@@ -12,14 +12,14 @@ import numpy as np
 from convexml.certificate.bound import prove
 from convexml.errors import SolveError
 from convexml.explain.duality.conjugates import Conjugate
-from convexml.problem import notes_of
+from convexml.problem import info_of
 from convexml.result import Result
 from convexml.solvers.auxiliary import certified
 from convexml.solvers.backends.rewrite import with_values
 from convexml.solvers.polish.finishing import finished
 from convexml.solvers.protocol import Answer, Task
 from convexml.solving.compiled import solve_continuous
-from convexml.structure import Reading, prepare
+from convexml.structure import CanonicalForm, presolve
 
 _TOL = 1e-6
 
@@ -59,7 +59,7 @@ class Recovery:
 
     parameters: list[tuple[cp.Parameter, Any]]
     parts: list[Any]
-    reading: Reading | None = None
+    canonical: CanonicalForm | None = None
     blocks: Sequence[Block] = ()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -70,38 +70,38 @@ class Recovery:
         self.parameters, self.parts = state["parameters"], state["parts"]
 
     def __call__(self, result: Result) -> list[tuple[Any, np.ndarray]]:
-        reading, solved = self.reading, [result.problem.objective, *result.problem.constraints]
+        canonical, solved = self.canonical, [result.problem.objective, *result.problem.constraints]
         if list(map(id, solved)) != list(map(id, self.parts)):
             raise KeyError("This dual was changed, so it no longer gives the primal's variables.")
-        stated = notes_of(result.problem).primal
+        stated = info_of(result.problem).primal
         assert stated is not None
-        if reading is None:
+        if canonical is None:
             primal = with_values(stated.problem, {p.id: value for p, value in self.parameters})
             values = solve_continuous(primal, Task(primal)).values
         else:
-            values = reading.split(
-                reading.full(self._settled(self.estimate(result), result.problem))
+            values = canonical.split(
+                canonical.full(self._settled(self.estimate(result), result.problem))
             )
         return [(v, values[v.id]) for v in stated.problem.variables()] + self.parameters
 
     def estimate(self, result: Result) -> np.ndarray:
         """z, as the dual's variables and multipliers give it."""
-        assert self.reading is not None
-        full = np.zeros(self.reading.kept.max(initial=-1) + 1)
+        assert self.canonical is not None
+        full = np.zeros(self.canonical.kept.max(initial=-1) + 1)
         for block in self.blocks:
             full[block.columns.ravel()] = block.value(result)
-        return full[self.reading.kept]
+        return full[self.canonical.kept]
 
     def _settled(self, z: np.ndarray, problem: cp.Problem) -> np.ndarray:
         """z, polished and certified: a dual that is right to ε gives it only to about √ε."""
-        assert self.reading is not None
-        prepared = prepare(self.reading.structure)
-        structure, z = prepared.structure, prepared.inward(z)
+        assert self.canonical is not None
+        presolved = presolve(self.canonical.structure)
+        structure, z = presolved.structure, presolved.apply(z)
         answer = Answer(z, prove(structure, z, None, _TOL).multipliers, polish=True)
-        for point, prices in finished(prepared, answer):
-            if prove(structure, prepared.inward(point), prices, _TOL, by_term=True).certificate.ok:
+        for point, prices in finished(presolved, answer):
+            if prove(structure, presolved.apply(point), prices, _TOL, by_term=True).certificate.ok:
                 return point
         # The dual says nothing of where z lies inside a ball that does not bind.
         if (found := certified(structure, Task(problem, structure), _TOL)) is None:
             raise SolveError("No certified primal solution was found. Solve the primal itself.")
-        return prepared.outward(found[0])
+        return presolved.invert(found[0])

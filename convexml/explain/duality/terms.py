@@ -15,7 +15,7 @@ from convexml.explain.duality.monomials import Monomial, Summand
 from convexml.explain.duality.vocabulary import Vocabulary
 from convexml.linalg import storage
 from convexml.structure.affine import Entries, Product
-from convexml.structure.symbolic import Written
+from convexml.structure.symbolic import SymbolicTerm
 
 
 @dataclass
@@ -37,15 +37,15 @@ class NamedTerm:
     `places` gives, for each column of z, its position within its own variable.
     """
 
-    written: Written
-    nudged: Written
+    symbolic: SymbolicTerm
+    nudged: SymbolicTerm
     vocabulary: Vocabulary
     places: np.ndarray
     shape: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        height, block = self.written.affine.height, self.function.block
-        for part in self.written.affine.parts:
+        height, block = self.symbolic.affine.height, self.function.block
+        for part in self.symbolic.affine.parts:
             if isinstance(part, Product) and part.rows is None and part.columns.ndim == 2:
                 block = max(block, part.columns.shape[1]) if block == 1 else block
         self.shape = (height // block, block) if block > 1 else (height,) * (height > 1)
@@ -53,12 +53,12 @@ class NamedTerm:
     @property
     def function(self) -> Any:
         """f."""
-        return self.written.function
+        return self.symbolic.function
 
     @cached_property
     def selection(self) -> Entries | None:
         """The map, if each row is a multiple of a variable of its own."""
-        parts = self.written.affine.parts
+        parts = self.symbolic.affine.parts
         if len(parts) != 1 or not isinstance(part := parts[0], Entries) or not part.scale.all():
             return None
         return part if len(np.unique(part.columns)) == len(part.columns) else None
@@ -68,13 +68,13 @@ class NamedTerm:
         """Which of the rows that were written are left."""
         if self.selection is not None:
             return self.places[self.selection.columns]
-        products = [part for part in self.written.affine.parts if isinstance(part, Product)]
+        products = [part for part in self.symbolic.affine.parts if isinstance(part, Product)]
         return products[0].rows if products else None
 
-    def named(self, get: Callable[[Written], Any], letters: str = "c d h g") -> Monomial:
+    def named(self, get: Callable[[SymbolicTerm], Any], letters: str = "c d h g") -> Monomial:
         """An array of the term. One with an entry for each row takes the term's shape."""
-        pair = [np.asarray(get(term)) for term in (self.written, self.nudged)]
-        if pair[0].size == self.written.affine.height:
+        pair = [np.asarray(get(term)) for term in (self.symbolic, self.nudged)]
+        if pair[0].size == self.symbolic.affine.height:
             pair = [array.reshape(self.shape) for array in pair]
         return self.vocabulary.monomial(pair[0], pair[1], letters, self._picks)
 
@@ -93,10 +93,10 @@ class NamedTerm:
 
     def pulls(self, a: Summand) -> list[Pull]:
         """Aᵀa, part by part."""
-        found, parts = [], self.written.affine.parts
+        found, parts = [], self.symbolic.affine.parts
         if len(parts) > 1 and all(isinstance(p, Entries) and not p.is_broadcast for p in parts):
             columns = np.unique(np.concatenate([part.columns for part in parts]))
-            if len(columns) < len(parts) * self.written.affine.height:
+            if len(columns) < len(parts) * self.symbolic.affine.height:
                 return [self._through_differences(a, columns)]
         for k, part in enumerate(parts):
             weight = self.scale(k) * a.coefficient
@@ -110,7 +110,7 @@ class NamedTerm:
 
     def _through_differences(self, a: Summand, columns: np.ndarray) -> Pull:
         """Shifted copies of the same variables read best as one matrix D."""
-        matrix = self.written.affine.matrix(len(self.places)).explicit(columns)
+        matrix = self.symbolic.affine.matrix(len(self.places)).explicit(columns)
         turned = self.vocabulary.transposed(matrix, letters="D F G H")
         return Pull(Summand(a.coefficient, turned @ shaped(a.expression, (-1,))), columns)
 
@@ -125,7 +125,7 @@ class NamedTerm:
     def _through_product(self, k: int, part: Product, e: Any) -> Summand:
         block, columns, rows = part.block, part.columns, part.rows
         if not self.shape and columns.ndim == 1:
-            parts = (term.affine.parts[k].unscaled()[0] for term in (self.written, self.nudged))
+            parts = (term.affine.parts[k].unscaled()[0] for term in (self.symbolic, self.nudged))
             row, nudged = (storage.to_dense(one)[0] for one in parts)
             scalar, arrays = self.vocabulary.monomial(row, nudged, "a g h").split()
             return Summand(scalar, arrays.times(e) if arrays.powers else e * np.ones(len(row)))

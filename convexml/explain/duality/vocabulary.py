@@ -17,7 +17,7 @@ from convexml.linalg import storage
 from convexml.notation import Symbols
 from convexml.notation.loops import nodes
 from convexml.notation.naming import FreshNames
-from convexml.structure import Reading, read
+from convexml.structure import CanonicalForm, read
 
 _MOST_SYMBOLS = 8
 
@@ -29,14 +29,14 @@ class Vocabulary:
     time with each parameter nudged by its own factor, and a match must hold in both readings.
     """
 
-    def __init__(self, problem: cp.Problem, symbols: Symbols, reading: Reading) -> None:
+    def __init__(self, problem: cp.Problem, symbols: Symbols, canonical: CanonicalForm) -> None:
         self.fresh = FreshNames(symbols)
         scalars = [p for p in symbols.parameters if p.size == 1][:_MOST_SYMBOLS]
         self._nudges = {
             p.id: np.asarray(p.value * (1 - 1e-3 / np.sqrt(k + np.pi)))
             for k, p in enumerate(scalars)
         }
-        self.nudged = self._nudged_reading(problem, scalars, reading)
+        self.nudged = self._nudged_reading(problem, scalars, canonical)
         every = list(nodes([problem.objective, *problem.constraints]))
         self._grams = [node for node in every if isinstance(node, Gram)]
         self._frozen = {p.id: _frozen(p.value, symbols.name(p)) for p in symbols.parameters}
@@ -50,9 +50,11 @@ class Vocabulary:
         self._scalars = [self._scalar(node) for node in chain(scalars, islice(sums, 2))]
         self._factors: dict[Any, Factor] = {}
 
-    def _nudged_reading(self, problem: cp.Problem, scalars: list[Any], reading: Reading) -> Reading:
+    def _nudged_reading(
+        self, problem: cp.Problem, scalars: list[Any], canonical: CanonicalForm
+    ) -> CanonicalForm:
         if not scalars:
-            return reading
+            return canonical
         values = [p.value for p in scalars]
         try:
             for p in scalars:
@@ -61,7 +63,7 @@ class Vocabulary:
         finally:
             for p, value in zip(scalars, values, strict=True):
                 p.save_value(value)
-        return nudged if _outline(nudged) == _outline(reading) else reading
+        return nudged if _outline(nudged) == _outline(canonical) else canonical
 
     def _scalar(self, node: Any) -> Factor:
         frozen = node.tree_copy({id(p): self._frozen[p.id] for p in node.parameters()})
@@ -176,6 +178,6 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> float | None:
     return ratio if np.allclose(top, ratio * bottom, rtol=1e-14, atol=0) else None
 
 
-def _outline(reading: Reading) -> list[Any]:
-    terms = reading.written
+def _outline(canonical: CanonicalForm) -> list[Any]:
+    terms = canonical.symbolic
     return [(type(t.function), t.ids.tobytes(), len(t.affine.parts)) for t in terms]

@@ -19,7 +19,7 @@ from convexml.structure.reader.constraints import add_attributes
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.objective import SumReader
 from convexml.structure.reader.rewrites import drop_idle_rows, join_loops
-from convexml.structure.symbolic import Draft
+from convexml.structure.symbolic import Builder
 
 # A row this near a kink, relative to its size, is on it.
 _ON_KINK = 1e-6
@@ -86,26 +86,26 @@ class Residuals:
         variables = self.problem.variables()
         reader = AffineReader(variables)
         try:
-            draft = self._lagrangian(reader)
+            builder = self._lagrangian(reader)
         except UnknownExpressionError:
             return {}
-        if any(term.affine.swells for term in draft.terms):
+        if any(term.affine.swells for term in builder.terms):
             return {}
         z = np.concatenate([_array(v.value).ravel() for v in variables], dtype=float)
         # Sizes come first, because linear terms cancel once they are added up.
-        size = _sizes(_structure(draft, [t for t in draft.terms if t.is_linear]), z)
-        drop_idle_rows(draft, np.zeros(draft.rows))
-        structure = _structure(draft, draft.terms)
+        size = _sizes(_structure(builder, [t for t in builder.terms if t.is_linear]), z)
+        drop_idle_rows(builder, np.zeros(builder.rows))
+        structure = _structure(builder, builder.terms)
         size += _sizes(structure, z)
         size = np.maximum(size, 1e-6 * size.max()) if size.any() else size + 1
         relative = np.abs(_least_subgradient(structure, z, size)) / size
         return {key: float(relative[span].max()) for key, span in reader.spans.items()}
 
-    def _lagrangian(self, reader: AffineReader) -> Draft:
-        draft = Draft(reader.width)
-        collect = SumReader(reader, draft).collect
+    def _lagrangian(self, reader: AffineReader) -> Builder:
+        builder = Builder(reader.width)
+        collect = SumReader(reader, builder).collect
         for variable in self.problem.variables():
-            add_attributes(reader, draft, variable)
+            add_attributes(reader, builder, variable)
         sign = -1.0 if isinstance(self.problem.objective, cp.Maximize) else 1.0
         collect(self.problem.objective.expr, np.array([sign]))
         for constraint in self.constraints:
@@ -117,13 +117,13 @@ class Residuals:
                 if not side.is_constant():
                     rows = np.broadcast_to(reader.grid(side.shape), constraint.shape).ravel()
                     collect(side, by * np.bincount(rows, price.ravel(), side.size))
-        join_loops(draft)
-        return draft
+        join_loops(builder)
+        return builder
 
 
-def _structure(draft: Draft, written: list[Any]) -> Structure:
-    terms = [Term(t.function, t.affine.matrix(draft.width), t.affine.offset) for t in written]
-    return Structure(terms, draft.linear.copy())
+def _structure(builder: Builder, symbolic: list[Any]) -> Structure:
+    terms = [Term(t.function, t.affine.matrix(builder.width), t.affine.offset) for t in symbolic]
+    return Structure(terms, builder.linear.copy())
 
 
 def _sizes(structure: Structure, z: np.ndarray) -> np.ndarray:
@@ -138,14 +138,14 @@ def _sizes(structure: Structure, z: np.ndarray) -> np.ndarray:
     return structure.pull_size(multipliers)
 
 
-def _kinks(term: Term, r: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, ...]:
+def _kinks(term: Term, r: np.ndarray, row_scale: np.ndarray) -> tuple[np.ndarray, ...]:
     """The rows whose subgradient is not unique, and a box around its choices."""
     f = term.function
     if isinstance(f, Norms):
-        rows = np.flatnonzero((f.lengths(r) <= _ON_KINK * f.lengths(reach))[f.groups])
+        rows = np.flatnonzero((f.lengths(r) <= _ON_KINK * f.lengths(row_scale))[f.groups])
         return rows, -f.weight[f.groups[rows]], f.weight[f.groups[rows]]
     if isinstance(f, Piecewise) and not f.smooth:
-        rows = np.flatnonzero(np.abs(r) <= _ON_KINK * reach)
+        rows = np.flatnonzero(np.abs(r) <= _ON_KINK * row_scale)
         return rows, f.lo[rows], f.hi[rows]
     return np.zeros(0, int), np.zeros(0), np.zeros(0)
 
@@ -153,7 +153,7 @@ def _kinks(term: Term, r: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, ..
 def _least_subgradient(structure: Structure, z: np.ndarray, size: np.ndarray) -> np.ndarray:
     terms, residuals = structure.terms, structure.residuals(z)
     multipliers = [a.copy() for a in structure.gradients(residuals)]
-    kinks = list(map(_kinks, terms, residuals, structure.reaches(z)))
+    kinks = list(map(_kinks, terms, residuals, structure.row_scales(z)))
     every, blocks = np.arange(structure.width), []
     for term, a, (rows, _, _) in zip(terms, multipliers, kinks, strict=True):
         a[rows] = 0

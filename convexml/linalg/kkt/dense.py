@@ -83,15 +83,15 @@ class DenseSystem(System):
     def _root(self, curvatures: list[Curvature], space: Elimination | None) -> Root:
         pairs = list(zip(self.curved, curvatures, strict=True))
 
-        def times(v: np.ndarray) -> np.ndarray:
+        def matvec(v: np.ndarray) -> np.ndarray:
             z = self._directions(v, space)
-            return np.concatenate([[0.0], *(c.root(matrix.times(z)) for matrix, c in pairs)])
+            return np.concatenate([[0.0], *(c.root(matrix.matvec(z)) for matrix, c in pairs)])
 
-        def transposed(y: np.ndarray) -> np.ndarray:
+        def rmatvec(y: np.ndarray) -> np.ndarray:
             total, start = np.zeros(self.width), 1
             for matrix, c in pairs:
-                total += matrix.transposed(c.root_transposed(y[start : start + c.rank]))
+                total += matrix.rmatvec(c.root_transposed(y[start : start + c.rank]))
                 start += c.rank
             return space.projected(total[self.free]) if space else total[self.free]
 
-        return Root(times, transposed)
+        return Root(matvec, rmatvec)

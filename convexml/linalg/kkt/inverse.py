@@ -24,8 +24,8 @@ _WEAK = 1e-9
 class Root(NamedTuple):
     """The products Bv and Bᵀy."""
 
-    times: Callable[[np.ndarray], np.ndarray]
-    transposed: Callable[[np.ndarray], np.ndarray]
+    matvec: Callable[[np.ndarray], np.ndarray]
+    rmatvec: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass
@@ -123,8 +123,8 @@ def _spectral(G: np.ndarray, scale: np.ndarray, root: Root) -> Spectral:
     if strong.all():
         return Spectral(T, scale, weak, None)
     # The weak eigenvectors hold a little of the strong ones, which would swamp their images.
-    weak -= T @ (T.T @ np.array([root.transposed(root.times(v)) for v in weak.T]).T)
-    images = np.array([root.times(v) for v in weak.T]).T
+    weak -= T @ (T.T @ np.array([root.rmatvec(root.matvec(v)) for v in weak.T]).T)
+    images = np.array([root.matvec(v) for v in weak.T]).T
     _, found, turn = np.linalg.svd(np.linalg.qr(images, mode="r"))
     sizes = np.concatenate([found, np.zeros(len(turn) - len(found))])
     weak, real = weak @ turn.T, sizes > 1e-15 * (2 + len(G) ** 0.5)

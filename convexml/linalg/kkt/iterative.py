@@ -18,14 +18,17 @@ _MOST_STEPS = 250
 
 
 def conjugate_gradients(
-    times: Operator, precondition: Operator, v: np.ndarray, accuracy: float, steps: int
+    matvec: Operator, precondition: Operator, v: np.ndarray, accuracy: float, steps: int
 ) -> np.ndarray:
     """x with Hx ≈ v. Wherever it stops, x lowers ½xᵀHx − vᵀx."""
     x, left = np.zeros(len(v)), v.copy()
     direction = precondition(left)
     first = size = left @ direction
     for _ in range(steps):
-        if size <= accuracy**2 * first or not (bend := direction @ (image := times(direction))) > 0:
+        if (
+            size <= accuracy**2 * first
+            or not (bend := direction @ (image := matvec(direction))) > 0
+        ):
             break
         x += (size / bend) * direction
         left -= (size / bend) * image
@@ -50,17 +53,17 @@ class IterativeSystem(System):
         E = np.concatenate([np.zeros((0, len(give))), *blocks])
         prices = np.linalg.pinv((E * give) @ E.T) @ (E * give)
 
-        def times(v: np.ndarray) -> np.ndarray:
+        def matvec(v: np.ndarray) -> np.ndarray:
             z = self.widened(v)
-            return sum(m.transposed(c.times(m.times(z))) for m, c in pairs)[self.free]  # type: ignore[index]
+            return sum(m.rmatvec(c.matvec(m.matvec(z))) for m, c in pairs)[self.free]  # type: ignore[index]
 
         def precondition(v: np.ndarray) -> np.ndarray:
             return give * (v - (prices @ v) @ E if len(E) else v)
 
         def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             step = -e @ prices
-            left = g[self.free] + times(step) if step.any() else g[self.free]
-            step += conjugate_gradients(times, precondition, -left, ACCURACY, _MOST_STEPS)
-            return self.widened(step), -prices @ (g[self.free] + times(step)) if len(E) else e
+            left = g[self.free] + matvec(step) if step.any() else g[self.free]
+            step += conjugate_gradients(matvec, precondition, -left, ACCURACY, _MOST_STEPS)
+            return self.widened(step), -prices @ (g[self.free] + matvec(step)) if len(E) else e
 
         return Factor(solve, ACCURACY, exact=False)

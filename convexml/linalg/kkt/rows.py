@@ -30,11 +30,11 @@ class Saddle:
     soft: np.ndarray
     held: int
 
-    def times(self, step: np.ndarray) -> np.ndarray:
+    def matvec(self, step: np.ndarray) -> np.ndarray:
         """B Δz."""
         return self.scale * (self.rows @ step)
 
-    def transposed(self, y: np.ndarray) -> np.ndarray:
+    def rmatvec(self, y: np.ndarray) -> np.ndarray:
         """Bᵀy."""
         return self.rows.T @ (self.scale * y)
 
@@ -79,8 +79,8 @@ class RowSystem(System):
             g, e = g[self.free], saddle.scale * np.concatenate([np.zeros(first), e])
             step, y = approximate(g, e)
             for _ in range(steps):
-                left = g + saddle.h * step + saddle.transposed(y)
-                more, more_y = approximate(left, e + saddle.times(step) - saddle.soft * y)
+                left = g + saddle.h * step + saddle.rmatvec(y)
+                more, more_y = approximate(left, e + saddle.matvec(step) - saddle.soft * y)
                 step, y = step + more, y + more_y
             return self.widened(step), (saddle.scale * y)[first:]
 

@@ -78,12 +78,12 @@ class SparseSystem(RowSystem):
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
         saddle = self.saddle(curvatures)
         pattern, is_held = self.pattern(saddle.rows), saddle.soft == 0
-        squares = storage.squares_times(saddle.rows.T, saddle.scale**2 * ~is_held)
+        squares = storage.squares_matvec(saddle.rows.T, saddle.scale**2 * ~is_held)
         size = np.where(saddle.h > 0, saddle.h, squares)
         size = np.where(size > 0, size, 1e-6 * (np.median(size[size > 0]) if size.any() else 1))
         unit = size**-0.5
         if saddle.held:
-            norms = safe_roots(storage.squares_times(saddle.rows, unit**2))
+            norms = safe_roots(storage.squares_matvec(saddle.rows, unit**2))
             saddle.scale[is_held] = _STIFF / norms[is_held]
         diagonal = np.concatenate([np.maximum(saddle.h / size, 1e-14), -saddle.soft - is_held])
         entries = pattern.entries * saddle.scale[pattern.row] * unit[pattern.column]

@@ -22,8 +22,8 @@ class WideSystem(RowSystem):
 
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
         saddle = self.saddle(curvatures)
-        h, squares = saddle.h, storage.squares_times(saddle.rows.T, saddle.scale**2)
-        data = storage.squares_times(saddle.rows.T, saddle.scale**2 * saddle.soft)
+        h, squares = saddle.h, storage.squares_matvec(saddle.rows.T, saddle.scale**2)
+        data = storage.squares_matvec(saddle.rows.T, saddle.scale**2 * saddle.soft)
         loose = h <= 1e-8 * data
         if np.count_nonzero(loose) > len(saddle.soft):
             # Dividing by an h that is lost beside the data would leave only rounding.
@@ -38,10 +38,10 @@ class WideSystem(RowSystem):
         last = _Loose(saddle, np.flatnonzero(loose), inverse)
 
         def approximate(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            y = inverse.solve(e - saddle.times((give + extra) * g))
+            y = inverse.solve(e - saddle.matvec((give + extra) * g))
             moves = last.solve(-g[last.columns] - y @ last.block)
             y += inverse.solve(last.block @ moves)
-            step = -give * (g + saddle.transposed(y))
+            step = -give * (g + saddle.rmatvec(y))
             step[last.columns] = moves
             return step, y
 
@@ -56,8 +56,8 @@ def _row_inverse(saddle: Saddle, give: np.ndarray, exact: bool) -> Inverse:
         return rough_inverse(S, S.diagonal())
     root, count = np.sqrt(give), len(S)
     products = Root(
-        lambda y: np.concatenate([saddle.soft * y, root * saddle.transposed(y)]),
-        lambda v: saddle.soft * v[:count] + saddle.times(root * v[count:]),
+        lambda y: np.concatenate([saddle.soft * y, root * saddle.rmatvec(y)]),
+        lambda v: saddle.soft * v[:count] + saddle.matvec(root * v[count:]),
     )
     return exact_inverse(S, S.diagonal(), np.zeros(count), products)
 

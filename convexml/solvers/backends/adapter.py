@@ -19,7 +19,7 @@ from convexml.certificate.cone import ConeProgram
 from convexml.errors import NotConvexError, SolveError, TooLargeError
 from convexml.expressions import nodes
 from convexml.solvers.backends.compiled import Compiled
-from convexml.solvers.backends.options import DIALECTS, Call, Dialect
+from convexml.solvers.backends.options import BACKEND_OPTIONS, BackendOptions, Call
 from convexml.solvers.backends.quiet import quietly
 from convexml.solvers.backends.refusal import (
     choose_interface,
@@ -36,7 +36,7 @@ _compiler = threading.Lock()
 
 
 @dataclass(frozen=True)
-class OutsideSolver:
+class Backend:
     """One of cvxpy's solvers, by its name there.
 
     >>> x = cp.Variable()
@@ -56,9 +56,9 @@ class OutsideSolver:
             )
 
     @property
-    def dialect(self) -> Dialect:
+    def dialect(self) -> BackendOptions:
         """What we know of this solver's options and output."""
-        return DIALECTS.get(self.name, Dialect())
+        return BACKEND_OPTIONS.get(self.name, BackendOptions())
 
     def refusal(self, task: Task) -> str | None:
         """Say why this solver cannot take the task, without compiling the problem."""
@@ -79,7 +79,9 @@ class OutsideSolver:
 def _installed() -> list[str]:
     """The solvers that we know come first, the most dependable at the head."""
     names = [n for n in cp.installed_solvers() if n in SOLVER_MAP_CONIC or n in SOLVER_MAP_QP]
-    return [n for n in DIALECTS if n in names] + [n for n in names if n not in DIALECTS]
+    return [n for n in BACKEND_OPTIONS if n in names] + [
+        n for n in names if n not in BACKEND_OPTIONS
+    ]
 
 
 def require_installed(name: str) -> None:
@@ -97,12 +99,12 @@ def require_installed(name: str) -> None:
         raise ValueError(f"{name} is not installed. cvxpy finds {', '.join(_installed())}.")
 
 
-def outside_solvers() -> list[OutsideSolver]:
+def backends() -> list[Backend]:
     """Every convex solver that cvxpy finds."""
-    return [OutsideSolver(name) for name in _installed()]
+    return [Backend(name) for name in _installed()]
 
 
-def best_attempt(solver: OutsideSolver, task: Task) -> tuple["Attempt", Answer]:
+def best_attempt(solver: Backend, task: Task) -> tuple["Attempt", Answer]:
     """Solve, and solve once more if the units of the data may have spoilt the first answer."""
     aim = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
     first = Attempt(solver, task, aim)
@@ -157,7 +159,7 @@ class Attempt:
     """One solver at work on one task. After `answer`, `x` is the point it found, if any."""
 
     def __init__(
-        self, solver: OutsideSolver, task: Task, aim: float, near: dict[int, Any] | None = None
+        self, solver: Backend, task: Task, aim: float, near: dict[int, Any] | None = None
     ) -> None:
         if reason := solver.refusal(task):
             raise SolveError(f"{solver.name} cannot take this problem: {reason}")
@@ -234,7 +236,7 @@ class Attempt:
         domain = [c for c in problem.objective.expr.domain if c.is_dcp()]
         nothing = sum(0 * cp.sum(v) for v in problem.variables()[:1] if v.is_real())
         question = cp.Problem(cp.Minimize(nothing), problem.constraints + domain)
-        attempt = Attempt(OutsideSolver(self.name), replace(self.task, problem=question), self.aim)
+        attempt = Attempt(Backend(self.name), replace(self.task, problem=question), self.aim)
         _, solution, _ = attempt._run(attempt.compiled.data)
         y = attempt.compiled.multipliers(solution)
         if y is None or solution.status not in _INFEASIBLE:
@@ -286,7 +288,7 @@ class Attempt:
             raise SolveError(f"{self.name} failed: {error}") from error
 
 
-def in_order_for(problem: cp.Problem) -> list[OutsideSolver]:
+def in_order_for(problem: cp.Problem) -> list[Backend]:
     """The solvers that `auto` may try, those most apt for this problem first."""
     names = [cp.CLARABEL, cp.ECOS, cp.SCS, cp.HIGHS]
     if has_integers(problem):
@@ -297,4 +299,4 @@ def in_order_for(problem: cp.Problem) -> list[OutsideSolver]:
         names = [cp.SCS, cp.CLARABEL]
     elif cones <= {cp.Zero, cp.NonNeg}:
         names = [cp.PIQP, *names]
-    return [solver for name in names for solver in outside_solvers() if solver.name == name]
+    return [solver for name in names for solver in backends() if solver.name == name]

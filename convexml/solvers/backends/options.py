@@ -149,7 +149,7 @@ def _run_piqp(call: Call) -> tuple[Any, list[Step]]:
 
 
 @dataclass(frozen=True)
-class Dialect:
+class BackendOptions:
     """How to talk to one solver. The defaults serve a solver of which we know only the name."""
 
     tolerances: Mapping[str, float] = field(default_factory=dict)
@@ -202,8 +202,8 @@ class Dialect:
 
 _FEASIBILITY = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
-DIALECTS = {
-    cp.CLARABEL: Dialect(
+BACKEND_OPTIONS = {
+    cp.CLARABEL: BackendOptions(
         {"tol_gap_abs": 0.0, "tol_gap_rel": 0.0, "tol_feas": 1e-11},
         {"tol_infeas_rel": 1e-12},
         time_limit="time_limit",
@@ -212,7 +212,7 @@ DIALECTS = {
         conic=True,
         direction=lambda raw: raw.x,
     ),
-    cp.ECOS: Dialect(
+    cp.ECOS: BackendOptions(
         {"abstol": 0.0, "reltol": 1e-13, "feastol": 1e-12},
         {"max_iters": 200},
         stalled=(-2, -3),
@@ -220,19 +220,19 @@ DIALECTS = {
         conic=True,
         direction=lambda raw: raw["x"],
     ),
-    cp.PIQP: Dialect(
+    cp.PIQP: BackendOptions(
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_duality_gap_abs": 0.0, "eps_duality_gap_rel": 0.0},
         stalled=("PIQP_NUMERICS",),
         run=_run_piqp,
         direction=lambda raw: raw.x,
     ),
-    cp.OSQP: Dialect(
+    cp.OSQP: BackendOptions(
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9},
         {"max_iter": 200_000},
         time_limit="time_limit",
         direction=lambda raw: raw.dual_inf_cert,
     ),
-    cp.SCS: Dialect(
+    cp.SCS: BackendOptions(
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_infeas": 1e-9},
         {"max_iters": 100_000},
         time_limit="time_limit_secs",
@@ -241,7 +241,7 @@ DIALECTS = {
         direction=lambda raw: raw["x"],
         psd_bytes=lambda side: 1000.0 * side**2,
     ),
-    cp.HIGHS: Dialect(
+    cp.HIGHS: BackendOptions(
         # The default regularisation of a QP moves its answer, and the QP method can cycle.
         _FEASIBILITY | {"qp_regularization_value": 1e-13},
         {"qp_iteration_limit": 200_000},
@@ -252,7 +252,7 @@ DIALECTS = {
         bounds_integers=True,
         second_run={"presolve": "off"},
     ),
-    cp.SCIPY: Dialect(
+    cp.SCIPY: BackendOptions(
         _FEASIBILITY,
         integer_settings=lambda aim: {"mip_rel_gap": 0.0},
         time_limit="time_limit",
@@ -261,7 +261,7 @@ DIALECTS = {
         bounds_integers=True,
         brittle=True,
     ),
-    cp.SCIP: Dialect(
+    cp.SCIP: BackendOptions(
         # With no gap allowed, it cuts at a cone for ever. Its LP solver prints a complaint at each
         # tolerance below 1e-10, and SCIP may ask it for a thousandth of ours, or tighten it freely.
         {"numerics/feastol": 1e-7, "limits/absgap": 1e-7},
@@ -271,10 +271,10 @@ DIALECTS = {
         bound=lambda raw: raw["model"].getDualbound(),
         bounds_integers=True,
     ),
-    cp.GLPK_MI: Dialect(
+    cp.GLPK_MI: BackendOptions(
         integer_settings=lambda aim: {"tol_int": aim, "tol_obj": 1e-14},
         bounds_integers=True,
         brittle=True,
     ),
-    cp.ECOS_BB: Dialect(integer_settings=lambda aim: {"mi_rel_eps": aim}),
+    cp.ECOS_BB: BackendOptions(integer_settings=lambda aim: {"mi_rel_eps": aim}),
 }

@@ -19,7 +19,7 @@ from convexml.errors import TooLargeError
 from convexml.expressions.leaves import Gram
 from convexml.expressions.nodes import CONVOLUTIONS, Equality, Inequality
 from convexml.runtime.memory import require_memory
-from convexml.solvers.backends.options import Dialect
+from convexml.solvers.backends.options import BackendOptions
 from convexml.solvers.backends.rewrite import with_sums_of_squares
 
 _NEEDS = {
@@ -92,7 +92,7 @@ class NoRoom(str):
     n_bytes: float
 
 
-def memory_refusal(problem: cp.Problem, dialect: Dialect) -> NoRoom | None:
+def memory_refusal(problem: cp.Problem, dialect: BackendOptions) -> NoRoom | None:
     """Say which part of the compiled problem would not fit in memory, if there is one."""
     for n_bytes, what, alternative in _needs(problem, dialect):
         try:
@@ -104,7 +104,7 @@ def memory_refusal(problem: cp.Problem, dialect: Dialect) -> NoRoom | None:
     return None
 
 
-def _needs(problem: cp.Problem, dialect: Dialect) -> Iterator[tuple[float, str, str]]:
+def _needs(problem: cp.Problem, dialect: BackendOptions) -> Iterator[tuple[float, str, str]]:
     entries = 0
     for node in _nodes([problem.objective, problem.constraints]):
         if isinstance(node, Gram):

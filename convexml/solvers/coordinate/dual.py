@@ -43,7 +43,7 @@ def ascend_rows(
     bend = matrix.row_norms(np.bincount(matrix.columns, unit, matrix.width)) ** 2 + f.m + 1e-300
     a = f.clip(np.zeros(term.height))
     rows = np.column_stack([matrix.scale, term.offset, f.lo, f.hi, f.m, bend, a, dense])
-    local = -unit * (matrix.transposed(a)[matrix.columns] + slope)
+    local = -unit * (matrix.rmatvec(a)[matrix.columns] + slope)
     centre = np.zeros(len(bare))
     z = -own.slope / np.where(own.square > 0, own.square, np.inf)
     arrays = unsigned(B.indptr), unsigned(B.indices), B.data

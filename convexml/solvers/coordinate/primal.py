@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from convexml.linalg import storage
 from convexml.linalg.curvature import Diagonal
 from convexml.linalg.operators import Design, design
-from convexml.solvers.coordinate.subproblem import SMALL, Bowl, GramBowl, SparseBowl
+from convexml.solvers.coordinate.subproblem import SMALL, GramBowl, QuadraticSubproblem, SparseBowl
 from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
 from convexml.structure import Structure, Term
@@ -57,9 +57,9 @@ class WorkingSet:
         else:
             self.B = np.concatenate([part.T for part in parts]).T
 
-    def bowl(self, own: Separable, z: np.ndarray, gradient: np.ndarray) -> Bowl:
+    def bowl(self, own: Separable, z: np.ndarray, gradient: np.ndarray) -> QuadraticSubproblem:
         """The loss's quadratic model at `r`."""
-        curvature = self.term.function.cautious(self.r)
+        curvature = self.term.function.damped_curvature(self.r)
         assert isinstance(curvature, Diagonal)
         weights, B = curvature.weights * self.matrix.scale**2, self.B
         if storage.is_sparse(B) and B.shape[1] > SMALL:
@@ -150,7 +150,7 @@ def descend_columns(
             if len(z) > SMALL:
                 z[columns] = work.level(some, z[columns])
         loss, a = work.loss, work.a
-        slope = -np.minimum(*own.slopes(z, work.matrix.transposed(a)))
+        slope = -np.minimum(*own.slopes(z, work.matrix.rmatvec(a)))
         work.push = push = slope / structure.scales
         keen, penalty = int(np.count_nonzero(~wanted & (push > 0))), own.value(z)
         # On large data the certificate's gap is of first order in what slope is left.

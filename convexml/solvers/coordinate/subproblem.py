@@ -22,7 +22,7 @@ _NO_GRAM = np.zeros((0, 0))
 _NO_COLUMNS = (np.zeros(0, np.uint32), np.zeros(0, np.uint32), np.zeros(0), np.zeros(0))
 
 
-class Bowl(ABC):
+class QuadraticSubproblem(ABC):
     """gradientᵀΔ + ½ΔᵀHΔ + own(z), where Δ is the distance that z has come.
 
     Sweeps find which variables are free, and Newton steps on those do what sweeps are slow at.
@@ -98,7 +98,7 @@ class Bowl(ABC):
     def _accept(self, image: np.ndarray) -> None: ...
 
 
-class GramBowl(Bowl):
+class GramBowl(QuadraticSubproblem):
     """H is held as a dense matrix."""
 
     def __init__(self, own: Separable, z: np.ndarray, gradient: np.ndarray, G: np.ndarray) -> None:
@@ -133,7 +133,7 @@ class GramBowl(Bowl):
         self._gradient += image
 
 
-class SparseBowl(Bowl):
+class SparseBowl(QuadraticSubproblem):
     """H = Bᵀ diag(weights) B is never formed."""
 
     def __init__(

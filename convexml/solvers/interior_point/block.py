@@ -55,7 +55,10 @@ class SmoothBlock(Block):
 
     def linearise(self, r: np.ndarray) -> Curvature:
         self.r, self.a = r, self.function.gradient(r)
-        self.force, self.curvature = self.function.force(self.a), self.function.cautious(r)
+        self.force, self.curvature = (
+            self.function.as_gradient(self.a),
+            self.function.damped_curvature(r),
+        )
         return self.curvature
 
     def aim(self, target: float) -> np.ndarray:
@@ -66,7 +69,7 @@ class SmoothBlock(Block):
         if self.function.quadratic:
             self.decrement = 0.0
             return np.inf
-        self.decrement = float(change @ self.curvature.times(change))
+        self.decrement = float(change @ self.curvature.matvec(change))
         value, slope = self.function.value(self.r), self.force @ change
         for length in 0.5 ** np.arange(60):
             rise = self.function.value(self.r + length * change) - value - length * slope

@@ -21,7 +21,7 @@ class _Point(NamedTuple):
         return _Point(self.head + length * step.head, self.tail + length * step.tail)
 
 
-class Cones(Block):
+class ConeBlock(Block):
     """x = (t, r) and y = (price, −a) lie in second-order cones, with Nesterov–Todd scaling.
 
     A norm fixes the price at its weight and leaves t free. A ball does the reverse.
@@ -30,7 +30,9 @@ class Cones(Block):
     d_x: _Point
     d_y: _Point
 
-    def __init__(self, f: Norms | Ball2, r: np.ndarray, reach: np.ndarray, product: float) -> None:
+    def __init__(
+        self, f: Norms | Ball2, r: np.ndarray, row_scale: np.ndarray, product: float
+    ) -> None:
         self.is_ball, zeros = isinstance(f, Ball2), np.zeros(len(r))
         if isinstance(f, Norms):
             self.groups, price = f.groups, f.weight
@@ -79,7 +81,7 @@ class Cones(Block):
             top = (self.middle.head * head - self._dot(self.middle.tail, tail)) / self.deep
             rest = (tail - top[groups] * self.middle.tail) / self.middle.head[groups]
             h = h.moved(self._turned(self.w, _Point(top, rest), -1, 1 / self.eta), 1.0)
-        self.h, self.shift = h, self.curvature.times(self.misfit) - h.tail
+        self.h, self.shift = h, self.curvature.matvec(self.misfit) - h.tail
         if not self.is_ball:
             self.shift -= (2 * self.w.head * h.head / self.stretch)[groups] * self.w.tail
         return self.a + self.shift
@@ -88,7 +90,7 @@ class Cones(Block):
         tail, still = change + self.misfit, np.zeros(self.degree)
         coupling = 2 * self.w.head * self._dot(self.w.tail, tail) + self.eta**2 * self.h.head
         self.d_x = _Point(still if self.is_ball else coupling / self.stretch, tail)
-        d_a = self.curvature.times(change) + self.shift
+        d_a = self.curvature.matvec(change) + self.shift
         self.d_y = _Point(coupling / self.eta**2 if self.is_ball else still, -d_a)
         return min(self._longest(self.x, self.d_x), self._longest(self.y, self.d_y))
 
@@ -108,7 +110,7 @@ class Cones(Block):
         self.a = -self.y.tail
 
 
-class Diamond(Block):
+class L1BallBlock(Block):
     """The L1 ball: r = p − n with Σ(p + n) + s = radius.
 
     `x` stacks p, n and s. `y` stacks their prices ν − a, ν + a and ν.
@@ -117,7 +119,7 @@ class Diamond(Block):
     d_x: np.ndarray
     d_y: np.ndarray
 
-    def __init__(self, f: Ball1, r: np.ndarray, reach: np.ndarray, product: float) -> None:
+    def __init__(self, f: Ball1, r: np.ndarray, row_scale: np.ndarray, product: float) -> None:
         self.radius, self.degree, self.a = f.radius, 2 * len(r) + 1, np.zeros(len(r))
         self.x = np.full(self.degree, f.radius / self.degree)
         self.y = product / self.x

@@ -19,7 +19,7 @@ def order_key(function: Piecewise) -> int:
     ]
 
 
-class Intervals(Block):
+class BoxBlock(Block):
     """r − m·a = price above − price below, where each end's price times its slack goes to zero.
 
     `slack` and `price` hold the lower ends and then the upper ends.
@@ -28,13 +28,13 @@ class Intervals(Block):
     d_slack: np.ndarray
     d_price: np.ndarray
 
-    def __init__(self, f: Piecewise, r: np.ndarray, reach: np.ndarray, product: float) -> None:
+    def __init__(self, f: Piecewise, r: np.ndarray, row_scale: np.ndarray, product: float) -> None:
         has_lo, has_hi = f.lo > -np.inf, f.hi < np.inf
         count, first = np.count_nonzero(has_lo), int(has_hi.argmax())
         self.lower, self.upper = slice(0, count), slice(first, first + np.count_nonzero(has_hi))
         self.m, self.split = f.m, count
         # Every product starts equal, so that the start does not depend on the units of any row.
-        inside = product / np.maximum(np.maximum(np.abs(r), reach), 1e-100)
+        inside = product / np.maximum(np.maximum(np.abs(r), row_scale), 1e-100)
         # The middle of a far wider interval would push z further than any other row could resist.
         half = np.minimum((f.hi - f.lo) / 2, _WIDEST_START * inside)
         inside = np.where(has_lo & has_hi, half, inside)

@@ -12,11 +12,11 @@ from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import Factor, System, system
 from convexml.linalg.operators import Matrix, design
 from convexml.solvers.interior_point.block import Block, SmoothBlock
-from convexml.solvers.interior_point.cones import Cones, Diamond
-from convexml.solvers.interior_point.intervals import Intervals, order_key
+from convexml.solvers.interior_point.cones import ConeBlock, L1BallBlock
+from convexml.solvers.interior_point.intervals import BoxBlock, order_key
 from convexml.structure import Structure, Term
 
-_BARRIERS = {Norms: Cones, Ball2: Cones, Ball1: Diamond}
+_BARRIERS = {Norms: ConeBlock, Ball2: ConeBlock, Ball1: L1BallBlock}
 
 
 class Stack:
@@ -33,17 +33,17 @@ class Stack:
             self.matrices = [design(self._dense, width)]
         self.spans = _spans([matrix.height for matrix in self.matrices])
 
-    def times(self, z: np.ndarray) -> np.ndarray:
+    def matvec(self, z: np.ndarray) -> np.ndarray:
         """Az."""
         if self._dense is not None:
             return self._dense @ z
-        return np.concatenate([matrix.times(z) for matrix in self.matrices])
+        return np.concatenate([matrix.matvec(z) for matrix in self.matrices])
 
-    def transposed(self, a: np.ndarray) -> np.ndarray:
+    def rmatvec(self, a: np.ndarray) -> np.ndarray:
         """Aᵀa."""
         if self._dense is not None:
             return a @ self._dense
-        return sum(m.transposed(a[span]) for m, span in zip(self.matrices, self.spans, strict=True))  # type: ignore[return-value]
+        return sum(m.rmatvec(a[span]) for m, span in zip(self.matrices, self.spans, strict=True))  # type: ignore[return-value]
 
     def split(self, curvature: Curvature) -> list[Curvature]:
         """The curvature of each matrix."""
@@ -70,8 +70,8 @@ class Iterate:
         self.structure, self.exact = structure, exact
         self.z = np.zeros(structure.width) if start is None else start
         unit = structure.natural_size / structure.scales
-        reaches = {term: term.reach(unit) for term in structure.terms}
-        self.scale = self._first_size(reaches, unit, warm=start is not None)
+        row_scales = {term: term.row_scale(unit) for term in structure.terms}
+        self.scale = self._first_size(row_scales, unit, warm=start is not None)
         rows = [term for term in structure.terms if isinstance(term.function, Piecewise)]
         held = [term for term in rows if term.function.quadratic and not term.function.smooth]
         rows = sorted((t for t in rows if t not in held), key=lambda t: order_key(t.function))  # type: ignore[arg-type]
@@ -80,9 +80,9 @@ class Iterate:
         self.stacks = [
             Stack(terms, structure.width) for terms in [rows, *([t] for t in others)] if terms
         ]
-        self.residuals = [stack.times(self.z) + stack.offset for stack in self.stacks]
+        self.residuals = [stack.matvec(self.z) + stack.offset for stack in self.stacks]
         self.blocks = [
-            _block(*pair, reaches, product)
+            _block(*pair, row_scales, product)
             for pair in zip(self.stacks, self.residuals, strict=True)
         ]
         self.held = Stack(held, structure.width) if held else None
@@ -90,11 +90,19 @@ class Iterate:
         self.degree = sum(block.degree for block in self.blocks)
         self._system: System | None = None
 
-    def _first_size(self, reaches: dict[Term, np.ndarray], unit: np.ndarray, warm: bool) -> float:
+    def _first_size(
+        self, row_scales: dict[Term, np.ndarray], unit: np.ndarray, warm: bool
+    ) -> float:
         """How large the objective is at the start, or else at a point of natural size."""
-        size = sum(abs(t.function.value(t.residual(self.z) if warm else t.offset)) for t in reaches)
+        size = sum(
+            abs(t.function.value(t.residual(self.z) if warm else t.offset)) for t in row_scales
+        )
         size += 0.0 if warm else np.abs(self.structure.linear) @ unit
-        return size or sum(abs(t.function.value(reach)) for t, reach in reaches.items()) or 1.0
+        return (
+            size
+            or sum(abs(t.function.value(row_scale)) for t, row_scale in row_scales.items())
+            or 1.0
+        )
 
     def gap(self, length: float = 0.0) -> float:
         """The sum of all products of a slack and its price."""
@@ -119,12 +127,12 @@ class Iterate:
         return [found[term] for term in self.structure.terms]
 
     def _misfit(self) -> np.ndarray:
-        return self.held.times(self.z) + self.held.offset if self.held else self.y
+        return self.held.matvec(self.z) + self.held.offset if self.held else self.y
 
     def step(self) -> float:
         """Predict, correct and move. Returns the fraction of the step that was taken."""
         factor, misfit = self._factor(), self._misfit()
-        base = self.structure.linear + (self.held.transposed(self.y) if self.held else 0)
+        base = self.structure.linear + (self.held.rmatvec(self.y) if self.held else 0)
         step, dy, changes, limit = self._direction(factor, base, misfit, 0.0)
         keep = 1.0
         if self.degree:
@@ -155,8 +163,8 @@ class Iterate:
         self, factor: Factor, base: np.ndarray, misfit: np.ndarray, target: float
     ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray], float]:
         pairs = list(zip(self.stacks, self.blocks, strict=True))
-        step, dy = factor.solve(sum((s.transposed(b.aim(target)) for s, b in pairs), base), misfit)
-        changes = [stack.times(step) for stack in self.stacks]
+        step, dy = factor.solve(sum((s.rmatvec(b.aim(target)) for s, b in pairs), base), misfit)
+        changes = [stack.matvec(step) for stack in self.stacks]
         limits = [block.direct(change) for block, change in zip(self.blocks, changes, strict=True)]
         return step, dy, changes, min(limits, default=np.inf)
 
@@ -170,11 +178,13 @@ def _degree(term: Term) -> int:
     return 2 * term.height + 1 if isinstance(function, Ball1) else int(not function.smooth)
 
 
-def _block(stack: Stack, r: np.ndarray, reaches: dict[Term, np.ndarray], product: float) -> Block:
+def _block(
+    stack: Stack, r: np.ndarray, row_scales: dict[Term, np.ndarray], product: float
+) -> Block:
     functions = [term.function for term in stack.terms]
-    first, reach = functions[0], np.concatenate([reaches[term] for term in stack.terms])
+    first, row_scale = functions[0], np.concatenate([row_scales[term] for term in stack.terms])
     if isinstance(first, Piecewise):
-        return Intervals(first.joined(functions), r, reach, product)  # type: ignore[arg-type]
+        return BoxBlock(first.joined(functions), r, row_scale, product)  # type: ignore[arg-type]
     if first.smooth:
         return SmoothBlock(stack.terms[0])
-    return _BARRIERS[type(first)](first, r, reach, product)
+    return _BARRIERS[type(first)](first, r, row_scale, product)

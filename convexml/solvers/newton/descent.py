@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexml.solvers.newton.model import Model
-from convexml.solvers.newton.objective import Landscape, Spot
+from convexml.solvers.newton.objective import Evaluation, SmoothObjective
 from convexml.solvers.progress import Progress
 
 _WIDEST_SAMPLED = 2000
@@ -23,7 +23,7 @@ class Descent:
 
     def run(
         self,
-        landscape: Landscape,
+        landscape: SmoothObjective,
         aim: float,
         max_iter: int,
         progress: Progress,
@@ -60,8 +60,8 @@ class Descent:
         return False
 
     def _line_search(
-        self, landscape: Landscape, spot: Spot, target: np.ndarray, gain: float
-    ) -> tuple[np.ndarray, Spot] | None:
+        self, landscape: SmoothObjective, spot: Evaluation, target: np.ndarray, gain: float
+    ) -> tuple[np.ndarray, Evaluation] | None:
         before = spot.value + self.model.value(self.z)
         for length in 0.4 ** np.arange(50 if self.model.H is None else 3):
             trial = target if length == 1 else self.z + length * (target - self.z)
@@ -71,7 +71,7 @@ class Descent:
                 return trial, new
         return None
 
-    def start_from_sample(self, landscape: Landscape, progress: Progress) -> None:
+    def start_from_sample(self, landscape: SmoothObjective, progress: Progress) -> None:
         """Solve on a sample as far as its noise warrants, and keep its Hessian if regular."""
         sample = landscape.sample() if len(self.z) <= _WIDEST_SAMPLED else None
         if sample is None:

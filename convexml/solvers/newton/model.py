@@ -13,8 +13,8 @@ from convexml.linalg.curvature import Curvature
 from convexml.linalg.kkt import system
 from convexml.linalg.operators import Matrix, Selection
 from convexml.solvers.interior_point import follow_path
-from convexml.solvers.newton.objective import Landscape, Spot
-from convexml.solvers.polish.active_set import Settled, settle
+from convexml.solvers.newton.objective import Evaluation, SmoothObjective
+from convexml.solvers.polish.active_set import Polished, polish_active_set
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Task
 from convexml.structure import Structure, Term
@@ -53,7 +53,9 @@ class Model:
         curvatures = [bowl.function.curvature(bowl.offset)]
         return system([bowl.matrix], curvatures, held, len(H)).factor(curvatures).weak is None
 
-    def minimum(self, landscape: Landscape, z: np.ndarray, spot: Spot) -> np.ndarray | None:
+    def minimum(
+        self, landscape: SmoothObjective, z: np.ndarray, spot: Evaluation
+    ) -> np.ndarray | None:
         """Where the model around z is least, or None if that could not be found."""
         only_equations = all(term.function.quadratic for term in self.terms)
         if only_equations and self.H is None:
@@ -72,7 +74,7 @@ class Model:
         return found.z
 
     def _step(
-        self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, spot: Spot
+        self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, spot: Evaluation
     ) -> np.ndarray:
         held = [term.matrix for term in self.terms]
         equations = system(matrices, curvatures, held, len(z), iterative=True)
@@ -82,9 +84,9 @@ class Model:
         self.prices = np.split(y, np.cumsum([term.height for term in self.terms], dtype=int))[:-1]
         return step
 
-    def _solved(self, model: Structure, z: np.ndarray) -> Settled | None:
+    def _solved(self, model: Structure, z: np.ndarray) -> Polished | None:
         # The last step's active set is nearly always right again.
-        found = settle(model, z, [0 * z, *self.prices], rounds=6)
+        found = polish_active_set(model, z, [0 * z, *self.prices], rounds=6)
         if found is not None and (
             (found.unique and found.consistent)
             or prove(model, found.z, found.multipliers, 1e-9).certificate.ok
@@ -93,9 +95,9 @@ class Model:
         rough = follow_path(model, 1e-11, Progress(self.task))
         if rough.claim != "solved" or rough.z is None or rough.multipliers is None:
             return None
-        found = settle(model, rough.z, rough.multipliers)
+        found = polish_active_set(model, rough.z, rough.multipliers)
         prices = model.completed(rough.multipliers, model.residuals(rough.z))
-        return found or Settled(rough.z, prices, unique=False)
+        return found or Polished(rough.z, prices, unique=False)
 
 
 def _bowl(H: np.ndarray, centre: np.ndarray) -> Term:

@@ -20,7 +20,7 @@ _ROWS_PER_VARIABLE = 25
 _THINNING = 6
 
 
-class Spot(NamedTuple):
+class Evaluation(NamedTuple):
     """The value at a point, the size to which its errors are relative, and the gradient."""
 
     value: float
@@ -29,7 +29,7 @@ class Spot(NamedTuple):
 
 
 @dataclass(eq=False)
-class Landscape:
+class SmoothObjective:
     """A structure whose terms are all smooth, each counted `weights[k]` times."""
 
     structure: Structure
@@ -39,24 +39,26 @@ class Landscape:
     def _pieces(self) -> list[list[Term]]:
         return [term.pieces() for term in self.structure.terms]
 
-    def at(self, z: np.ndarray) -> Spot:
+    def at(self, z: np.ndarray) -> Evaluation:
         """One pass over the data: each piece is still in the cache when its gradient is formed."""
 
         def visit(term: Term) -> tuple[float, np.ndarray]:
             value, a = term.function.value_and_gradient(term.residual(z))
-            return value, term.matrix.transposed(term.function.force(a))
+            return value, term.matrix.rmatvec(term.function.as_gradient(a))
 
         values, gradient = [], self.structure.linear.copy()
         for weight, pieces in zip(self.weights, self._pieces, strict=True):
             found = in_parallel(visit, pieces)
             values.append(weight * sum(value for value, _ in found))
             gradient += weight * sum(pull for _, pull in found)
-        return Spot(*self.structure.total(z, values), gradient)
+        return Evaluation(*self.structure.total(z, values), gradient)
 
     def curved(self, z: np.ndarray) -> tuple[list[Matrix], list[Curvature]]:
         """The matrices A and curvatures D of the Hessian Σ AᵀDA."""
         pairs = zip(self.structure.terms, self.weights, strict=True)
-        curvatures = [t.function.cautious(t.residual(z)).scaled(weight) for t, weight in pairs]
+        curvatures = [
+            t.function.damped_curvature(t.residual(z)).scaled(weight) for t, weight in pairs
+        ]
         return [term.matrix for term in self.structure.terms], curvatures
 
     def hessian(self, z: np.ndarray) -> np.ndarray:
@@ -64,7 +66,7 @@ class Landscape:
         matrices, curvatures = self.curved(z)
         return DenseSystem(matrices, [], np.arange(len(z)), len(z)).hessian(curvatures)
 
-    def sample(self) -> Landscape | None:
+    def sample(self) -> SmoothObjective | None:
         """The same landscape from a sixth of its rows, if it has rows to spare."""
         terms, weights = list(self.structure.terms), list(self.weights)
         for k, term in enumerate(terms):
@@ -77,5 +79,5 @@ class Landscape:
         return (
             None
             if weights == self.weights
-            else Landscape(self.structure.with_terms(terms), weights)
+            else SmoothObjective(self.structure.with_terms(terms), weights)
         )

@@ -6,7 +6,7 @@ from convexml.functions import Piecewise
 from convexml.linalg.operators import Design
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
-from convexml.solvers.newton.objective import Landscape
+from convexml.solvers.newton.objective import SmoothObjective
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import unfactorable, unreadable
@@ -50,7 +50,7 @@ class Newton:
         entries = sum(term.height for term in smooth) * structure.width
         aim = (1e-5 if entries > 5e6 else 1e-9) * task.tol
         with np.errstate(all="ignore"):
-            landscape = Landscape(structure.with_terms(smooth), [1.0] * len(smooth))
+            landscape = SmoothObjective(structure.with_terms(smooth), [1.0] * len(smooth))
             descent.start_from_sample(landscape, progress)
             solved = descent.run(landscape, aim, options["max_iter"], progress)
         prices = dict(zip(model.terms, model.prices, strict=True))

@@ -17,7 +17,7 @@ _REFINEMENTS = 6
 
 
 @dataclass
-class Settled:
+class Polished:
     """A solution of the optimality equations.
 
     It is `unique` unless they were found singular, and `consistent` unless they could not all hold.
@@ -30,13 +30,13 @@ class Settled:
     error: float = 0.0
 
 
-def settle(
+def polish_active_set(
     structure: Structure,
     z: np.ndarray,
     hints: Hints,
     rounds: int = 10,
     budget: float = MOST_OPERATIONS,
-) -> Settled | None:
+) -> Polished | None:
     """Newton's method on the optimality conditions from z, or None if it does not settle.
 
     Each round guesses which piece of each function holds, and solves on that guess.
@@ -44,13 +44,15 @@ def settle(
     terms, residuals = structure.terms, structure.residuals(z)
     a = completed(structure, hints, residuals)
     if one_face := all(term.function.quadratic for term in terms):
-        reaches, size = [np.ones(term.height) for term in terms], 1.0
+        row_scales, size = [np.ones(term.height) for term in terms], 1.0
     else:
-        reaches, size = structure.reaches(z), structure.measure(z, residuals)[1] + 1e-300
+        row_scales, size = structure.row_scales(z), structure.measure(z, residuals)[1] + 1e-300
 
     def faces_at(sharpness: float) -> list[Face]:
-        rows = zip(terms, residuals, a, reaches, strict=True)
-        return [t.function.face(r, some, reach / sharpness, size) for t, r, some, reach in rows]
+        rows = zip(terms, residuals, a, row_scales, strict=True)
+        return [
+            t.function.face(r, some, row_scale / sharpness, size) for t, r, some, row_scale in rows
+        ]
 
     faces, sharpness = faces_at(1.0), 1.0
     for _ in range(rounds):
@@ -59,15 +61,15 @@ def settle(
         if not np.isfinite(z).all():
             return None
         if one_face:
-            return Settled(z, a, not guess.factor.singular, error=guess.factor.error)
+            return Polished(z, a, not guess.factor.singular, error=guess.factor.error)
         # Equations that cannot all hold mean that a row near its kink was taken to be on it.
-        consistent = guess.holds(z, residuals, reaches)
+        consistent = guess.holds(z, residuals, row_scales)
         sharpness *= 1 if consistent else 30
         before, faces = faces, faces_at(sharpness)
-        if _agree(structure, before, faces, a, residuals, reaches, size) and (
+        if _agree(structure, before, faces, a, residuals, row_scales, size) and (
             consistent or sharpness > 1e4
         ):
-            return Settled(z, a, not guess.factor.singular, consistent)
+            return Polished(z, a, not guess.factor.singular, consistent)
     return None
 
 
@@ -77,18 +79,18 @@ def _agree(
     after: list[Face],
     a: list[np.ndarray],
     residuals: list[np.ndarray],
-    reaches: list[np.ndarray],
+    row_scales: list[np.ndarray],
     size: float,
 ) -> bool:
     """Whether the pieces that were guessed are those on which the solution lies."""
-    rows = zip(structure.terms, before, after, a, residuals, reaches, strict=True)
-    for term, old, new, some, r, reach in rows:
+    rows = zip(structure.terms, before, after, a, residuals, row_scales, strict=True)
+    for term, old, new, some, r, row_scale in rows:
         if term.function.quadratic:
             continue
         # A row on its kink with its multiplier at an end lies on both pieces.
-        if new.pinned is not None:
-            fresh = new.pinned if old.pinned is None else new.pinned & ~old.pinned
-            if (np.abs(r[fresh]) > 1e-13 * reach[fresh]).any():
+        if new.active is not None:
+            fresh = new.active if old.active is None else new.active & ~old.active
+            if (np.abs(r[fresh]) > 1e-13 * row_scale[fresh]).any():
                 return False
         if (
             old.normal is None
@@ -96,7 +98,7 @@ def _agree(
             and new.normal @ r > (1 + 1e-13) * new.level
         ):
             return False
-        if np.abs(new.multiplier - some) @ reach > 1e-12 * (size + np.abs(some) @ reach):
+        if np.abs(new.multiplier - some) @ row_scale > 1e-12 * (size + np.abs(some) @ row_scale):
             return False
     return True
 
@@ -114,7 +116,7 @@ class _Guess:
         held: list[Matrix] = []
         moves = np.ones(structure.width, bool)
         for k, (term, face) in enumerate(zip(structure.terms, faces, strict=True)):
-            if face.pinned is None or not len(rows := np.flatnonzero(face.pinned)):
+            if face.active is None or not len(rows := np.flatnonzero(face.active)):
                 continue
             if isinstance(term.matrix, Selection):
                 rows = rows[term.matrix.scale[rows] != 0]
@@ -124,7 +126,7 @@ class _Guess:
                 self.holding.append((k, rows))
                 held.append(term.matrix if len(rows) == term.height else term.matrix.take(rows))
         for k, normal in self.normals:
-            held.append(design(structure.terms[k].matrix.transposed(normal)[None], structure.width))
+            held.append(design(structure.terms[k].matrix.rmatvec(normal)[None], structure.width))
         curvatures = [face.curvature for face in faces if face.curvature is not None]
         pairs = zip(structure.terms, faces, strict=True)
         curved = [term.matrix for term, face in pairs if face.curvature is not None]
@@ -157,13 +159,15 @@ class _Guess:
             absorb(structure.terms, a, structure.pull(a), self.fixing)
         return z, a, residuals
 
-    def holds(self, z: np.ndarray, residuals: list[np.ndarray], reaches: list[np.ndarray]) -> bool:
+    def holds(
+        self, z: np.ndarray, residuals: list[np.ndarray], row_scales: list[np.ndarray]
+    ) -> bool:
         """Whether the rows that were held are at zero, where the guess could have been wrong."""
         terms = self.structure.terms
         levels = [(normal @ residuals[k], self.faces[k].level) for k, normal in self.normals]
         return all(abs(found - level) <= 1e-10 * level for found, level in levels) and all(
             terms[k].function.quadratic
-            or (np.abs(residuals[k][rows]) <= 1e3 * terms[k].blur(z, reaches[k])[rows]).all()
+            or (np.abs(residuals[k][rows]) <= 1e3 * terms[k].roundoff(z, row_scales[k])[rows]).all()
             for k, rows in self.holding
         )
 
@@ -174,7 +178,7 @@ class _Guess:
         ):
             if face.curvature is not None and r is not anchor:
                 exact = term.function.quadratic
-                a = term.function.gradient(r) if exact else a + face.curvature.times(r - anchor)
+                a = term.function.gradient(r) if exact else a + face.curvature.matvec(r - anchor)
             result.append(a)
         return result
 

@@ -8,30 +8,30 @@ import numpy as np
 from convexml.errors import TooLargeError
 from convexml.functions import Piecewise
 from convexml.linalg.operators import Selection
-from convexml.solvers.polish.active_set import Settled, settle
+from convexml.solvers.polish.active_set import Polished, polish_active_set
 from convexml.solvers.polish.refinement import refined
 from convexml.solvers.polish.ties import least_norm, middle_intercept
 from convexml.solvers.protocol import Answer
-from convexml.structure import Hints, Prepared, Structure
+from convexml.structure import Hints, Presolved, Structure
 
 _POLISH_BUDGET = 5e10
 
 Point = tuple[np.ndarray, Hints | None]
 
 
-def finished(prepared: Prepared, answer: Answer) -> Iterator[Point]:
+def finished(presolved: Presolved, answer: Answer) -> Iterator[Point]:
     """Versions of an answer's point in the original variables, the most finished first."""
     if answer.error and not answer.tied and answer.z is not None:
         with np.errstate(all="ignore"):
-            z = refined(prepared, answer.z, answer.error)
+            z = refined(presolved, answer.z, answer.error)
         if z is not None:
             yield z, None
-    for z, a in _versions(prepared, answer):
-        yield prepared.outward(within_bounds(prepared.structure, z) if answer.polish else z), a
+    for z, a in _versions(presolved, answer):
+        yield presolved.invert(within_bounds(presolved.structure, z) if answer.polish else z), a
 
 
-def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
-    structure, z, a = prepared.structure, answer.z, answer.multipliers
+def _versions(presolved: Presolved, answer: Answer) -> Iterator[Point]:
+    structure, z, a = presolved.structure, answer.z, answer.multipliers
     assert z is not None
     if answer.polish and structure.is_near_origin(z):
         yield np.zeros(len(z)), a
@@ -39,7 +39,9 @@ def _versions(prepared: Prepared, answer: Answer) -> Iterator[Point]:
     if settled is not None or answer.tied:
         exact, prices = (z, a) if settled is None else (settled.z, settled.multipliers)
         tied = (
-            exact if settled is not None and settled.unique else least_norm(prepared, exact, prices)
+            exact
+            if settled is not None and settled.unique
+            else least_norm(presolved, exact, prices)
         )
         chosen = middle_intercept(structure, tied, prices)
         if chosen is not exact:
@@ -58,33 +60,33 @@ def _complementary(structure: Structure, z: np.ndarray, a: Hints) -> Hints:
     """The multipliers, less the traces that an interior-point method leaves on inactive rows."""
     residuals = structure.residuals(z)
     size = structure.measure(z, residuals)[1] + 1e-300
-    rows = structure.terms, residuals, structure.completed(a, residuals), structure.reaches(z)
+    rows = structure.terms, residuals, structure.completed(a, residuals), structure.row_scales(z)
     return [
-        term.function.face(r, some, reach, size).multiplier
-        for term, r, some, reach in zip(*rows, strict=True)
+        term.function.face(r, some, row_scale, size).multiplier
+        for term, r, some, row_scale in zip(*rows, strict=True)
     ]
 
 
-def off_breakpoints(prepared: Prepared, z: np.ndarray, a: Hints) -> Point | None:
+def off_breakpoints(presolved: Presolved, z: np.ndarray, a: Hints) -> Point | None:
     """The optimum with each active row just on the cheaper side of its breakpoint."""
-    structure, terms = prepared.structure, []
+    structure, terms = presolved.structure, []
     for term, some in zip(structure.terms, a, strict=True):
         if isinstance(f := term.function, Piecewise) and not (f.smooth or f.quadratic):
-            blur = term.blur(z, term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset))
+            roundoff = term.roundoff(z, term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset))
             side = np.sign((f.hi - some) - (some - f.lo))
-            term = replace(term, offset=term.offset + side * blur / 2)
+            term = replace(term, offset=term.offset + side * roundoff / 2)
         terms.append(term)
     settled = None if terms == structure.terms else polished(structure.with_terms(terms), z, a)
-    return None if settled is None else (prepared.outward(settled.z), settled.multipliers)
+    return None if settled is None else (presolved.invert(settled.z), settled.multipliers)
 
 
-def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Settled | None:
+def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Polished | None:
     """The exact solution on the active set that (z, a) suggest, if it can be had."""
     if a is None:
         return None
     try:
         with np.errstate(all="ignore"):
-            return settle(structure, z, a, budget=_POLISH_BUDGET)
+            return polish_active_set(structure, z, a, budget=_POLISH_BUDGET)
     except (TooLargeError, np.linalg.LinAlgError):
         return None
 

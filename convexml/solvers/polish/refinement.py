@@ -10,7 +10,7 @@ from convexml.linalg import storage
 from convexml.linalg.kkt import system
 from convexml.linalg.operators import Design
 from convexml.runtime.threads import slices
-from convexml.structure import Prepared, Term
+from convexml.structure import Presolved, Term
 
 _STEPS = 6
 _WIDEST = 1000
@@ -19,23 +19,23 @@ Pair = tuple[np.ndarray, np.ndarray]
 """A number as the sum of two floats, of which the second is a correction to the first."""
 
 
-def refined(prepared: Prepared, z: np.ndarray, error: float) -> np.ndarray | None:
+def refined(presolved: Presolved, z: np.ndarray, error: float) -> np.ndarray | None:
     """A better minimiser of a sum of squares, in the original variables, if z calls for one.
 
     `error` is the relative error of one solve with the prepared structure.
     """
-    structure, original = prepared.structure, prepared.original
+    structure, original = presolved.structure, presolved.original
     squares = all(isinstance(t.function, Piecewise) and t.function.smooth for t in original.terms)
-    z = prepared.outward(z)
-    if not squares or len(z) > _WIDEST or not _worth_it(prepared, z, error):
+    z = presolved.invert(z)
+    if not squares or len(z) > _WIDEST or not _worth_it(presolved, z, error):
         return None
     curvatures = [term.function.curvature(term.offset) for term in structure.terms]
     factor = system([t.matrix for t in structure.terms], curvatures, [], len(z)).factor(curvatures)
     last = np.inf
     for _ in range(_STEPS):
         parts = [part for term in original.terms for part in _pull(term, z)]
-        pull = prepared.slope(np.add(*_sum(np.array([*parts, original.linear]), 0.0)))
-        step = prepared.direction(factor.solve(pull, np.zeros(0))[0])
+        pull = presolved.slope(np.add(*_sum(np.array([*parts, original.linear]), 0.0)))
+        step = presolved.direction(factor.solve(pull, np.zeros(0))[0])
         length = np.abs(step * original.scales).max()
         if not length < last:
             break
@@ -45,9 +45,9 @@ def refined(prepared: Prepared, z: np.ndarray, error: float) -> np.ndarray | Non
     return z
 
 
-def _worth_it(prepared: Prepared, z: np.ndarray, error: float) -> bool:
+def _worth_it(presolved: Presolved, z: np.ndarray, error: float) -> bool:
     """Whether some coefficient may have lost more digits than a pass in pairs is worth."""
-    original = prepared.original
+    original = presolved.original
     sizes = np.abs(z) * original.scales
     # A coefficient that is small beside the others, or beside the residual, loses the most.
     amplified = min(max(sizes.max(), original.natural_size) / max(sizes.min(), 1e-300), 1e4)
@@ -60,7 +60,7 @@ def _pull(term: Term, z: np.ndarray) -> list[np.ndarray]:
     function, matrix, parts = term.function, term.matrix, []
     assert isinstance(function, Piecewise)
     if not isinstance(matrix, Design) or matrix.copies > 1:
-        return [matrix.transposed(function.gradient(term.residual(z)))]
+        return [matrix.rmatvec(function.gradient(term.residual(z)))]
     for rows in slices(term.height, 8 * len(matrix.columns)):
         B = np.concatenate([storage.to_dense(block[rows]) for block in matrix.blocks], axis=1)
         scale = matrix.scale[rows]

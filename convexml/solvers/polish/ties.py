@@ -9,18 +9,18 @@ from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import system
 from convexml.linalg.kkt.inverse import safe_roots
 from convexml.linalg.operators import Design, Selection
-from convexml.solvers.polish.active_set import settle
+from convexml.solvers.polish.active_set import polish_active_set
 from convexml.structure import Hints, Structure, Term
-from convexml.structure.reductions.presolve import Prepared
+from convexml.structure.reductions.presolve import Presolved
 
 
-def least_norm(prepared: Prepared, z: np.ndarray, prices: Hints | None) -> np.ndarray:
+def least_norm(presolved: Presolved, z: np.ndarray, prices: Hints | None) -> np.ndarray:
     """Among the points that no term tells from z, the one of least norm in the user's units.
 
     Intercepts do not count in that norm, except to break what ties are then left. A constraint
     that has no price is left out, so the point may break it, and is then of no use.
     """
-    structure = prepared.structure
+    structure = presolved.structure
     pairs = zip(structure.terms, prices or (), strict=False)
     idle = [term for term, a in pairs if term.function.constraint and a is not None and not a.any()]
     structure = structure.with_terms([term for term in structure.terms if term not in idle])
@@ -34,10 +34,10 @@ def least_norm(prepared: Prepared, z: np.ndarray, prices: Hints | None) -> np.nd
     counted[structure.intercepts] = False
     if factor.null is None:
         return _by_rows(structure, z, counted) if factor.singular else z
-    moves = np.array([prepared.direction(v) for v in factor.null.T]).T
-    least = z - factor.null @ _least(moves, prepared.outward(z), counted)
+    moves = np.array([presolved.direction(v) for v in factor.null.T]).T
+    least = z - factor.null @ _least(moves, presolved.invert(z), counted)
     # A small norm is not worth terms that cancel beyond the digits of the data.
-    before, after = (np.abs(prepared.outward(x)) @ prepared.original.scales for x in (z, least))
+    before, after = (np.abs(presolved.invert(x)) @ presolved.original.scales for x in (z, least))
     return least if after <= max(2 * before, LEGIBLE * structure.natural_size) else z
 
 
@@ -73,8 +73,10 @@ def _by_rows(structure: Structure, z: np.ndarray, counted: np.ndarray) -> np.nda
     ]
     for term in structure.terms:
         equation = Piecewise.of(-np.inf, np.inf, 0, np.ones(term.height))
-        terms.append(Term(equation, term.matrix, -term.matrix.times(z)))
-    found = settle(Structure(terms, np.zeros(len(z))), 0 * z, [np.zeros(t.height) for t in terms])
+        terms.append(Term(equation, term.matrix, -term.matrix.matvec(z)))
+    found = polish_active_set(
+        Structure(terms, np.zeros(len(z))), 0 * z, [np.zeros(t.height) for t in terms]
+    )
     return z if found is None else found.z
 
 
@@ -111,7 +113,7 @@ def _flat_until(
         function, r = term.function, term.residual(z)
         assert isinstance(function, Piecewise)
         move = side * _column(term, column)
-        r[np.abs(r) <= 100 * term.blur(z, term.reach(unit))] = 0
+        r[np.abs(r) <= 100 * term.roundoff(z, term.row_scale(unit))] = 0
         a = np.where(np.where(r == 0, move, r) > 0, function.hi, function.lo)[move != 0]
         slope, size = slope + a @ move[move != 0], size + np.abs(a) @ np.abs(move[move != 0])
         ahead = r * move < 0
@@ -123,4 +125,4 @@ def _column(term: Term, column: int) -> np.ndarray:
     matrix = term.matrix
     if isinstance(matrix, Design) and matrix.copies == 1:
         return matrix.scale * matrix.column(int(np.flatnonzero(matrix.columns == column)[0]))
-    return matrix.times(1.0 * (np.arange(matrix.width) == column))
+    return matrix.matvec(1.0 * (np.arange(matrix.width) == column))

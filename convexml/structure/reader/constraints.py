@@ -15,30 +15,30 @@ from convexml.structure.reader.linear import AffineReader, flat
 from convexml.structure.reader.objective import SumReader
 from convexml.structure.reader.pieces import magnitude, pieces, sum_of
 from convexml.structure.reader.rewrites import rooted
-from convexml.structure.symbolic import Draft, Source, Written
+from convexml.structure.symbolic import Builder, Source, SymbolicTerm
 
 _SIGNS = {"nonneg": -1.0, "pos": -1.0, "nonpos": 1.0, "neg": 1.0}
 
 
-def add_attributes(reader: AffineReader, draft: Draft, variable: cp.Variable) -> None:
+def add_attributes(reader: AffineReader, builder: Builder, variable: cp.Variable) -> None:
     """Add the rows that a variable's `nonneg`, `nonpos` and `bounds` stand for."""
     for name in attributes_of(variable):
         affine = reader.read(variable)
         if name in _SIGNS:
-            _add_rows(draft, affine.scaled(_SIGNS[name]), variable)
+            _add_rows(builder, affine.scaled(_SIGNS[name]), variable)
         elif name == "bounds":
             for sign, bound in zip((-1.0, 1.0), variable.bounds, strict=True):  # type: ignore[arg-type]
                 level = flat(cp.Expression.cast_to_const(bound), variable.shape)
-                _add_rows(draft, affine.shifted(-level).scaled(sign), variable)
+                _add_rows(builder, affine.shifted(-level).scaled(sign), variable)
         else:
             raise UnknownExpressionError(variable)
 
 
-def add_constraint(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
+def add_constraint(reader: AffineReader, builder: Builder, constraint: cp.Constraint) -> Source:
     """Add the terms of a constraint, and say where its multiplier will be found."""
     kind = type(constraint)
     if kind is cp.SOC:
-        return _add_cone(reader, draft, constraint)
+        return _add_cone(reader, builder, constraint)
     if kind not in nodes.SIDES:
         raise UnknownExpressionError(constraint)
     shape = constraint.shape
@@ -47,31 +47,31 @@ def add_constraint(reader: AffineReader, draft: Draft, constraint: cp.Constraint
     sides = list(zip(constraint.args, nodes.SIDES[kind], strict=True))
     if kind in nodes.EQUATIONS:
         (affine,) = sum_of(reader, sides, shape)
-        return Source(constraint, _add_rows(draft, affine, constraint, equal=True)[None])
+        return Source(constraint, _add_rows(builder, affine, constraint, equal=True)[None])
     try:
         rows = sum_of(reader, sides, shape)
     except UnknownExpressionError:
         if constraint.size > 1:
             raise
-        return _add_extreme(reader, draft, constraint, sides) or _add_ball(
-            reader, draft, constraint, sides
+        return _add_extreme(reader, builder, constraint, sides) or _add_ball(
+            reader, builder, constraint, sides
         )
-    return Source(constraint, np.array([_add_rows(draft, piece, constraint) for piece in rows]))
+    return Source(constraint, np.array([_add_rows(builder, piece, constraint) for piece in rows]))
 
 
-def _add_rows(draft: Draft, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
+def _add_rows(builder: Builder, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
     """Add affine ≤ 0, or affine = 0."""
     zeros, infinite = np.zeros(affine.height), np.full(affine.height, np.inf)
     function = Piecewise(-infinite if equal else zeros, infinite, zeros)
-    return draft.add(function, affine, origin, in_objective=False)
+    return builder.add(function, affine, origin, in_objective=False)
 
 
-def _add_cone(reader: AffineReader, draft: Draft, constraint: cp.Constraint) -> Source:
+def _add_cone(reader: AffineReader, builder: Builder, constraint: cp.Constraint) -> Source:
     """Add one cone of a fixed, positive height, which is a ball."""
     height = constraint.args[0]
     if height.size != 1 or not height.is_constant() or not 0 < (radius := flat(height)[0]) < np.inf:
         raise UnknownExpressionError(constraint)
-    ids = draft.add(Ball2(radius), reader.read_cones(constraint), constraint, in_objective=False)
+    ids = builder.add(Ball2(radius), reader.read_cones(constraint), constraint, in_objective=False)
     return Source(constraint, ids[None], _cone_price)
 
 
@@ -80,7 +80,10 @@ def _cone_price(a: np.ndarray) -> np.ndarray:
 
 
 def _add_extreme(
-    reader: AffineReader, draft: Draft, constraint: cp.Constraint, sides: list[tuple[Any, float]]
+    reader: AffineReader,
+    builder: Builder,
+    constraint: cp.Constraint,
+    sides: list[tuple[Any, float]],
 ) -> Source | None:
     """Add max(e) ≤ t, ‖e‖∞ ≤ t or min(e) ≥ t as one row for each entry of e."""
     for node, sign in sides:
@@ -95,18 +98,21 @@ def _add_extreme(
             return None
         spread = np.zeros(node.args[0].size, int)
         level = [reader.read(other).scaled(by).take(spread) for other, by in rest]
-        ids = [_add_rows(draft, added([piece, *level]), constraint) for piece in found]
+        ids = [_add_rows(builder, added([piece, *level]), constraint) for piece in found]
         return Source(constraint, np.concatenate(ids)[:, None])
     return None
 
 
 def _add_ball(
-    reader: AffineReader, draft: Draft, constraint: cp.Constraint, sides: list[tuple[Any, float]]
+    reader: AffineReader,
+    builder: Builder,
+    constraint: cp.Constraint,
+    sides: list[tuple[Any, float]],
 ) -> Source:
     """Add a bound on a norm, on a sum of absolute values or on a sum of squares."""
     if any(node.is_constant() and sign * flat(node)[0] == -np.inf for node, sign in sides):
-        return Source(constraint, _add_rows(draft, Affine([], -np.ones(1)), constraint)[None])
-    inner = Draft(draft.width)
+        return Source(constraint, _add_rows(builder, Affine([], -np.ones(1)), constraint)[None])
+    inner = Builder(builder.width)
     for node, sign in sides:
         SumReader(reader, inner).collect(node, np.array([sign]))
     found = [_inside_of_ball(term) for term in inner.terms]
@@ -117,13 +123,13 @@ def _add_ball(
     ball: type[Ball] = Ball1 if kinds == {"sum"} else Ball2
     if level < 0:
         # It never holds, so a row without variables says as much.
-        ids = _add_rows(draft, Affine([], np.array([-level])), constraint)
+        ids = _add_rows(builder, Affine([], np.array([-level])), constraint)
         return Source(constraint, ids[None], np.sum)
     radius = level**0.5 if kinds == {"squares"} else level
     if radius == 0:
-        ids = _add_rows(draft, affine, constraint, equal=True)
+        ids = _add_rows(builder, affine, constraint, equal=True)
     else:
-        ids = draft.add(ball(radius), affine, constraint, in_objective=False)
+        ids = builder.add(ball(radius), affine, constraint, in_objective=False)
     slope = 2 * radius if kinds == {"squares"} else 1.0
     return Source(constraint, ids[None], partial(_price, ball, slope))
 
@@ -132,7 +138,7 @@ def _price(ball: type[Ball], slope: float, a: np.ndarray) -> float:
     return ball.dual_norm(a) / slope if slope else np.inf
 
 
-def _inside_of_ball(term: Written) -> tuple[str, Affine] | None:
+def _inside_of_ball(term: SymbolicTerm) -> tuple[str, Affine] | None:
     """The r for which the term is ‖r‖₂ ("norm"), ‖r‖₂² ("squares") or ‖r‖₁ ("sum")."""
     function, affine = term.function, term.affine
     if isinstance(function, Norms) and len(function.weight) == 1:

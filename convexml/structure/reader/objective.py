@@ -16,7 +16,7 @@ from convexml.linalg import storage
 from convexml.structure.affine import Affine, added
 from convexml.structure.reader.linear import AffineReader, elementwise_factor, factor, finite, flat
 from convexml.structure.reader.pieces import envelope, finite_pieces, hinges, magnitude, pieces
-from convexml.structure.symbolic import Draft
+from convexml.structure.symbolic import Builder
 
 Weighted = list[tuple[Any, np.ndarray]]
 
@@ -24,8 +24,8 @@ Weighted = list[tuple[Any, np.ndarray]]
 class SumReader:
     """Adds weightᵀ expression to a draft."""
 
-    def __init__(self, reader: AffineReader, draft: Draft) -> None:
-        self.reader, self.draft = reader, draft
+    def __init__(self, reader: AffineReader, builder: Builder) -> None:
+        self.reader, self.builder = reader, builder
         self._waiting: dict[int, tuple[Any, np.ndarray]] = {}
 
     def collect(self, expression: cp.Expression, weight: np.ndarray) -> None:
@@ -40,7 +40,7 @@ class SumReader:
         """Read one node, and return the arguments that are left to read with their weights."""
         kind = type(node)
         if node.is_constant():
-            self.draft.constant += float(weight @ finite(flat(node)))
+            self.builder.constant += float(weight @ finite(flat(node)))
             return []
         # A linear sum is kept in the rows that it was written in, so that it can join a loss.
         if (len(weight) > 1 or kind not in _SUMS) and (affine := self._affine(node)):
@@ -109,14 +109,14 @@ class SumReader:
             return None
 
     def _add(self, function: Function, affine: Affine, node: Any) -> None:
-        self.draft.add(function, affine, node, in_objective=True)
+        self.builder.add(function, affine, node, in_objective=True)
 
     def linear(self, affine: Affine, weight: np.ndarray, node: Any) -> Weighted:
         """Add weightᵀ affine."""
         if affine.parts:
             self._add(Piecewise(weight, weight, np.zeros(len(weight))), affine, node)
         else:
-            self.draft.add_linear(affine, weight)
+            self.builder.add_linear(affine, weight)
         return []
 
     def _even(self, node: Any, arg: Any, slope: float, m: float, weight: np.ndarray) -> None:

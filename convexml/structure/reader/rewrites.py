@@ -9,18 +9,18 @@ from convexml.functions import LogSumExp, Piecewise, Quadratic
 from convexml.linalg.curvature import square_root
 from convexml.structure.affine import Affine, Entries, Product, close, layout, stacked
 from convexml.structure.reader.linear import finite
-from convexml.structure.symbolic import Draft, Written
+from convexml.structure.symbolic import Builder, SymbolicTerm
 
 
-def join_loops(draft: Draft) -> None:
+def join_loops(builder: Builder) -> None:
     """Turn the many like terms that a Python loop makes into one."""
-    if sum(isinstance(term.function, Quadratic) for term in draft.terms) > 3:
-        draft.terms = [_as_squares(term) for term in draft.terms]
-    if len(draft.terms) > 3:
-        draft.terms = _joined(draft.terms, lambda term: layout(term.affine), 4)
+    if sum(isinstance(term.function, Quadratic) for term in builder.terms) > 3:
+        builder.terms = [_as_squares(term) for term in builder.terms]
+    if len(builder.terms) > 3:
+        builder.terms = _joined(builder.terms, lambda term: layout(term.affine), 4)
     # What is left numerous shares no layout, and becomes one sparse matrix.
-    if len(draft.terms) > 16:
-        draft.terms = _joined(draft.terms, lambda term: None, 16)
+    if len(builder.terms) > 16:
+        builder.terms = _joined(builder.terms, lambda term: None, 16)
 
 
 def rooted(function: Quadratic, affine: Affine) -> Affine | None:
@@ -29,18 +29,20 @@ def rooted(function: Quadratic, affine: Affine) -> Affine | None:
     return affine.premultiplied(root) if len(root) else None
 
 
-def _as_squares(term: Written) -> Written:
+def _as_squares(term: SymbolicTerm) -> SymbolicTerm:
     """A small quadratic form as a sum of squares, which can be joined to others."""
     if not isinstance(term.function, Quadratic) or term.affine.height > 64:
         return term
     if (root := rooted(term.function, term.affine)) is None:
         return term
     squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.height))
-    return Written(squares, root, term.ids[: root.height], term.origins, term.in_objective)
+    return SymbolicTerm(squares, root, term.ids[: root.height], term.origins, term.in_objective)
 
 
-def _joined(terms: list[Written], key: Callable[[Written], Hashable], least: int) -> list[Written]:
-    groups: dict[Hashable, list[Written]] = defaultdict(list)
+def _joined(
+    terms: list[SymbolicTerm], key: Callable[[SymbolicTerm], Hashable], least: int
+) -> list[SymbolicTerm]:
+    groups: dict[Hashable, list[SymbolicTerm]] = defaultdict(list)
     for term in terms:
         kind = term.function.kind() or id(term)
         groups[kind, term.in_objective, term.is_linear, key(term)].append(term)
@@ -56,31 +58,31 @@ def _joined(terms: list[Written], key: Callable[[Written], Hashable], least: int
         affine = stacked([term.affine for term in group])
         ids = np.concatenate([term.ids for term in group])
         origins = [origin for term in group for origin in term.origins]
-        result.append(Written(function, affine, ids, origins, first.in_objective))
+        result.append(SymbolicTerm(function, affine, ids, origins, first.in_objective))
     return result
 
 
-def merge_losses(draft: Draft) -> None:
+def merge_losses(builder: Builder) -> None:
     """Add up the terms of the objective that are functions of the same rows.
 
     That makes one pinball of τ·pos(r) + (1 − τ)·neg(r), and one logistic loss of a likelihood.
     The linear terms that are left go to the linear part.
     """
-    kept: list[Written] = []
-    targets: list[Written] = []
-    for term in sorted(draft.terms, key=lambda term: term.is_linear):
-        if term.in_objective and any(_absorb(target, term, draft) for target in targets):
+    kept: list[SymbolicTerm] = []
+    targets: list[SymbolicTerm] = []
+    for term in sorted(builder.terms, key=lambda term: term.is_linear):
+        if term.in_objective and any(_absorb(target, term, builder) for target in targets):
             continue
         if isinstance(term.function, Piecewise) and term.is_linear:
-            draft.add_linear(term.affine, term.function.lo)
+            builder.add_linear(term.affine, term.function.lo)
         else:
             kept.append(term)
             if term.in_objective and len(targets) < 32:
                 targets.append(term)
-    draft.terms = kept
+    builder.terms = kept
 
 
-def _absorb(target: Written, term: Written, draft: Draft) -> bool:
+def _absorb(target: SymbolicTerm, term: SymbolicTerm, builder: Builder) -> bool:
     """Add a linear or kinked term to the target, if it is a function of the target's rows."""
     own, function = term.function, target.function
     if not isinstance(own, Piecewise) or own.m.any():
@@ -96,7 +98,7 @@ def _absorb(target: Written, term: Written, draft: Draft) -> bool:
         )
         if merged is None:
             return False
-        draft.constant += float(own.lo @ (term.affine.offset - ratio * affine.offset))
+        builder.constant += float(own.lo @ (term.affine.offset - ratio * affine.offset))
     elif isinstance(function, Piecewise) and not function.m.any():
         if not close(term.affine.offset, ratio * affine.offset):
             return False
@@ -108,7 +110,7 @@ def _absorb(target: Written, term: Written, draft: Draft) -> bool:
     return True
 
 
-def _picked_rows(affine: Affine, target: Written) -> np.ndarray | None:
+def _picked_rows(affine: Affine, target: SymbolicTerm) -> np.ndarray | None:
     """The rows of a softmax's scores that `affine` may have been picked from by index."""
     if not isinstance(target.function, LogSumExp):
         return None
@@ -119,49 +121,53 @@ def _picked_rows(affine: Affine, target: Written) -> np.ndarray | None:
     return None
 
 
-def drop_idle_rows(draft: Draft, multipliers: np.ndarray) -> None:
+def drop_idle_rows(builder: Builder, multipliers: np.ndarray) -> None:
     """Take out the rows that are linear or constant, and record their `multipliers`.
 
     What is left of each `Piecewise` is split so that its rows share a pattern.
     """
     kept = []
-    for term in draft.terms:
-        for rest in _without_linear_rows(term, draft, multipliers):
+    for term in builder.terms:
+        for rest in _without_linear_rows(term, builder, multipliers):
             if isinstance(rest.function, Piecewise):
                 for part in _by_pattern(rest, rest.function.patterns()):
-                    kept += _without_constant_rows(part, draft, multipliers)
+                    kept += _without_constant_rows(part, builder, multipliers)
             else:
                 kept.append(rest)
     for term in kept:
         finite(term.affine.offset)
-    finite(np.append(draft.linear, draft.constant))
-    draft.terms = kept
+    finite(np.append(builder.linear, builder.constant))
+    builder.terms = kept
 
 
-def _remaining(term: Written, dropped: np.ndarray) -> list[Written]:
+def _remaining(term: SymbolicTerm, dropped: np.ndarray) -> list[SymbolicTerm]:
     return [] if dropped.all() else [term.take(np.flatnonzero(~dropped))]
 
 
-def _without_linear_rows(term: Written, draft: Draft, multipliers: np.ndarray) -> list[Written]:
+def _without_linear_rows(
+    term: SymbolicTerm, builder: Builder, multipliers: np.ndarray
+) -> list[SymbolicTerm]:
     found = term.function.linear_rows()
     if found is None or not found[0].any():
         return [term]
     rows = np.flatnonzero(found[0])
     multipliers[term.ids[rows]] = slope = found[1][rows]
     if slope.any():
-        draft.add_linear(term.affine.take(rows), slope)
+        builder.add_linear(term.affine.take(rows), slope)
         if isinstance(term.function, Piecewise):
-            draft.constant -= 0.5 * float(term.function.m[rows] @ slope**2)
+            builder.constant -= 0.5 * float(term.function.m[rows] @ slope**2)
     return _remaining(term, found[0])
 
 
-def _by_pattern(term: Written, patterns: np.ndarray) -> list[Written]:
+def _by_pattern(term: SymbolicTerm, patterns: np.ndarray) -> list[SymbolicTerm]:
     if (patterns == patterns[0]).all():
         return [term]
     return [term.take(np.flatnonzero(patterns == pattern)) for pattern in np.unique(patterns)]
 
 
-def _without_constant_rows(term: Written, draft: Draft, multipliers: np.ndarray) -> list[Written]:
+def _without_constant_rows(
+    term: SymbolicTerm, builder: Builder, multipliers: np.ndarray
+) -> list[SymbolicTerm]:
     """Drop the rows that no variable enters and the infinite bounds, unless they are violated."""
     function, offset = term.function, term.affine.offset
     assert isinstance(function, Piecewise)
@@ -177,7 +183,7 @@ def _without_constant_rows(term: Written, draft: Draft, multipliers: np.ndarray)
     rows = np.flatnonzero(constant)
     some, level = function.take(rows), np.where(np.isinf(offset[rows]), 0, offset[rows])
     multipliers[term.ids[rows]] = some.gradient(level)
-    draft.constant += some.value(level)
+    builder.constant += some.value(level)
     return _remaining(term, constant)
 
 

@@ -29,11 +29,11 @@ class Centring:
     means: np.ndarray
     shift: float
 
-    def inward(self, z: np.ndarray) -> np.ndarray:
+    def apply(self, z: np.ndarray) -> np.ndarray:
         """A point in the centred variables."""
         return self._moved(z, 1.0)
 
-    def outward(self, z: np.ndarray) -> np.ndarray:
+    def invert(self, z: np.ndarray) -> np.ndarray:
         """A centred point in the original variables."""
         return self._moved(z, -1.0)
 
@@ -68,7 +68,7 @@ class Centring:
             return term
         pointer = np.zeros(matrix.width)
         pointer[self.anchor] = 1
-        moved = self.shift * matrix.times(pointer)
+        moved = self.shift * matrix.matvec(pointer)
         term = replace(term, offset=term.offset - moved, removed=float(np.abs(moved).max()))
         if not self.means.any():
             return term

@@ -15,7 +15,7 @@ from convexml.structure.affine import Affine, Entries, added
 from convexml.structure.core import ROUNDING
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.objective import SumReader
-from convexml.structure.symbolic import Draft, Source, Written, cone_source
+from convexml.structure.symbolic import Builder, Source, SymbolicTerm, cone_source
 
 
 @dataclass(eq=False)
@@ -57,24 +57,24 @@ class Epigraph:
 
 
 def fold_epigraphs(
-    reader: AffineReader, draft: Draft, unread: list[tuple[cp.Constraint, Exception]]
+    reader: AffineReader, builder: Builder, unread: list[tuple[cp.Constraint, Exception]]
 ) -> list[tuple[Epigraph, Source]]:
     """Fold constraints that no term can state, or else raise the error that each came with.
 
     The draft's linear terms must already be in its linear part.
     """
-    taken, implied, found = np.zeros(draft.width, bool), np.zeros(draft.width, bool), []
-    for term in draft.terms:
+    taken, implied, found = np.zeros(builder.width, bool), np.zeros(builder.width, bool), []
+    for term in builder.terms:
         if _sign_rows(term) is None:
             _mark(taken, term)
     for constraint, error in unread:
-        if (pair := _folded(reader, draft, constraint, taken)) is None:
+        if (pair := _folded(reader, builder, constraint, taken)) is None:
             raise error
         found.append(pair)
         implied[pair[0].columns] = pair[0].nonneg
-    draft.terms = [rest for term in draft.terms for rest in _without_implied(term, implied)]
-    used = np.zeros(draft.width, bool)
-    for term in draft.terms:
+    builder.terms = [rest for term in builder.terms for rest in _without_implied(term, implied)]
+    used = np.zeros(builder.width, bool)
+    for term in builder.terms:
         _mark(used, term)
     for (step, _), (_, error) in zip(found, unread, strict=True):
         if used[step.columns].any():
@@ -82,12 +82,12 @@ def fold_epigraphs(
     return found
 
 
-def _mark(used: np.ndarray, term: Written) -> None:
+def _mark(used: np.ndarray, term: SymbolicTerm) -> None:
     for part in term.affine.parts:
         used[part.columns] = True
 
 
-def _sign_rows(term: Written) -> np.ndarray | None:
+def _sign_rows(term: SymbolicTerm) -> np.ndarray | None:
     """The variables of a term that t ≥ 0 would satisfy, if it is a lower bound on each."""
     function, parts = term.function, term.affine.parts
     if not isinstance(function, Piecewise) or len(parts) != 1 or not isinstance(parts[0], Entries):
@@ -97,7 +97,7 @@ def _sign_rows(term: Written) -> np.ndarray | None:
     return parts[0].columns if bound.all() else None
 
 
-def _without_implied(term: Written, implied: np.ndarray) -> list[Written]:
+def _without_implied(term: SymbolicTerm, implied: np.ndarray) -> list[SymbolicTerm]:
     """Drop t ≥ 0 where t ≥ f(x) ≥ 0 says so already."""
     if (columns := _sign_rows(term)) is None:
         return [term]
@@ -106,7 +106,7 @@ def _without_implied(term: Written, implied: np.ndarray) -> list[Written]:
 
 
 def _folded(
-    reader: AffineReader, draft: Draft, constraint: cp.Constraint, taken: np.ndarray
+    reader: AffineReader, builder: Builder, constraint: cp.Constraint, taken: np.ndarray
 ) -> tuple[Epigraph, Source] | None:
     is_cone = type(constraint) is cp.SOC
     if is_cone:
@@ -118,21 +118,21 @@ def _folded(
     curved = [(node, sign) for node, sign in summands if not node.is_affine()]
     straight = [reader.read_as(e, shape).scaled(sign) for e, sign in summands if e.is_affine()]
     level = added(straight) if straight else None
-    if level is None or (t := _priced_part(level, draft.linear, taken)) is None:
+    if level is None or (t := _priced_part(level, builder.linear, taken)) is None:
         return None
-    price = -draft.linear[t.columns] / t.scale
-    draft.linear[t.columns], taken[t.columns] = 0, True
+    price = -builder.linear[t.columns] / t.scale
+    builder.linear[t.columns], taken[t.columns] = 0, True
     rest = Affine([part for part in level.parts if part is not t], level.offset)
-    sums = SumReader(reader, draft)
+    sums = SumReader(reader, builder)
     sums.linear(rest, price, constraint)
     for node, sign in curved:
         sums.collect(node, sign * sums.gathered(price, node, shape))
-    ids = draft.numbers(len(price))
+    ids = builder.numbers(len(price))
     source = Source(constraint, ids[None])
     if is_cone:
         inside = reader.read_cones(constraint)
         norms = Norms(price, np.arange(len(price)).repeat(inside.height // len(price)))
-        source = cone_source(constraint, draft.add(norms, inside, constraint, False), ids)
+        source = cone_source(constraint, builder.add(norms, inside, constraint, False), ids)
     nonneg = all(node.is_nonneg() if sign > 0 else node.is_nonpos() for node, sign in curved)
     nonneg &= not rest.parts and bool(rest.offset.min() >= 0 > t.scale.max())
     return Epigraph(t.columns, t.scale, price, ids, constraint, reader.spans, nonneg), source

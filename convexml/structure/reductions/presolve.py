@@ -12,7 +12,7 @@ from convexml.structure.reductions.tall_squares import reduced
 
 
 @dataclass(eq=False)
-class Prepared:
+class Presolved:
     """`structure` is equivalent to `original`. `centred` lies between the two."""
 
     original: Structure
@@ -20,13 +20,13 @@ class Prepared:
     structure: Structure
     change: Centring | None
 
-    def inward(self, z: np.ndarray) -> np.ndarray:
+    def apply(self, z: np.ndarray) -> np.ndarray:
         """A point of the original, as a point of `structure`."""
-        return z if self.change is None else self.change.inward(z)
+        return z if self.change is None else self.change.apply(z)
 
-    def outward(self, z: np.ndarray) -> np.ndarray:
+    def invert(self, z: np.ndarray) -> np.ndarray:
         """A point of `structure`, as a point of the original."""
-        return z if self.change is None else self.change.outward(z)
+        return z if self.change is None else self.change.invert(z)
 
     def direction(self, v: np.ndarray) -> np.ndarray:
         """A direction of `structure`, as a direction of the original."""
@@ -44,10 +44,10 @@ class Prepared:
         ]
 
 
-def prepare(structure: Structure, centre: bool = True) -> Prepared:
+def presolve(structure: Structure, centre: bool = True) -> Presolved:
     """Centre and reduce a structure."""
     change = centring(structure) if centre else None
     centred = structure if change is None else change.applied(structure)
     terms = [reduced(term) for term in centred.terms]
     same = all(new is old for new, old in zip(terms, centred.terms, strict=True))
-    return Prepared(structure, centred, centred if same else centred.with_terms(terms), change)
+    return Presolved(structure, centred, centred if same else centred.with_terms(terms), change)

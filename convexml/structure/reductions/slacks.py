@@ -10,7 +10,7 @@ import numpy as np
 from convexml.functions import Piecewise
 from convexml.structure.affine import Affine, Entries, Product, added
 from convexml.structure.core import ROUNDING
-from convexml.structure.symbolic import Draft, Written
+from convexml.structure.symbolic import Builder, SymbolicTerm
 
 
 @dataclass(eq=False)
@@ -23,7 +23,7 @@ class _Rows:
     ids: np.ndarray
 
     @classmethod
-    def of(cls, term: Written, index: int) -> _Rows:
+    def of(cls, term: SymbolicTerm, index: int) -> _Rows:
         assert isinstance(term.function, Piecewise)
         parts = term.affine.parts
         rest = Affine(parts[:index] + parts[index + 1 :], term.affine.offset)
@@ -91,7 +91,7 @@ class Definition:
     columns: np.ndarray
     main: _Rows
     cost: np.ndarray
-    uses: list[tuple[Written, np.ndarray, np.ndarray]]
+    uses: list[tuple[SymbolicTerm, np.ndarray, np.ndarray]]
 
     def restore(self, z: np.ndarray) -> None:
         """Set u to what defines it."""
@@ -101,7 +101,9 @@ class Definition:
         """Set the equation's multiplier from stationarity in u."""
         total = self.cost.copy()
         for term, rows, scale in self.uses:
-            total += np.bincount(rows, scale * term.function.force(every[term.ids]), len(total))
+            total += np.bincount(
+                rows, scale * term.function.as_gradient(every[term.ids]), len(total)
+            )
         every[self.main.ids] = -total / self.main.k
 
     @property
@@ -113,47 +115,47 @@ class Definition:
 Fold = Slack | Definition
 
 
-def fold(draft: Draft) -> list[Fold]:
+def fold(builder: Builder) -> list[Fold]:
     """Eliminate what can be from the draft, and return the steps in the order they were taken."""
     folds: list[Fold] = []
     for eliminate in (_fold_slack, _fold_definition):
-        while len(folds) < 32 and (step := _first(draft, eliminate)) is not None:
-            draft.linear[step.columns] = 0
+        while len(folds) < 32 and (step := _first(builder, eliminate)) is not None:
+            builder.linear[step.columns] = 0
             folds.append(step)
     return folds
 
 
-def _first(draft: Draft, eliminate: Callable[..., Fold | None]) -> Fold | None:
+def _first(builder: Builder, eliminate: Callable[..., Fold | None]) -> Fold | None:
     """Apply a rule to the first part that it fits: distinct variables that no product holds."""
     candidates = [
         (term, index)
-        for term in draft.terms
+        for term in builder.terms
         if isinstance(term.function, Piecewise) and len(term.affine.parts) > 1
         for index, part in enumerate(term.affine.parts)
         if isinstance(part, Entries) and part.scale.all() and _may_be_distinct(part.columns)
     ]
     if not candidates:
         return None
-    counts = np.zeros(draft.width)
-    for part in (part for term in draft.terms for part in term.affine.parts):
+    counts = np.zeros(builder.width)
+    for part in (part for term in builder.terms for part in term.affine.parts):
         if isinstance(part, Product):
             counts[part.columns] = np.inf
         else:
-            counts += np.bincount(part.columns, minlength=draft.width)
+            counts += np.bincount(part.columns, minlength=builder.width)
     for term, index in candidates:
         columns = term.affine.parts[index].columns
-        row_of = np.full(draft.width, -1)
+        row_of = np.full(builder.width, -1)
         row_of[columns] = np.arange(len(columns))
         if np.count_nonzero(row_of >= 0) < len(columns) or counts[columns].max() == np.inf:
             continue
         uses = [
             (other, j, row_of[part.columns])
-            for other in draft.terms
+            for other in builder.terms
             for j, part in enumerate(other.affine.parts)
             if (other is not term or j != index) and (row_of[part.columns] >= 0).any()
         ]
         if all(other is not term for other, _, _ in uses) and (
-            step := eliminate(draft, term, index, uses)
+            step := eliminate(builder, term, index, uses)
         ):
             return step
     return None
@@ -163,11 +165,11 @@ def _may_be_distinct(columns: np.ndarray) -> bool:
     return len(columns) == 1 or columns[0] != columns[1]
 
 
-Uses = list[tuple[Written, int, np.ndarray]]
+Uses = list[tuple[SymbolicTerm, int, np.ndarray]]
 """Where else the variables occur: the term, its part, and the defining row of each entry or −1."""
 
 
-def _fold_slack(draft: Draft, term: Written, index: int, uses: Uses) -> Slack | None:
+def _fold_slack(builder: Builder, term: SymbolicTerm, index: int, uses: Uses) -> Slack | None:
     if len(uses) != 1 or not isinstance(uses[0][0].function, Piecewise):
         return None
     other, j, row_of = uses[0]
@@ -178,19 +180,21 @@ def _fold_slack(draft: Draft, term: Written, index: int, uses: Uses) -> Slack | 
     columns, own = term.affine.parts[index].columns, _Rows.of(other.take(rows), j)
     if not (own.k.all() and np.isfinite(own.rest.offset + term.affine.offset).all()):
         return None
-    step = Slack(columns, _Rows.of(term, index), own, draft.linear[columns])
+    step = Slack(columns, _Rows.of(term, index), own, builder.linear[columns])
     # An empty interval means that the problem is unbounded, which is left for the solve to find.
     if (step.function.lo > step.function.hi).any() or not (affine := step.affine()).parts:
         return None
-    draft.add_linear(own.rest, step.alpha)
-    draft.constant -= 0.5 * float(own.function.m @ step.alpha**2)
-    folded = Written(step.function, affine, term.ids, term.origins + other.origins, False)
+    builder.add_linear(own.rest, step.alpha)
+    builder.constant -= 0.5 * float(own.function.m @ step.alpha**2)
+    folded = SymbolicTerm(step.function, affine, term.ids, term.origins + other.origins, False)
     left = [other.take(np.flatnonzero(row_of < 0))] if len(rows) < len(row_of) else []
-    draft.terms = [folded if t is term else t for t in draft.terms if t is not other] + left
+    builder.terms = [folded if t is term else t for t in builder.terms if t is not other] + left
     return step
 
 
-def _fold_definition(draft: Draft, term: Written, index: int, uses: Uses) -> Definition | None:
+def _fold_definition(
+    builder: Builder, term: SymbolicTerm, index: int, uses: Uses
+) -> Definition | None:
     main, columns = _Rows.of(term, index), term.affine.parts[index].columns
     is_equation = not main.function.patterns().any()
     dense = any(isinstance(part, Product) for part in main.rest.parts)
@@ -199,12 +203,12 @@ def _fold_definition(draft: Draft, term: Written, index: int, uses: Uses) -> Def
     if len({id(other) for other, _, _ in uses}) < len(uses):
         return None
     meaning = main.rest.scaled(-1 / main.k)
-    step = Definition(columns, main, draft.linear[columns], [])
-    draft.add_linear(meaning, step.cost)
+    step = Definition(columns, main, builder.linear[columns], [])
+    builder.add_linear(meaning, step.cost)
     for other, j, rows in uses:
         parts, scale = other.affine.parts, other.affine.parts[j].scale
         step.uses.append((other, rows, scale))
         rest = Affine(parts[:j] + parts[j + 1 :], other.affine.offset)
         other.affine = added([rest, meaning.take(rows).scaled(scale)])
-    draft.terms.remove(term)
+    builder.terms.remove(term)
     return step
