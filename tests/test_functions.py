@@ -7,16 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from convexml import functions as fn
+from convexml.functions import Piecewise
+from convexml.functions.balls import Ball1, Ball2
+from convexml.functions.exponential import Exponential, Logistic, LogSumExp
+from convexml.functions.norms import Norms
+from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
 
-W, ZERO = np.array([0.5, 0.5, 0.5, 2, 2, 2]), np.zeros(6)
+W, ZERO, ROWS = np.array([0.5, 0.5, 0.5, 2, 2, 2]), np.zeros(6), np.arange(6)
 TILT, GROUPS = np.linspace(-1, 1, 6), np.repeat([0, 1], 3)
 P = np.cov(np.random.default_rng(0).normal(size=(6, 4)))
 
 
 def piecewise(lo, hi, m):
-    return fn.Piecewise.of(lo, hi, m, W)
+    return Piecewise.of(lo, hi, m, W)
 
 
 FUNCTIONS = {
@@ -26,14 +30,17 @@ FUNCTIONS = {
     "absolute": (piecewise(-1, 1, 0), lambda r: W @ np.abs(r)),
     "hinge": (piecewise(0, 1, 0), lambda r: W @ np.maximum(r, 0)),
     "pinball": (piecewise(-0.8, 0.2, 0), lambda r: W @ np.maximum(-0.8 * r, 0.2 * r)),
-    "logistic": (fn.Logistic.weighted(W).tilted(TILT), lambda r: W @ np.logaddexp(0, r) + TILT @ r),
-    "exponential": (fn.Exponential.weighted(W).tilted(TILT), lambda r: W @ np.exp(r) + TILT @ r),
+    "logistic": (
+        Logistic.weighted(W, ROWS).tilted(TILT),
+        lambda r: W @ np.logaddexp(0, r) + TILT @ r,
+    ),
+    "exponential": (Exponential.weighted(W, ROWS).tilted(TILT), lambda r: W @ np.exp(r) + TILT @ r),
     "log_sum_exp": (
-        fn.LogSumExp(W, TILT, 3),
+        LogSumExp(W, TILT, 3),
         lambda r: W[::3] @ logsumexp(r.reshape(2, 3), axis=1) + TILT @ r,
     ),
-    "norms": (fn.Norms(W[::3], GROUPS), lambda r: W[::3] @ np.linalg.norm(r.reshape(2, 3), axis=1)),
-    "form": (fn.Quadratic(KernelMatrix("precomputed", P), 3.0), lambda r: 1.5 * r @ P @ r),
+    "norms": (Norms(W[::3], GROUPS), lambda r: W[::3] @ np.linalg.norm(r.reshape(2, 3), axis=1)),
+    "form": (Quadratic(KernelMatrix("precomputed", P), 3.0), lambda r: 1.5 * r @ P @ r),
 }
 
 # Points from a continuous law lie on no kink.
@@ -68,7 +75,7 @@ def test_the_fenchel_gap_is_the_height_above_a_tangent(name, pair):
     assert f.gap(r, a, ZERO).sum() == pytest.approx(height, abs=1e-10)
 
 
-@pytest.mark.parametrize(("kind", "order", "dual"), [(fn.Ball1, 1, np.inf), (fn.Ball2, 2, 2)])
+@pytest.mark.parametrize(("kind", "order", "dual"), [(Ball1, 1, np.inf), (Ball2, 2, 2)])
 @given(points)
 def test_balls(kind, order, dual, pair):
     ball, (r, a) = kind(2.0), pair

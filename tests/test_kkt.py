@@ -7,7 +7,7 @@ from catalogue import CATALOGUE
 from wild_problems import GENERAL, STRUCTURED
 
 import convexml as cm
-from convexml.functions import LOSSES, Exponential
+from convexml.functions.exponential import LOSSES, Exponential
 
 CASES = CATALOGUE | STRUCTURED | GENERAL
 

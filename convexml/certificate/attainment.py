@@ -3,7 +3,6 @@
 import numpy as np
 
 from convexml.errors import TooLargeError
-from convexml.functions import Ball, LogSumExp, Loss, Norms, Piecewise, Quadratic
 from convexml.linalg.curvature import Curvature, Diagonal, stretched
 from convexml.linalg.kkt import system
 from convexml.linalg.operators import Selection
@@ -17,15 +16,13 @@ _SHORTER = 1e-4
 
 def is_tilted(structure: Structure) -> bool:
     """Whether some part of the objective has no floor of its own."""
-    return bool(structure.linear.any()) or not all(map(_has_floor, structure.terms))
+    floors = (term.function.slopes(term.height).has_zero for term in structure.terms)
+    return bool(structure.linear.any()) or not all(floors)
 
 
-def _has_floor(term: Term) -> bool:
-    f = term.function
-    if isinstance(f, LogSumExp):
-        totals = f.tilt.reshape(-1, f.classes).sum(axis=1)
-        return f.tilt.max() <= 0 and np.allclose(-totals, f.weight[:: f.classes], 1e-12, 0)
-    return not isinstance(f, Piecewise | Loss) or bool(f.lo.max() <= 0 <= f.hi.min())
+def has_norms(structure: Structure) -> bool:
+    """Whether the slopes of some term fill a ball, whose edge they may only approach."""
+    return any(t.function.slopes(t.height).radii is not None for t in structure.terms)
 
 
 def unconfined(structure: Structure, tilted: bool = False) -> np.ndarray:
@@ -36,17 +33,12 @@ def unconfined(structure: Structure, tilted: bool = False) -> np.ndarray:
     steep = np.inf if tilted else np.finfo(float).tiny
     above, below = np.zeros((2, structure.width), bool)
     for term in structure.terms:
-        matrix, function = term.matrix, term.function
-        if not isinstance(matrix, Selection):
-            continue
-        if isinstance(function, Piecewise):
+        matrix = term.matrix
+        if isinstance(matrix, Selection) and (f := term.function.slopes(term.height)).independent:
             with np.errstate(invalid="ignore"):
-                ends = function.lo * matrix.scale, function.hi * matrix.scale
+                ends = f.lo * matrix.scale, f.hi * matrix.scale
             above[matrix.columns[np.maximum(*ends) >= steep]] = True
             below[matrix.columns[np.minimum(*ends) <= -steep]] = True
-        elif isinstance(function, Ball if tilted else Norms | Ball):
-            held = matrix.columns[matrix.scale != 0]
-            above[held] = below[held] = True
     return np.flatnonzero(~(above & below))
 
 
@@ -68,14 +60,14 @@ def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
     that this leaves is shared out by least squares, in proportion to the room that each row has.
     """
     terms = structure.terms
-    if not any(isinstance(t.function, Norms) for t in terms) or not is_tilted(structure):
+    if not has_norms(structure) or not is_tilted(structure):
         return True
     unit, lost, sizes = np.zeros(structure.width), np.zeros(structure.width), structure.linear**2
     free, shorter = unconfined(structure, tilted=True), []
     for term, a in zip(terms, multipliers, strict=True):
-        f, size = term.function, term.function.gradient_size(a)
-        if isinstance(f, Norms):
-            a, size = (1 - _SHORTER) * a, f.weight[f.groups]
+        slopes, size = term.function.slopes(term.height), term.function.gradient_size(a)
+        if slopes.radii is not None:
+            a, size = (1 - _SHORTER) * a, slopes.hi
             lost += term.matrix.column_squares((_SHORTER * size) ** 2)
         sizes += term.matrix.column_squares(size**2)
         shorter.append(a)
@@ -87,9 +79,9 @@ def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
     factor = system([t.matrix for t in terms], rooms, [], len(unit), free, _BUDGET).factor(rooms)
     step = factor.solve(structure.pull(shorter), np.zeros(0))[0]
     for k, (term, room) in enumerate(zip(terms, rooms, strict=True)):
-        f = term.function
+        f, slopes = term.function, term.function.slopes(term.height)
         shorter[k] = a = f.clip(shorter[k] + f.response(room, term.matrix.matvec(step)))
-        if isinstance(f, Norms) and (f.lengths(a) > (1 - _SHORTER / 2) * f.weight).any():
+        if slopes.radii is not None and (slopes.lengths(a) / slopes.radii > 1 - _SHORTER / 2).any():
             return False
     # The pull that is left must be a small part of the room that was won, or else rounding.
     return bool(
@@ -99,18 +91,18 @@ def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
 
 def _room(term: Term, a: np.ndarray, unit: np.ndarray) -> Curvature:
     """The square of how far a multiplier can move, up to a pull of 1 / `unit` on the columns."""
-    f = term.function
-    if isinstance(f, Norms):
+    f, slopes = term.function, term.function.slopes(term.height)
+    if slopes.radii is not None:
         # Turning a multiplier lengthens it only to second order.
-        slack = np.maximum(1 - f.lengths(a) / f.weight, _SHORTER)
-        return stretched((f.weight**2 * slack)[f.groups], f.groups, a, slack)
-    if isinstance(f, Quadratic):
+        slack = np.maximum(1 - slopes.lengths(a) / slopes.radii, _SHORTER)
+        return stretched((slopes.radii**2 * slack)[slopes.groups], slopes.groups, a, slack)
+    if slopes.span is not None:
         return f.curvature(a).scaled(abs(f.value(a)))
     norms = term.matrix.row_norms(unit)
-    room = 1 / np.where(norms > 0, norms, np.inf)
-    if isinstance(f, Piecewise | Loss):
-        room = np.minimum(room, np.minimum(a - f.lo, f.hi - a))
-    return Diagonal(room**2 * isinstance(f, Piecewise | Loss | Ball))
+    inside = np.minimum(a - slopes.lo, slopes.hi - a)
+    return Diagonal(
+        np.minimum(1 / np.where(norms, norms, np.inf), inside) ** 2 * slopes.independent
+    )
 
 
 def _losses_settle(structure: Structure, z: np.ndarray, multipliers: list[np.ndarray]) -> bool:

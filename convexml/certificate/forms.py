@@ -5,7 +5,6 @@ import numpy as np
 from convexml.certificate.attainment import is_tilted, unconfined
 from convexml.certificate.scales import LEGIBLE, Scales
 from convexml.errors import TooLargeError
-from convexml.functions import Quadratic
 from convexml.linalg.kkt import system
 from convexml.structure import Structure
 from convexml.structure.core import ROUNDING
@@ -17,7 +16,7 @@ def lost_digits(scales: Scales, a: list[np.ndarray]) -> float:
     """The rounding of the forms' values, in which terms may cancel."""
     lost = 0.0
     for term, r, some in zip(scales.structure.terms, scales.residuals, a, strict=True):
-        if isinstance(f := term.function, Quadratic):
+        if (f := term.function).quadratic and not f.separable:
             lost += ROUNDING * float(
                 (f.gradient_size(some) - np.abs(f.as_gradient(some))) @ np.abs(r)
             )
@@ -48,8 +47,9 @@ def _is_on_null_direction(scales: Scales) -> bool:
         if term.function.smooth:
             curved.append(term.matrix)
             curvatures.append(term.function.curvature(r))
-        elif len(rows := np.flatnonzero(np.abs(r) <= scales.rounding(term, vanishing=True))):
-            held.append(term.matrix.take(rows))
+        else:
+            active = np.abs(term.function.centred(r)) <= scales.rounding(term, vanishing=True)
+            held += [term.matrix.take(np.flatnonzero(active))] if active.any() else []
     try:
         factor = system(curved, curvatures, held, structure.width, None, _BUDGET).factor(curvatures)
     except (TooLargeError, np.linalg.LinAlgError):
@@ -65,5 +65,5 @@ def has_thin_dual(structure: Structure) -> bool:
 
     The pull of a singular form must lie in its range, from which rounding alone can remove it.
     """
-    has_form = any(isinstance(term.function, Quadratic) for term in structure.terms)
+    has_form = any(t.function.slopes(t.height).span is not None for t in structure.terms)
     return has_form and not is_tilted(structure)

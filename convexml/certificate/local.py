@@ -13,8 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Columns, Rows, Scales, is_straight
-from convexml.functions import Piecewise
+from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Columns, Rows, Scales
 from convexml.functions.base import worst_ratio
 from convexml.linalg import storage
 from convexml.structure import Structure, Term
@@ -93,7 +92,7 @@ class LocalTests:
         # An equation's gap is its violation, and our own points may have none beyond rounding.
         if (f.constraint and f.quadratic and not self.foreign) or not gap.any():
             return None
-        work = np.abs(f.as_gradient(a) * (1 if f.asymptotic else r))
+        work = np.abs(f.as_gradient(a) * (1 if f.asymptotic else f.centred(r)))
         if not (suspect := gap > least * f.pooled(work)).any():
             return None
         term, rows = _only(whole, suspect)
@@ -113,7 +112,7 @@ class LocalTests:
         whole, f = self.scales.structure.terms[k], term.function
         if f.constraint and f.quadratic:
             return 0.0
-        allowed = self.tol**0.5 if is_straight(term) else 100 * self.tol
+        allowed = self.tol**0.5 if term.function.polyhedral else 100 * self.tol
         # A multiplier from an exact solve is good to tol², for condition numbers up to tol² / ε.
         noise = COLUMN_ROUNDING if f.smooth else max(self.tol**2, COLUMN_ROUNDING)
         # Some of the rows give a lower bound on the scales, which is often enough.
@@ -128,13 +127,15 @@ class LocalTests:
     def _ranges(self, k: int, term: Term, rows: Rows, gap: np.ndarray) -> np.ndarray:
         """How far the multipliers of some rows of a term can move, added up in each column."""
         f, a = term.function, self.a[k][rows]
-        if not is_straight(term):
+        if not term.function.polyhedral:
             ranges = f.slope_range(self.scales.residuals[k][rows], a, self.scales.rows(term))
             return term.matrix.column_sizes(ranges)
-        assert isinstance(f, Piecewise)
+        slopes = f.slopes(term.height)
         distance = np.abs(self.residuals[k][rows])
         crossed = np.divide(gap, distance, out=np.zeros(len(gap)), where=gap > 0)
-        return term.matrix.column_sizes(np.maximum(np.minimum(f.hi - a, a - f.lo), crossed))
+        return term.matrix.column_sizes(
+            np.maximum(np.minimum(slopes.hi - a, a - slopes.lo), crossed)
+        )
 
 
 def _only(term: Term, wanted: np.ndarray) -> tuple[Term, Rows]:

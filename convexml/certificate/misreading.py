@@ -13,7 +13,6 @@ import numpy as np
 from convexml.errors import SolveError
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Gram
-from convexml.functions import Exponential, Piecewise
 from convexml.inputs.tables import dense
 from convexml.linalg.operators import Selection, spaced
 from convexml.structure import CanonicalForm, Presolved, Term
@@ -125,7 +124,7 @@ class ReadingCheck:
         step = self._step(z, multipliers)
         for term in structure.terms:
             # An exponential that grew by much would overflow, or hide every other term.
-            if isinstance(term.function, Exponential):
+            if term.function.asymptotic and np.isinf(term.function.slopes(term.height).hi).any():
                 step /= max(1.0, np.abs(term.matrix.matvec(step)).max())
         outer = self.presolved.invert(z + step)
         z, done = self.presolved.apply(outer), {}  # type: ignore[var-annotated]
@@ -136,9 +135,9 @@ class ReadingCheck:
         # A row that was folded into others, or that is part of a ball, has no violation of its own.
         ours, equal = np.zeros(len(canonical.fixed)), np.full(len(canonical.fixed), np.nan)
         for term, symbolic, r in zip(structure.terms, canonical.symbolic, residuals, strict=True):
-            if isinstance(f := term.function, Piecewise) and f.constraint:
+            if term.function.constraint and (f := term.function.pieces) is not None:
                 ours[symbolic.ids] = np.maximum(r * (f.hi == np.inf), -r * (f.lo == -np.inf))
-                equal[symbolic.ids] = f.quadratic
+                equal[symbolic.ids] = term.function.equality
             else:
                 ours[symbolic.ids] = np.nan
         for fold in canonical.folds:

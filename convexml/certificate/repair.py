@@ -10,7 +10,6 @@ import numpy as np
 
 from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Rows, Scales
 from convexml.errors import TooLargeError
-from convexml.functions import Piecewise, Quadratic
 from convexml.functions.base import worst_ratio
 from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import Factor, system
@@ -252,9 +251,9 @@ def completed(structure: Structure, given: Hints, residuals: list[np.ndarray]) -
 def is_own(term: Term) -> bool:
     """Whether each row of the term belongs to one variable, whose pull it can take up."""
     matrix = term.matrix
-    if not isinstance(matrix, Selection) or isinstance(term.function, Quadratic):
+    if not isinstance(matrix, Selection) or term.function.asymptotic:
         return False
-    return not term.function.asymptotic and bool(matrix.scale.all())
+    return term.function.slopes(term.height).independent and bool(matrix.scale.all())
 
 
 def absorb(
@@ -271,7 +270,7 @@ def absorb(
     for clipped, order in ((True, turns), (False, turns[::-1])):
         for k, rows in order:
             matrix, function = terms[k].matrix, terms[k].function
-            if clipped and not isinstance(function, Piecewise):
+            if clipped and not function.separable:
                 continue
             assert isinstance(matrix, Selection)
             columns, scale = matrix.columns[rows], matrix.scale[rows]

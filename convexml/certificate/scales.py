@@ -10,7 +10,6 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from convexml.functions import Piecewise
 from convexml.linalg import storage
 from convexml.linalg.operators import Design, Selection
 from convexml.structure import Structure, Term
@@ -83,7 +82,7 @@ class Scales:
         function, nothing = term.function, np.full(len(r), np.inf)
         if (bend := function.unit(len(r))) is not None:
             return np.full(len(r), bend), nothing
-        offset, unit = np.abs(term.offset), self._unit(term)
+        offset, unit, r = np.abs(term.offset), self._unit(term), function.centred(r)
         own = term.matrix.row_sizes(np.abs(self.z)) + offset
         distance = function.pooled(np.abs(r))
         if term.unexplained > ROUNDING * own.max():
@@ -206,7 +205,7 @@ class Scales:
         for (term, rows), r, some in zip(parts, self.residuals, a, strict=True):
             function, r, some = term.function, r[rows], some[rows]
             force = np.abs(function.as_gradient(some))
-            if ranges and not (function.constraint or is_straight(term)):
+            if ranges and not (function.constraint or term.function.polyhedral):
                 moves = function.slope_range(r, some, self.rows(term))
                 # A multiplier carries the rounding of the largest in its term.
                 shared = np.minimum(moves, force.max())
@@ -305,11 +304,6 @@ class Columns:
         usual = unit * forces[(len(forces) - 1) // 2]
         own = np.minimum(self.constraints, np.maximum(objective, usual) / tol**0.5)
         return np.where(objective > 0, objective, usual) + own
-
-
-def is_straight(term: Term) -> bool:
-    """Whether its rows are linear on each side of a breakpoint."""
-    return isinstance(term.function, Piecewise) and not term.function.smooth
 
 
 def _constants(term: Term, unit: np.ndarray) -> np.ndarray:

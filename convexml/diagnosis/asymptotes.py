@@ -12,11 +12,12 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import lsqr
 
-from convexml.certificate.attainment import spread
+from convexml.certificate.attainment import has_norms, spread
 from convexml.diagnosis.descent import find_descent
 from convexml.diagnosis.directions import RecessionDirection
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
-from convexml.functions import Norms, Piecewise
+from convexml.functions import Piecewise
+from convexml.functions.norms import Norms
 from convexml.linalg.operators import Selection, design
 from convexml.solvers.auxiliary import certified
 from convexml.solvers.protocol import Task
@@ -37,7 +38,7 @@ _AGREEMENT = 1e-3
 
 def find_asymptote(structure: Structure, task: Task) -> RecessionDirection | None:
     """For a bounded problem, a direction in which it nears a limit that it never reaches."""
-    if not any(isinstance(term.function, Norms) for term in structure.terms):
+    if not has_norms(structure):
         return None
     if (d := find_descent(structure, task, 4.0, _SHRINK)) is None:
         return None
@@ -64,7 +65,8 @@ def find_asymptote(structure: Structure, task: Task) -> RecessionDirection | Non
 
 def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
     """The problem far along d less the norms that d moves, and those as one term of weights 1."""
-    pairs = [(t, f) for t in structure.terms if isinstance(f := t.function, Norms)]
+    slopes = {term: term.function.slopes(term.height) for term in structure.terms}
+    pairs = [(t, Norms(f.radii, f.groups)) for t, f in slopes.items() if f.radii is not None]
     norms = pairs[0][1].joined([f for _, f in pairs])
     weight = norms.weight[norms.groups]
     A = sp.csr_array(sp.vstack([rows_of(t.matrix) for t, _ in pairs]) * weight[:, None])
@@ -81,14 +83,14 @@ def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
     error = np.divide(10 * _ANGLE * rises.max(), seen, out=2 * np.abs(d), where=seen > 0)
     kept, linear = [] if moved.all() else [term(~moved)], structure.linear.copy()
     for other in structure.terms:
-        if isinstance(f := other.function, Piecewise):
+        if f := other.function.pieces:
             # A row that d moves ends up past its breakpoints, where it is linear.
             move = other.matrix.matvec(d)
             slope = np.where(move > 0, f.hi, f.lo)
             past = (np.abs(move) > other.matrix.row_norms(error)) & np.isfinite(slope)
             linear += other.matrix.rmatvec(np.where(past, slope, 0))
             kept += [] if past.all() else [other.take(np.flatnonzero(~past))]
-        elif not isinstance(f, Norms):
+        elif slopes[other].radii is None:
             kept.append(other)
     return Structure(kept, linear), term(moved)
 
@@ -100,10 +102,9 @@ def _across(
 
     Whatever the length, there is such a part exactly if the optimum is not reached.
     """
-    norms, A, width = moved.function, rows_of(moved.matrix), rest.width
-    assert isinstance(norms, Norms)
-    count, rows, along = len(norms.weight), np.arange(moved.height), A @ d
-    U = sp.csr_array((norms.gradient(along), (rows, norms.groups)), (len(rows), count))
+    norms, A, width = moved.function.slopes(moved.height), rows_of(moved.matrix), rest.width
+    count, rows, along = norms.groups.max() + 1, np.arange(moved.height), A @ d
+    U = sp.csr_array((moved.function.gradient(along), (rows, norms.groups)), (len(rows), count))
     wider, ones, r = width + count, np.ones(count), moved.residual(start)
     squares = Piecewise.of(-np.inf, np.inf, length, np.ones(len(rows)))
     # The steeper slope keeps the error of u from making this problem unbounded.

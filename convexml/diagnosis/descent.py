@@ -10,9 +10,9 @@ import scipy.sparse as sp
 from convexml.certificate.attainment import unconfined
 from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, contradiction
 from convexml.diagnosis.programs import rows_of
-from convexml.functions import LogSumExp, Loss, Norms, Piecewise, Quadratic
+from convexml.functions import Slopes
 from convexml.solvers.protocol import Task
-from convexml.structure import Structure, Term
+from convexml.structure import Structure
 
 _MARGIN = 256.0
 """Costs are often products themselves, such as Xᵀy, whose own terms were a hundred times larger."""
@@ -31,15 +31,15 @@ def find_descent(
     pulls, domains = [sp.csr_array((len(columns), 1))], [(sp.csr_array((0, 1)), np.zeros(0))]
     kinds, radii = [np.full(len(columns), EQUATION)], list[float]()
     for term in structure.terms:
-        A, f = rows_of(term.matrix, columns), term.function
+        A, f = rows_of(term.matrix, columns), term.function.slopes(term.height)
         if not A.nnz:
             continue
-        pulls.append(sp.csr_array(A.T @ f.P.dense() if isinstance(f, Quadratic) else A.T))
-        G, c, kind = _domain(term)
+        pulls.append(sp.csr_array(A.T if f.span is None else A.T @ f.span.dense()))
+        G, c, kind = _domain(f)
         domains.append((G, c))
         kinds.append(np.where(kind < 0, kind, kind + len(radii)))
-        if isinstance(f, Norms):
-            radii += list((1 - shrink) * f.weight)
+        if f.radii is not None:
+            radii += list((1 - shrink) * f.radii)
     G = sp.vstack([sp.hstack(pulls), sp.block_diag([G for G, _ in domains])], format="csr")
     c = np.concatenate([structure.linear[columns], *(c for _, c in domains)])
     y = contradiction(System(G, c, np.abs(c), np.concatenate(kinds), np.array(radii), margin), task)
@@ -50,16 +50,16 @@ def find_descent(
     return direction
 
 
-def _domain(term: Term) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
+def _domain(f: Slopes) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
     """The slopes that a function can have, as the G, c and kinds of a `System`."""
-    f, each = term.function, sp.eye_array(term.height, format="csr")
-    if isinstance(f, Norms):
-        return each, np.zeros(term.height), f.groups
-    if isinstance(f, LogSumExp):
-        totals = sp.kron(sp.eye_array(term.height // f.classes), np.ones((1, f.classes)))
-        c = np.r_[f.tilt, -totals @ f.tilt - f.weight[:: f.classes]]
-        kinds = np.repeat([INEQUALITY, EQUATION], [term.height, totals.shape[0]])
-        return sp.vstack([-each, totals], format="csr"), c, kinds
-    c = np.r_[f.lo, -f.hi] if isinstance(f, Piecewise | Loss) else np.zeros(0)
+    height = len(f.lo)
+    each = sp.eye_array(height, format="csr")
+    if f.radii is not None:
+        return each, np.zeros(height), f.groups
+    if f.totals is not None:
+        sums = sp.csr_array((np.ones(height), (f.groups, np.arange(height))))
+        kinds = np.repeat([INEQUALITY, EQUATION], [height, len(f.totals)])
+        return sp.vstack([-each, sums], format="csr"), np.r_[f.lo, -sums @ f.lo - f.totals], kinds
+    c = np.r_[f.lo, -f.hi]
     kept = np.flatnonzero(np.isfinite(c))
     return sp.vstack([-each, each], format="csr")[kept], c[kept], np.full(len(kept), INEQUALITY)

@@ -16,7 +16,6 @@ from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, contrad
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
 from convexml.diagnosis.requirements import ConstraintRows, Row
 from convexml.expressions.nodes import UnknownExpressionError
-from convexml.functions import Ball, Ball1, Piecewise
 from convexml.solvers.protocol import Task
 from convexml.structure.reader.constraints import add_constraint
 from convexml.structure.reader.linear import AffineReader
@@ -118,23 +117,25 @@ def _written_sizes(requirement: ConstraintRows) -> np.ndarray:
 def _system(builder: Builder, written: np.ndarray) -> tuple[System, np.ndarray]:
     """The system and each row's number. An L1 ball is |r| ≤ v and Σ v ≤ radius, for new v."""
     join_loops(builder)
-    width = builder.width + sum(len(t.ids) for t in builder.terms if isinstance(t.function, Ball1))
+    balls = [term.function.ball() or (0, 0.0) for term in builder.terms]
+    width = builder.width + sum(
+        len(t.ids) for t, (p, _) in zip(builder.terms, balls, strict=True) if p == 1
+    )
     blocks = [(sp.csr_array((0, width)), np.zeros(0), INEQUALITY, np.zeros(0, int))]
     radii, start = list[float](), builder.width
-    for term in builder.terms:
+    for term, (p, radius) in zip(builder.terms, balls, strict=True):
         f, c, ids = term.function, term.affine.offset, term.ids
         A = rows_of(term.affine.matrix(builder.width))
         A.resize(len(c), width)
-        if isinstance(f, Ball1):
+        if p == 1:
             v, start = sp.eye_array(len(c), width, k=start, format="csr"), start + len(c)
-            total = sp.csr_array(v.sum(axis=0)[None]), np.array([-f.radius]), INEQUALITY, ids[:1]
+            total = sp.csr_array(v.sum(axis=0)[None]), np.array([-radius]), INEQUALITY, ids[:1]
             blocks += [(A - v, c, INEQUALITY, ids), (-A - v, -c, INEQUALITY, ids), total]
-        elif isinstance(f, Ball):
+        elif p == 2:
             blocks.append((A, c, len(radii), ids))
-            radii.append(f.radius)
+            radii.append(radius)
         else:
-            assert isinstance(f, Piecewise)
-            kind = EQUATION if f.lo[0] == -np.inf else INEQUALITY
+            kind = EQUATION if f.equality else INEQUALITY
             # A coefficient that is only what a cancellation left is zero.
             cancelled = (written[ids, 1] - abs(A).sum(axis=1)).repeat(np.diff(A.indptr))
             A.data[np.abs(A.data) < ROUNDING * cancelled] = 0

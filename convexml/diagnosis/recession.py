@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from convexml.certificate.attainment import is_tilted, unconfined
 from convexml.diagnosis.programs import rows_of
-from convexml.functions import LogSumExp, Loss, Piecewise, Quadratic
+from convexml.functions import Slopes
 from convexml.structure import Structure
 
 
@@ -32,15 +32,15 @@ def cone_of(structure: Structure) -> Cone:
     columns = unconfined(structure, tilted)
     rows = _Rows(structure.linear[columns], tilted)
     for term in structure.terms if len(columns) else []:
-        A, f = rows_of(term.matrix, columns), term.function
+        A, f = rows_of(term.matrix, columns), term.function.slopes(term.height)
         if not A.nnz:
             continue
-        if isinstance(f, LogSumExp):
-            rows.add_softmax(A, f)
-        elif isinstance(f, Piecewise | Loss):
-            rows.add_sloped(A, f)
+        if f.totals is not None:
+            rows.add_simplex(A, f, term.function.asymptotic)
+        elif f.span is None and f.radii is None:
+            rows.add_box(A, f, term.function.asymptotic)
         else:
-            A = sp.csr_array(f.P.dense()) @ A if isinstance(f, Quadratic) else A
+            A = A if f.span is None else sp.csr_array(f.span.dense()) @ A
             rows.add(A)
             rows.add(-A)
     return rows.cone(columns)
@@ -66,7 +66,7 @@ class _Rows:
         self.gains.append(np.broadcast_to(gains, A.shape[0]))
         self.examples.append(np.broadcast_to(examples, A.shape[0]))
 
-    def add_sloped(self, A: sp.csr_array, f: Piecewise | Loss) -> None:
+    def add_box(self, A: sp.csr_array, f: Slopes, asymptotic: bool) -> None:
         """Far away, a row costs max(lo·r, hi·r)."""
         paid = np.isfinite(f.lo) & np.isfinite(f.hi) & self.tilted
         if self.tilted:
@@ -77,24 +77,27 @@ class _Rows:
             capped = f.hi > 0, f.lo < 0
         for sign, mine, other in ((1, *capped), (-1, *capped[::-1])):
             rows = np.flatnonzero(mine)
-            self.add(sign * A[rows], ~other[rows] & f.asymptotic, rows)
+            self.add(sign * A[rows], ~other[rows] & asymptotic, rows)
         if len(rows := np.flatnonzero(paid)):
             both = sp.vstack([A[rows], sp.csr_array((len(rows), A.shape[1]))], format="csr")
             tops = np.tile(np.arange(len(rows)), 2)
-            self._add_below(both, tops, (f.hi - f.lo)[rows], f.asymptotic, rows[tops])
+            self._add_below(both, tops, (f.hi - f.lo)[rows], asymptotic, rows[tops])
 
-    def add_softmax(self, A: sp.csr_array, f: LogSumExp) -> None:
-        """Far away, a block costs tiltᵀr + weight · max r."""
-        blocks = np.arange(A.shape[0]) // f.classes
+    def add_simplex(self, A: sp.csr_array, f: Slopes, asymptotic: bool) -> None:
+        """Far away, a group costs loᵀr + total · max r."""
+        blocks = f.groups
+        assert f.totals is not None
         if self.tilted:
-            self.slope[: A.shape[1]] += A.T @ f.tilt
-            self._add_below(A, blocks, f.weight[:: f.classes], True, blocks)
+            self.slope[: A.shape[1]] += A.T @ f.lo
+            self._add_below(A, blocks, f.totals, asymptotic, blocks)
             return
         # That is zero only if every class with a share of the label has the top score.
-        leaders = f.tilt.reshape(-1, f.classes).argmin(axis=1)[blocks] + f.classes * blocks
+        leaders = np.lexsort((f.lo, blocks))[np.cumsum(sizes := np.bincount(blocks)) - sizes][
+            blocks
+        ]
         rows = np.flatnonzero(leaders != np.arange(len(blocks)))
-        behind, shared = A[rows] - A[leaders[rows]], f.tilt[rows] < 0
-        self.add(behind, ~shared, blocks[rows])
+        behind, shared = A[rows] - A[leaders[rows]], f.lo[rows] < 0
+        self.add(behind, ~shared & asymptotic, blocks[rows])
         self.add(-behind[np.flatnonzero(shared)])
 
     def _add_below(

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexml.distributed.subject import Rows, Solved, Subject
 from convexml.errors import SolveError
-from convexml.functions import Quadratic
+from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
 from convexml.linalg.curvature import Curvature
 from convexml.linalg.operators import Matrix, Selection

@@ -14,7 +14,7 @@ from convexml.distributed.landscape import Whole
 from convexml.distributed.subject import Rows, Solved, Subject, together
 from convexml.errors import SolveError, UnboundedError
 from convexml.expressions.leaves import Data
-from convexml.functions import Logistic, LogSumExp, Piecewise
+from convexml.functions.exponential import Logistic, LogSumExp
 from convexml.linalg.operators import Design
 from convexml.problem import Problem
 from convexml.solvers.protocol import Answer, Task
@@ -49,7 +49,7 @@ def fit_likelihood(subject: Subject) -> Solved:
 def _loss(classes: int, rows: Rows) -> Term:
     (n, d), (A, y, s) = rows.X.shape, rows
     if classes == 2:
-        return Term(Logistic.weighted(s), Design([A], np.arange(d), 1.0 - 2 * y, d), np.zeros(n))
+        return Term(Logistic(0 * s, s), Design([A], np.arange(d), 1.0 - 2 * y, d), np.zeros(n))
     tilt = -s[:, None] * (y[:, None] == np.arange(classes))
     columns = np.arange(d * classes).reshape(d, classes)
     matrix = Design([A], columns, np.ones(n * classes), columns.size)
@@ -83,9 +83,9 @@ class _Found:
         for k, (old, new) in enumerate(
             zip(self.structure.terms, task.structure.terms, strict=True)
         ):
-            f, g = old.function, new.function
+            f, g = old.function.pieces, new.function.pieces
             # The reader may fold the tangent into an L1 penalty, which shifts its multipliers.
-            if isinstance(f, Piecewise) and isinstance(g, Piecewise) and all(f.pattern[:2]):
+            if f and g and all(f.ends):
                 prices[k] = prices[k] + g.lo - f.lo
         return replace(self.answer, multipliers=prices)
 

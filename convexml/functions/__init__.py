@@ -1,23 +1,9 @@
-"""The convex functions of which a Structure is a sum."""
+"""The convex functions of which a Structure is a sum, one family in each file.
 
-from convexml.functions.base import Face, Function
-from convexml.functions.exponential import LOSSES, Exponential, Logistic, LogSumExp, Loss
-from convexml.functions.norms import Ball, Ball1, Ball2, Norms
+Other code builds them by class, and from then on uses only the interface `Function`.
+"""
+
+from convexml.functions.base import Face, Function, Pieces, Slopes
 from convexml.functions.piecewise import Piecewise
-from convexml.functions.quadratic import Quadratic
 
-__all__ = [
-    "LOSSES",
-    "Ball",
-    "Ball1",
-    "Ball2",
-    "Exponential",
-    "Face",
-    "Function",
-    "LogSumExp",
-    "Logistic",
-    "Loss",
-    "Norms",
-    "Piecewise",
-    "Quadratic",
-]
+__all__ = ["Face", "Function", "Pieces", "Piecewise", "Slopes"]

@@ -3,12 +3,83 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass, field, fields, replace
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from convexml.linalg.curvature import Curvature
+from convexml.functions.barrier import Block
+from convexml.linalg.curvature import Curvature, Symmetric
+from convexml.linalg.storage import Storage
+
+
+@dataclass
+class Slopes:
+    """The slopes a that a function can have: the domain of its conjugate.
+
+    Far along d, the function rises at the largest rate aᵀd, which is its recession function.
+
+    Attributes:
+        lo, hi: the least and the greatest slope of each row.
+        groups: a label for each row, where groups of rows share `totals` or `radii`.
+        totals: each group's Σ (a − lo), if the domain is a simplex.
+        radii: the most that each group's ‖a‖₂ may be, if it is a ball.
+        span: the matrix in whose range a lies, if it is a subspace.
+    """
+
+    lo: np.ndarray
+    hi: np.ndarray
+    groups: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    totals: np.ndarray | None = None
+    radii: np.ndarray | None = None
+    span: Symmetric | None = None
+
+    @classmethod
+    def free(cls, height: int, span: Symmetric | None = None) -> Slopes:
+        """Slopes with no bounds."""
+        return cls(np.full(height, -np.inf), np.full(height, np.inf), span=span)
+
+    def lengths(self, v: np.ndarray) -> np.ndarray:
+        """The norm of each group of v."""
+        return np.sqrt(np.bincount(self.groups, v * v))
+
+    @property
+    def independent(self) -> bool:
+        """Whether one row can take any slope from lo to hi while the others stay near zero."""
+        return self.totals is None and self.span is None
+
+    @property
+    def has_zero(self) -> bool:
+        """Whether zero is among them, which gives the function a floor."""
+        if self.totals is not None:
+            needed = -np.bincount(self.groups, self.lo)
+            return bool(self.lo.max() <= 0) and np.allclose(needed, self.totals, 1e-12, 0)
+        return bool(self.lo.max() <= 0 <= self.hi.min())
+
+
+class Pieces(NamedTuple):
+    """Rows that are each the largest a·r − ½·m·a² over lo ≤ a ≤ hi."""
+
+    lo: np.ndarray
+    hi: np.ndarray
+    m: np.ndarray
+
+    def patterns(self) -> np.ndarray:
+        """For each row: whether lo is finite, whether hi is, and whether m > 0, as three bits."""
+        return 4 * (self.lo > -np.inf) + 2 * (self.hi < np.inf) + (self.m > 0)
+
+    @property
+    def ends(self) -> tuple[bool, bool]:
+        """Whether lo is finite, and whether hi is. In a Structure, a term's rows agree on that."""
+        return bool(self.lo[0] > -np.inf), bool(self.hi[0] < np.inf)
+
+
+class Root(NamedTuple):
+    """f(r) = ‖Fr‖ₚ to this `power`. F is a matrix, or else the diagonal of one."""
+
+    factor: np.ndarray
+    p: int
+    power: int
 
 
 @dataclass
@@ -16,16 +87,16 @@ class Face:
     """A function near a point, on the piece where it is smooth.
 
     Attributes:
-        multiplier: its gradient there, and the current multiplier on the rows that are held.
+        multiplier: its gradient there, and the current multiplier on the active rows.
         curvature: its Hessian there, or None if it is linear.
-        active: the rows that are held at zero.
-        normal, level: one more equation that is held, normalᵀr = level.
+        active: the rows that stay at zero.
+        normals, level: more equations that hold there, normals · r = level.
     """
 
     multiplier: np.ndarray
     curvature: Curvature | None = None
     active: np.ndarray | None = None
-    normal: np.ndarray | None = None
+    normals: Storage | None = None
     level: float = 0.0
 
 
@@ -42,6 +113,17 @@ class Function(ABC):
 
     asymptotic: ClassVar[bool] = False
     """Whether it can fall for ever towards a value that it never reaches."""
+
+    stiffest_at_zero: ClassVar[bool] = False
+    """Whether its curvature is nowhere greater than at r = 0."""
+
+    @classmethod
+    def weighted(cls, weight: np.ndarray, groups: np.ndarray) -> Function:
+        """Σ weight[g] · atom(r[groups == g]), for the atom that it stands for in the atom table.
+
+        The weights are positive. An entrywise atom has a group for each row, and may get zeros.
+        """
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -68,6 +150,43 @@ class Function(ABC):
         """Whether it is infinite somewhere."""
         return False
 
+    @property
+    def equality(self) -> bool:
+        """Whether it is the constraint r = 0."""
+        return self.quadratic and self.constraint
+
+    @property
+    def polyhedral(self) -> bool:
+        """Whether each row is linear on both sides of a breakpoint at zero."""
+        return self.pieces is not None and not self.smooth
+
+    @property
+    def squares(self) -> bool:
+        """Whether it is a weighted sum of squares."""
+        return self.quadratic and self.smooth and self.separable
+
+    @property
+    def linear(self) -> bool:
+        """Whether it was written as a weighted sum of its rows."""
+        return False
+
+    @property
+    def pieces(self) -> Pieces | None:
+        """Its coefficients, if each row is piecewise quadratic. Specialised solvers need them."""
+        return None
+
+    @abstractmethod
+    def slopes(self, height: int) -> Slopes:
+        """The domain of its conjugate."""
+
+    @abstractmethod
+    def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
+        """Its block of the interior-point method at r, with every product about this large."""
+
+    def barrier_degree(self, height: int) -> int:
+        """How many products of a slack and its multiplier that block has."""
+        return 0
+
     @abstractmethod
     def value(self, r: np.ndarray) -> float:
         """f(r), leaving out the infinity of a violated constraint."""
@@ -92,6 +211,10 @@ class Function(ABC):
     def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         """The piece that (r, a) is nearest to, in a problem whose objective has this size."""
 
+    def centred(self, r: np.ndarray) -> np.ndarray:
+        """Each row, measured from its breakpoint. The slopes there are those at r."""
+        return r
+
     def pooled(self, v: np.ndarray) -> np.ndarray:
         """A number for each row, averaged over the rows that have one gap between them."""
         return v
@@ -109,7 +232,7 @@ class Function(ABC):
     ) -> Curvature:
         """The covariance σ² of a change of multiplier that costs about `allowed` in gap.
 
-        A row within `active_tol` of a kink counts as on it.
+        A row within `active_tol` of a breakpoint counts as on it.
         """
         return self.curvature(r).scaled(2 * allowed)
 
@@ -141,6 +264,22 @@ class Function(ABC):
         """The largest θ ≤ 1 that puts θa where f* is finite, or 1 if no θ > 0 does."""
         return 1.0
 
+    def root(self) -> Root | None:
+        """The norm of which it is a power, if any. A bound on it is then a ball."""
+        return None
+
+    def ball(self) -> tuple[int, float] | None:
+        """p and the radius, if it is the constraint ‖r‖ₚ ≤ radius."""
+        return None
+
+    def diagonal_roots(self) -> np.ndarray | None:
+        """If it holds a matrix P of its own, √Pᵢᵢ, which tell the units of the rows."""
+        return None
+
+    def observations(self) -> np.ndarray | None:
+        """If it is a Gaussian or binary log-likelihood, each row's weight for each outcome."""
+        return None
+
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The rows on which it is linear, as at a weight of zero, and each row's slope if so."""
         return None
@@ -170,17 +309,6 @@ class Function(ABC):
     def _arrays(self) -> dict[str, np.ndarray]:
         found = {item.name: getattr(self, item.name) for item in fields(self)}
         return {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
-
-
-class Smooth(Function):
-    """A function whose multiplier is its gradient."""
-
-    @property
-    def smooth(self) -> bool:
-        return True
-
-    def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
-        return Face(self.gradient(r), self.curvature(r))
 
 
 def shrunk(r: np.ndarray, by: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.functions.base import Smooth, scaling_within, shrunk
+from convexml.functions.base import Slopes, scaling_within, shrunk
+from convexml.functions.smooth import Smooth
 from convexml.linalg.curvature import Diagonal, Stretched
 
 _STEEPEST = 300
@@ -41,10 +42,7 @@ def _relative_entropy(p: Any, total: Any) -> Any:
 
 @dataclass(eq=False)
 class Loss(Smooth):
-    """A sum over rows, of a function whose slope runs from lo to hi without reaching either.
-
-    To add a loss: subclass this, and enter its cvxpy atom in `LOSSES`.
-    """
+    """A sum over rows, of a function whose slope runs from lo to hi without reaching either."""
 
     lo: np.ndarray
     hi: np.ndarray
@@ -52,10 +50,8 @@ class Loss(Smooth):
     separable = True
     asymptotic = True
 
-    @classmethod
-    def weighted(cls, weight: np.ndarray) -> Loss:
-        """weight ∘ f, for nonnegative weights."""
-        raise NotImplementedError
+    def slopes(self, height: int) -> Slopes:
+        return Slopes(self.lo, self.hi)
 
     def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
         """f*(a) as a cvxpy expression, and its constraints beyond lo ≤ a ≤ hi."""
@@ -96,9 +92,10 @@ class Logistic(Loss):
     """f(r) = Σ lo·r + (hi − lo) log(1 + exp(r))."""
 
     name = "logistic loss"
+    stiffest_at_zero = True
 
     @classmethod
-    def weighted(cls, weight: np.ndarray) -> Logistic:
+    def weighted(cls, weight: np.ndarray, groups: np.ndarray) -> Logistic:
         return cls(np.zeros(len(weight)), weight)
 
     def value(self, r: np.ndarray) -> float:
@@ -131,6 +128,9 @@ class Logistic(Loss):
             np.maximum(curvature.weights, 1e-6 * secant, out=curvature.weights)
         return curvature
 
+    def observations(self) -> np.ndarray:
+        return np.array([-self.lo, self.hi])
+
     def divergence(self, r: np.ndarray, change: np.ndarray) -> np.ndarray:
         span = self.hi - self.lo
         sides = (_divergence(-np.logaddexp(0, -side * r), side * change / span) for side in (1, -1))
@@ -150,7 +150,7 @@ class Exponential(Loss):
     name = "exponentials"
 
     @classmethod
-    def weighted(cls, weight: np.ndarray) -> Exponential:
+    def weighted(cls, weight: np.ndarray, groups: np.ndarray) -> Exponential:
         return cls(np.zeros(len(weight)), np.where(weight > 0, np.inf, 0), weight)
 
     def _rate(self, r: np.ndarray) -> np.ndarray:
@@ -171,10 +171,6 @@ class Exponential(Loss):
     def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
         rate = a - named(lambda f: f.lo)
         return cp.sum(_relative_entropy(rate, named(lambda f: f.weight)) - rate), []
-
-
-LOSSES: dict[type, type[Loss]] = {cp.logistic: Logistic, cp.exp: Exponential}
-"""The elementwise atoms that the reader turns into a `Loss`."""
 
 
 @dataclass(eq=False)
@@ -277,6 +273,10 @@ class LogSumExp(Smooth):
 
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return self.weight == 0, self.tilt
+
+    def slopes(self, height: int) -> Slopes:
+        groups, totals = np.arange(height) // self.classes, self.weight[:: self.classes]
+        return Slopes(self.tilt, self.tilt + self.weight, groups, totals)
 
     def tilted(self, slope: np.ndarray) -> LogSumExp:
         return LogSumExp(self.weight, self.tilt + slope, self.classes)

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from convexml.functions.base import Face, Function, scaling_within, shrunk, worst_ratio
+from convexml.functions.barrier import Block, longest
+from convexml.functions.base import (
+    Face,
+    Function,
+    Pieces,
+    Root,
+    Slopes,
+    scaling_within,
+    shrunk,
+    worst_ratio,
+)
 from convexml.linalg.curvature import Diagonal
+
+_WIDEST_START = 1e3
+"""A multiplier starts at most this many times further from its end than a constraint's would."""
 
 
 @dataclass(eq=False)
@@ -22,7 +36,7 @@ class Piecewise(Function):
     hi: np.ndarray
     m: np.ndarray
 
-    separable = True
+    separable = stiffest_at_zero = True
 
     @classmethod
     def of(cls, lo: float, hi: float, m: float, weight: np.ndarray) -> Piecewise:
@@ -32,10 +46,6 @@ class Piecewise(Function):
             return cls(lo * weight, hi * weight, m / weight)
         safe = np.where(positive, weight, 1.0)
         return cls(*(np.where(positive, x, 0.0) for x in (lo * safe, hi * safe, m / safe)))
-
-    def patterns(self) -> np.ndarray:
-        """For each row: whether lo is finite, whether hi is, and whether m > 0, as three bits."""
-        return 4 * (self.lo > -np.inf) + 2 * (self.hi < np.inf) + (self.m > 0)
 
     @cached_property
     def pattern(self) -> tuple[bool, bool, bool]:
@@ -68,9 +78,17 @@ class Piecewise(Function):
     def constraint(self) -> bool:
         return not (self.smooth or (self.pattern[0] and self.pattern[1]))
 
+    @property
+    def linear(self) -> bool:
+        return self.lo is self.hi
+
+    @property
+    def pieces(self) -> Pieces:
+        return Pieces(self.lo, self.hi, self.m)
+
     @cached_property
-    def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slopes left and right of a kink. Past a constraint, the feasible side's goes on."""
+    def _sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes on each side of a breakpoint. Past a constraint, the feasible one goes on."""
         has_lo, has_hi, _ = self.pattern
         if not (has_lo or has_hi):
             return (np.zeros(len(self.m)),) * 2
@@ -83,7 +101,7 @@ class Piecewise(Function):
     def gradient(self, r: np.ndarray) -> np.ndarray:
         if self.smooth:
             return self.clip(r / self.m)
-        left, right = self._slopes
+        left, right = self._sides
         return left + (right - left) * (r > 0)
 
     def curvature(self, r: np.ndarray) -> Diagonal:
@@ -129,17 +147,17 @@ class Piecewise(Function):
     ) -> Diagonal:
         if self.quadratic and self.smooth:
             return Diagonal(2 * allowed / self.m)
-        price = np.abs(r - self.m * a) + (
+        cost = np.abs(r - self.m * a) + (
             np.sqrt(0.5 * allowed * self.m) if self.smooth else active_tol
         )
-        return Diagonal(np.minimum(allowed / np.maximum(price, 1e-100), self.hi - self.lo) ** 2)
+        return Diagonal(np.minimum(allowed / np.maximum(cost, 1e-100), self.hi - self.lo) ** 2)
 
     def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         if self.smooth:
             return Face(self.gradient(r), self.curvature(r))
         if self.quadratic:
             return Face(a, active=np.ones(len(a), bool))
-        # A row is on its kink if r is small for an r, more than a is near an end for an a.
+        # A row is active if r is small for an r, more than a is near an end for an a.
         row_scale = np.maximum(row_scale, 1e-100)
         pushed = a + np.minimum(self.hi - self.lo, size / row_scale) * (r / row_scale)
         active = (pushed > self.lo) & (pushed < self.hi)
@@ -153,3 +171,100 @@ class Piecewise(Function):
 
     def kind(self) -> tuple[object, ...]:
         return (Piecewise, self.pattern)
+
+    def slopes(self, height: int) -> Slopes:
+        return Slopes(self.lo, self.hi)
+
+    def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
+        return BoxBlock(self, r, row_scale, product)
+
+    def barrier_degree(self, height: int) -> int:
+        return height * sum(self.pattern[:2])
+
+    def root(self) -> Root | None:
+        if (self.lo != -self.hi).any():
+            return None
+        if not self.m.any():
+            return Root(self.hi, 1, 1)
+        squared = self.hi == np.inf
+        factor = squared / np.sqrt(2 * np.where(squared, self.m, 1))
+        return Root(factor, 2, 2) if (squared | (self.hi == 0)).all() else None
+
+    def observations(self) -> np.ndarray | None:
+        return 0.5 / self.m[None] if self.squares else None
+
+    def joined(self, functions: list[Self]) -> Self:
+        whole = super().joined(functions)
+        return replace(whole, hi=whole.lo) if self.linear else whole
+
+
+class BoxBlock(Block):
+    """r − m·a = dual above − dual below, where each end's dual times its slack goes to zero.
+
+    `slack` and `dual` hold the lower ends and then the upper ends. The rows with a lower end
+    must come first, and those with an upper end in one run.
+    """
+
+    d_slack: np.ndarray
+    d_dual: np.ndarray
+
+    def __init__(self, f: Piecewise, r: np.ndarray, row_scale: np.ndarray, product: float) -> None:
+        has_lo, has_hi = f.lo > -np.inf, f.hi < np.inf
+        count, first = np.count_nonzero(has_lo), int(has_hi.argmax())
+        self.lower, self.upper = slice(0, count), slice(first, first + np.count_nonzero(has_hi))
+        self.m, self.split = f.m, count
+        # Every product starts equal, so that the start does not depend on the units of any row.
+        inside = product / np.maximum(np.maximum(np.abs(r), row_scale), 1e-100)
+        # The middle of a far wider interval would push z further than any other row could resist.
+        half = np.minimum((f.hi - f.lo) / 2, _WIDEST_START * inside)
+        inside = np.where(has_lo & has_hi, half, inside)
+        self.a = np.where(has_lo, f.lo + inside, np.where(has_hi, f.hi - inside, 0.0))
+        self.a = np.where(has_lo & has_hi, np.clip(0, f.lo + half, f.hi - half), self.a)
+        free = ~(has_lo | has_hi)
+        self.a[free] = r[free] / f.m[free]
+        excess = (r - f.m * self.a) * (has_lo & has_hi)
+        above, below = np.maximum(self.a - f.lo, inside), np.maximum(f.hi - self.a, inside)
+        self.slack = np.concatenate([above[self.lower], below[self.upper]])
+        pressed = np.concatenate([-excess[self.lower], excess[self.upper]])
+        self.dual = product / self.slack + np.clip(pressed, 0, 1e3 * product / self.slack)
+        self.degree = len(self.slack)
+
+    def _net(self, into: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Add each row's lower entry and subtract its upper, in place."""
+        into[self.lower] += ends[: self.split]
+        into[self.upper] -= ends[self.split :]
+        return into
+
+    def linearise(self, r: np.ndarray) -> Diagonal:
+        self.ratio = self.dual / self.slack
+        total = self.m.copy()
+        total[self.lower] += self.ratio[: self.split]
+        total[self.upper] += self.ratio[self.split :]
+        self.weights, self.excess = 1 / total, r - self.m * self.a
+        return Diagonal(self.weights)
+
+    def aim(self, target: float) -> np.ndarray:
+        if target:
+            self.wanted = (target - self.d_slack * self.d_dual) / self.slack
+            self.h = self.weights * self._net(self.excess.copy(), self.wanted)
+        else:
+            self.wanted, self.h = 0.0, self.weights * self.excess
+        return self.a + self.h
+
+    def direct(self, change: np.ndarray) -> float:
+        self.d_a = self.weights * change + self.h
+        self.d_slack = np.concatenate([self.d_a[self.lower], -self.d_a[self.upper]])
+        self.d_dual = self.wanted - self.dual - self.ratio * self.d_slack
+        if not self.degree:
+            return np.inf
+        return min(longest(self.slack, self.d_slack), longest(self.dual, self.d_dual))
+
+    def gap(self, length: float = 0.0) -> float:
+        if not length:
+            return float(self.slack @ self.dual)
+        return float((self.slack + length * self.d_slack) @ (self.dual + length * self.d_dual))
+
+    def advance(self, length: float) -> None:
+        self.a = self.a + length * self.d_a
+        self.slack += length * self.d_slack
+        self.dual += length * self.d_dual

@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from convexml.functions.base import Smooth, shrunk
+from convexml.functions.base import Root, Slopes, shrunk
+from convexml.functions.smooth import Smooth
 from convexml.kernels import KernelMatrix
 from convexml.linalg import storage
-from convexml.linalg.curvature import Curvature, Form
+from convexml.linalg.curvature import Curvature, Form, square_root
 
 
 @dataclass(eq=False)
@@ -25,17 +26,27 @@ class Quadratic(Smooth):
     weight: float
 
     name = "a quadratic form"
+    stiffest_at_zero = True
 
     @property
     def quadratic(self) -> bool:
         return True
 
     @cached_property
-    def roots(self) -> np.ndarray:
+    def _roots(self) -> np.ndarray:
         """√Pᵢᵢ, whose products bound the entries of P."""
         blocks = [slice(start, start + 128) for start in range(0, self.P.shape[0], 128)]
         diagonal = np.concatenate([self.P.block(some, some).diagonal() for some in blocks])
         return np.sqrt(np.abs(self.weight * diagonal))
+
+    def diagonal_roots(self) -> np.ndarray:
+        return self._roots
+
+    def slopes(self, height: int) -> Slopes:
+        return Slopes.free(height, self.P)
+
+    def root(self) -> Root:
+        return Root(square_root(0.5 * self.weight * self.P.dense()), 2, 2)
 
     def value(self, r: np.ndarray) -> float:
         return 0.5 * float(r @ self.as_gradient(r))
@@ -64,7 +75,7 @@ class Quadratic(Smooth):
     def gradient_size(self, a: np.ndarray) -> np.ndarray:
         if self.P.kernel == "precomputed":
             return self.weight * storage.magnitudes_matvec(self.P.dense(), np.abs(a))
-        return self.roots * (self.roots @ np.abs(a))
+        return self._roots * (self._roots @ np.abs(a))
 
     def response(self, curvature: Curvature, change: np.ndarray) -> np.ndarray:
         assert isinstance(curvature, Form)

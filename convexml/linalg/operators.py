@@ -279,6 +279,17 @@ class Design:
 Matrix = Selection | Design
 
 
+def combined(mixer: Storage, matrix: Matrix) -> Storage:
+    """mixer · A, for a mixer that is sparse or has one row."""
+    if mixer.shape[0] == 1:
+        return matrix.rmatvec(storage.to_dense(mixer)[0])[None]
+    mixer, every = sp.csr_array(mixer), np.arange(matrix.width)
+    if 2 * mixer.nnz < matrix.height:
+        used = np.unique(mixer.indices)
+        mixer, matrix = mixer[:, used], matrix.take(used)
+    return storage.suited(mixer @ matrix.explicit(every))
+
+
 def spaced(height: int, count: int, block: int = 1) -> np.ndarray:
     """At most `count` blocks of rows, spread over all of them in a pattern with no period."""
     total = height // block

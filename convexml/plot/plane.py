@@ -10,7 +10,6 @@ from scipy.optimize import minimize_scalar
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
 from convexml.expressions.nodes import UnknownExpressionError
-from convexml.functions import Piecewise
 from convexml.problem import find
 from convexml.result import Result
 from convexml.structure import Term, read
@@ -107,7 +106,7 @@ class _Profile:
         for term in self.structure.terms:
             if term.function.constraint:
                 slope = term.matrix.matvec(1.0 * self.rest)
-                if isinstance(term.function, Piecewise) and not term.function.quadratic:
+                if term.function.polyhedral and not term.function.quadratic:
                     self.limits.append((term, slope))
                 elif slope.any():
                     raise ValueError(_TOO_MANY)
@@ -119,8 +118,7 @@ class _Profile:
         """The least and most that the other number can be, and the excess that it cannot mend."""
         self.z[self.plane], low, high, excess = point, -np.inf, np.inf, -np.inf
         for term, slope in self.limits:
-            assert isinstance(term.function, Piecewise)
-            side = 1.0 if term.function.pattern[0] else -1.0
+            side = 1.0 if term.function.slopes(term.height).hi[0] == np.inf else -1.0
             r, slope = side * term.residual(self.z), side * slope
             low = max(low, (-r / slope)[slope < 0].max(initial=-np.inf))
             high = min(high, (-r / slope)[slope > 0].min(initial=np.inf))

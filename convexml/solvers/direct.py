@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from convexml.errors import SolveError
-from convexml.functions import Piecewise, Quadratic
 from convexml.linalg import storage
+from convexml.linalg.curvature import Form
 from convexml.linalg.kkt.inverse import cholesky
 from convexml.linalg.operators import Design, Selection
 from convexml.solvers.polish.active_set import polish_active_set
@@ -55,10 +55,12 @@ def _in_the_span_of_a_kernel(structure: Structure) -> tuple[np.ndarray, list[np.
     """
     if len(structure.terms) != 2 or structure.linear.any():
         return None
-    fit, form = sorted(structure.terms, key=lambda term: isinstance(term.function, Quadratic))
-    squares, penalty, A = fit.function, form.function, fit.matrix
-    if not (isinstance(penalty, Quadratic) and isinstance(squares, Piecewise) and squares.smooth):
+    fit, form = sorted(structure.terms, key=lambda term: not term.function.squares)
+    squares, A = fit.function.pieces, fit.matrix
+    if squares is None or not fit.function.squares or form.function.separable:
         return None
+    penalty = form.function.curvature(form.offset)
+    assert isinstance(penalty, Form)
     plain = isinstance(form.matrix, Selection) and (form.matrix.scale == 1).all()
     if not (plain and isinstance(A, Design)) or form.offset.any() or len(A.blocks) > 1:
         return None
@@ -66,7 +68,7 @@ def _in_the_span_of_a_kernel(structure: Structure) -> tuple[np.ndarray, list[np.
     rows = _rows_among(block, P) if np.array_equal(A.columns, form.matrix.columns) else None
     if rows is None:
         return None
-    softness, target = penalty.weight * squares.m / A.scale**2, -fit.offset / A.scale
+    softness, target = penalty.factor * squares.m / A.scale**2, -fit.offset / A.scale
     system = P[np.ix_(rows, rows)]
     system.flat[:: len(rows) + 1] += softness
     L, failed = cholesky(system)
@@ -78,7 +80,7 @@ def _in_the_span_of_a_kernel(structure: Structure) -> tuple[np.ndarray, list[np.
         local[rows] += lapack.dpotrs(L, left, lower=True)[0]
     z = np.zeros(structure.width)
     z[A.columns] = local
-    a = -penalty.weight * local[rows] / A.scale
+    a = -penalty.factor * local[rows] / A.scale
     return z, [a if term is fit else local for term in structure.terms]
 
 

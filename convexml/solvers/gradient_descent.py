@@ -10,7 +10,6 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.errors import SolveError
-from convexml.functions import Logistic, Piecewise, Quadratic
 from convexml.inputs.settings import as_count, as_number
 from convexml.problem import find
 from convexml.solvers.backends.values import shaped
@@ -166,7 +165,7 @@ class _Descent:
 def _lipschitz(structure: Structure) -> float | None:
     """The largest curvature anywhere, by the power method, if each term has its own at r = 0."""
     terms = structure.terms
-    if not all(isinstance(term.function, Piecewise | Logistic | Quadratic) for term in terms):
+    if not all(term.function.stiffest_at_zero for term in terms):
         return None
     curvatures = [term.function.curvature(np.zeros(term.height)) for term in terms]
     curved = replace(structure, linear=np.zeros(structure.width))

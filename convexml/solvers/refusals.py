@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from convexml.errors import TooLargeError
-from convexml.functions import Piecewise
 from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import system
 from convexml.structure import Structure, Term
@@ -44,6 +43,6 @@ def unfactorable(structure: Structure, iterative: bool = False) -> str | None:
 def _like(term: Term) -> Curvature:
     """A curvature of the shape that the term will have."""
     ones = np.ones(term.height)
-    if isinstance(term.function, Piecewise):
+    if term.function.pieces:
         return Diagonal(ones)
     return term.function.covariance(ones, ones, ones, 1.0)

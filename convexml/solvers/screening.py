@@ -27,8 +27,8 @@ def screenable(structure: Structure) -> list[Term]:
     return [
         term
         for term in structure.terms
-        if isinstance(term.function, Piecewise)
-        and not (term.function.smooth or term.function.quadratic)
+        if term.function.polyhedral
+        and not term.function.equality
         and isinstance(term.matrix, Design)
         and term.matrix.copies == 1
         and term.height > max(6000, 4 * _band_size(term.height, structure.width))
@@ -76,8 +76,8 @@ def _sampled(term: Term, rows: np.ndarray | None) -> Term:
     if rows is None:
         return term
     small, weight = term.take(rows), term.height / len(rows)
-    assert isinstance(small.function, Piecewise)
-    f = small.function
+    f = small.function.pieces
+    assert f is not None
     return replace(small, function=Piecewise(weight * f.lo, weight * f.hi, f.m))
 
 
@@ -92,8 +92,7 @@ def _smoothed_minimum(
         return z
     terms, zones, enough = list(structure.terms), {}, 0.0
     for term in tall:
-        f, distance = term.function, np.abs(term.residual(z))
-        assert isinstance(f, Piecewise)
+        f, distance = term.function.slopes(term.height), np.abs(term.residual(z))
         width = np.quantile(distance[:: len(distance) // 3000], share) + 1e-3 * distance.mean()
         m = 2 * width / (f.hi - f.lo)
         rounded = Term(Piecewise(f.lo, f.hi, m), term.matrix, term.offset + m * (f.lo + f.hi) / 2)
@@ -130,8 +129,8 @@ class Band:
 
     def _side(self, r: np.ndarray) -> np.ndarray:
         """Whether each row is taken to be above its kink. A constraint is taken to hold."""
-        assert isinstance(self.term.function, Piecewise)
-        has_lo, has_hi, _ = self.term.function.pattern
+        assert self.term.function.pieces is not None
+        has_lo, has_hi = self.term.function.pieces.ends
         return r > 0 if has_lo and has_hi else np.full(len(r), has_hi)
 
     def admit(self, r: np.ndarray, count: int) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from convexml.functions import Piecewise
 from convexml.linalg.operators import Selection
 from convexml.structure import Structure, Term
 
@@ -14,7 +13,7 @@ from convexml.structure import Structure, Term
 def is_separable(term: Term) -> bool:
     """Whether `Separable` can hold the term."""
     function = term.function
-    if not (isinstance(term.matrix, Selection) and isinstance(function, Piecewise)):
+    if not (isinstance(term.matrix, Selection) and function.pieces):
         return False
     if function.smooth:
         return function.quadratic
@@ -43,16 +42,15 @@ class Separable:
         return own
 
     def _add(self, term: Term) -> None:
-        f, matrix = term.function, term.matrix
-        assert isinstance(f, Piecewise)
-        assert isinstance(matrix, Selection)
-        if f.smooth:
+        f, matrix = term.function.pieces, term.matrix
+        assert f is not None and isinstance(matrix, Selection)
+        if term.function.smooth:
             self.square += matrix.column_squares(1 / f.m)
             self.slope += matrix.rmatvec(term.offset / f.m)
             return
         ends = f.lo * matrix.scale, f.hi * matrix.scale
         left, right = np.minimum(*ends), np.maximum(*ends)
-        if f.constraint:
+        if term.function.constraint:
             level = 0.0 - term.offset / matrix.scale
             np.maximum.at(self.lower, matrix.columns, np.where(left < 0, level, -np.inf))
             np.minimum.at(self.upper, matrix.columns, np.where(right > 0, level, np.inf))

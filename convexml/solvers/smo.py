@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from convexml.errors import SolveError
-from convexml.functions import Quadratic
 from convexml.linalg.operators import Selection
 from convexml.runtime.jit import Compiled
 from convexml.solvers.coordinate.subproblem import GramBowl
@@ -103,7 +102,7 @@ class SMO:
 def _parts(structure: Structure) -> tuple[Term, Term | None] | None:
     """The quadratic form and the equation, if the structure is of that shape."""
     coupled = [term for term in structure.terms if not is_separable(term)]
-    forms = [term for term in coupled if isinstance(term.function, Quadratic)]
+    forms = [term for term in coupled if term.function.quadratic and not term.function.separable]
     others = [term for term in coupled if term not in forms]
     if len(forms) != 1 or len(others) > 1 or not isinstance(matrix := forms[0].matrix, Selection):
         return None
@@ -113,7 +112,7 @@ def _parts(structure: Structure) -> tuple[Term, Term | None] | None:
     if not others:
         return forms[0], None
     function = others[0].function
-    one_equation = others[0].height == 1 and function.quadratic and function.constraint
+    one_equation = others[0].height == 1 and function.equality
     return (
         (forms[0], others[0])
         if one_equation and others[0].matrix.rmatvec(np.ones(1)).all()

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexml.functions import Function, Quadratic
+from convexml.functions import Function
 from convexml.linalg import storage
 from convexml.linalg.operators import Design, Matrix, spaced
 
@@ -185,8 +185,8 @@ class Structure:
             if isinstance(term.matrix, Design) and not scales.all():
                 scales += (scales == 0) * term.matrix.norms / np.sqrt(term.height)
         for term in self.terms:
-            if isinstance(term.function, Quadratic) and not scales.all():
-                scales += (scales == 0) * term.matrix.column_sizes(term.function.roots)
+            if not scales.all() and (roots := term.function.diagonal_roots()) is not None:
+                scales += (scales == 0) * term.matrix.column_sizes(roots)
         return np.where(scales > 0, scales, 1.0)
 
     @cached_property

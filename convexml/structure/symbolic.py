@@ -10,7 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.functions import Function, Piecewise
+from convexml.functions import Function
 from convexml.structure.affine import Affine
 
 
@@ -35,11 +35,6 @@ class SymbolicTerm:
         """Some rows."""
         parts = self.function.take(rows), self.affine.take(rows), self.ids[rows]
         return SymbolicTerm(*parts, self.origins, self.in_objective)
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether it is a weighted sum of its rows."""
-        return isinstance(self.function, Piecewise) and self.function.lo is self.function.hi
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
-from convexml.functions import Logistic, Norms, Piecewise
+from convexml.functions import Piecewise
 from convexml.linalg.kkt.dense import DenseSystem
 from convexml.structure import CanonicalForm, Presolved, Structure, Term
 from convexml.summary.rank import spectrum
@@ -62,8 +62,8 @@ def _is_least_squares(canonical: CanonicalForm) -> bool:
     """True for least squares and False for binary logistic regression. Otherwise it raises."""
     structure = _squared(canonical.structure)
     functions = [term.function for term in structure.terms]
-    squares = [isinstance(f, Piecewise) and f.quadratic and f.smooth for f in functions]
-    logistic = [isinstance(f, Logistic) for f in functions]
+    squares = [f.squares for f in functions]
+    logistic = [f.observations() is not None and not f.squares for f in functions]
     costs = [k for k, function in enumerate(functions) if not function.constraint]
     loss = max(costs, key=lambda k: structure.terms[k].height, default=None)
     if loss is None or not (squares[loss] or logistic[loss]):
@@ -81,7 +81,7 @@ def _squared(structure: Structure) -> Structure:
     """‖r‖² in place of a lone ‖r‖, which has the same minimiser."""
     if len(structure.terms) == 1:
         (term,) = structure.terms
-        if isinstance(term.function, Norms) and len(term.function.weight) == 1:
+        if (root := term.function.root()) is not None and (root.p, root.power) == (2, 1):
             squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(term.height))
             return structure.with_terms([replace(term, function=squares)])
     return structure
@@ -110,11 +110,9 @@ def _observations(problem: cp.Problem, canonical: CanonicalForm) -> tuple[float,
 
 def _weights(term: Term) -> np.ndarray:
     """Arrays that add up to each row's weight: for a logistic loss, one for each class."""
-    function = term.function
-    if isinstance(function, Logistic):
-        return np.array([-function.lo, function.hi])
-    assert isinstance(function, Piecewise)
-    return 0.5 / function.m[None]
+    weights = term.function.observations()
+    assert weights is not None
+    return weights
 
 
 def _factors(objective: cp.Expression, losses: set[int]) -> tuple[list[float], bool]:

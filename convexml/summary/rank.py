@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from convexml.functions import Piecewise
 from convexml.linalg import storage
 from convexml.linalg.operators import Design
 from convexml.structure import Structure
@@ -18,10 +17,10 @@ def spectrum(structure: Structure, features: np.ndarray) -> tuple[int, np.ndarra
     term = next((term for term in structure.terms if not term.function.constraint), None)
     if term is None:
         return 0, np.zeros(0)
-    assert isinstance(term.function, Piecewise)
+    assert term.function.pieces is not None
     # The intercept goes first, so that the rest of the triangular factor is centred.
     order, lead = np.argsort(features, kind="stable"), int(np.sum(~features))
-    weights = 0.5 / term.function.m
+    weights = 0.5 / term.function.pieces.m
     A = storage.to_dense(term.matrix.explicit(np.arange(len(order))))[:, order]
     if len(A) > 3 * len(order):
         R = triangular_factor([A], weights)

@@ -11,7 +11,11 @@ import numpy as np
 
 from convexml.explain.duality.monomials import Monomial, Summand
 from convexml.explain.duality.terms import NamedTerm, shaped
-from convexml.functions import Ball1, Ball2, Loss, Norms, Piecewise, Quadratic
+from convexml.functions import Piecewise
+from convexml.functions.balls import Ball1, Ball2
+from convexml.functions.exponential import Loss
+from convexml.functions.norms import Norms
+from convexml.functions.quadratic import Quadratic
 from convexml.linalg.curvature import square_root
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import cvxpy as cp
 
-from convexml.functions import LOSSES
 from convexml.notation import Math, Symbols, atoms, number
 from convexml.notation import typeset as ts
 from convexml.notation.loops import Gap, nodes
@@ -163,7 +162,7 @@ class Derivatives:
 
     def _unexpanded(self, node: Any, weight: Math, uniform: bool) -> Math:
         """The derivative left as ∇f, or as ∂f where f may have a kink."""
-        smooth = node.is_affine() or atoms.kind(node) in _SMOOTH or type(node) in LOSSES
+        smooth = node.is_affine() or atoms.kind(node) in _SMOOTH
         self.is_set |= not smooth
         sign, math = Math("∇", r"\nabla") if smooth else Math("∂", r"\partial"), self.symbols.math
         if any(isinstance(n, cp.Variable) and n is not self.variable for n in nodes(node)):

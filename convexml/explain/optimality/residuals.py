@@ -12,7 +12,6 @@ from scipy.optimize import lsq_linear
 
 from convexml.expressions import nodes
 from convexml.expressions.nodes import UnknownExpressionError
-from convexml.functions import Norms, Piecewise
 from convexml.linalg import storage
 from convexml.structure import Structure, Term
 from convexml.structure.reader.constraints import add_attributes
@@ -93,7 +92,7 @@ class Residuals:
             return {}
         z = np.concatenate([_array(v.value).ravel() for v in variables], dtype=float)
         # Sizes come first, because linear terms cancel once they are added up.
-        size = _sizes(_structure(builder, [t for t in builder.terms if t.is_linear]), z)
+        size = _sizes(_structure(builder, [t for t in builder.terms if t.function.linear]), z)
         drop_idle_rows(builder, np.zeros(builder.rows))
         structure = _structure(builder, builder.terms)
         size += _sizes(structure, z)
@@ -131,23 +130,23 @@ def _sizes(structure: Structure, z: np.ndarray) -> np.ndarray:
     multipliers = []
     for term, r in zip(structure.terms, structure.residuals(z), strict=True):
         f, a = term.function, np.abs(term.function.gradient(r))
-        if isinstance(f, Piecewise):
-            ends = np.abs([f.lo, f.hi])
-            a = a + np.abs(term.offset) / f.m if f.smooth else np.nan_to_num(ends, posinf=0).max(0)
+        if (pieces := f.pieces) is not None:
+            ends = np.abs([pieces.lo, pieces.hi])
+            a = (
+                a + np.abs(term.offset) / pieces.m
+                if f.smooth
+                else np.nan_to_num(ends, posinf=0).max(0)
+            )
         multipliers.append(a)
     return structure.pull_size(multipliers)
 
 
 def _kinks(term: Term, r: np.ndarray, row_scale: np.ndarray) -> tuple[np.ndarray, ...]:
     """The rows whose subgradient is not unique, and a box around its choices."""
-    f = term.function
-    if isinstance(f, Norms):
-        rows = np.flatnonzero((f.lengths(r) <= _ON_KINK * f.lengths(row_scale))[f.groups])
-        return rows, -f.weight[f.groups[rows]], f.weight[f.groups[rows]]
-    if isinstance(f, Piecewise) and not f.smooth:
-        rows = np.flatnonzero(np.abs(r) <= _ON_KINK * row_scale)
-        return rows, f.lo[rows], f.hi[rows]
-    return np.zeros(0, int), np.zeros(0), np.zeros(0)
+    f, slopes = term.function, term.function.slopes(term.height)
+    near = f.pooled(np.abs(f.centred(r))) <= _ON_KINK * f.pooled(row_scale)
+    rows = np.flatnonzero(near & (not f.smooth))
+    return rows, slopes.lo[rows], slopes.hi[rows]
 
 
 def _least_subgradient(structure: Structure, z: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.functions import Piecewise
 from convexml.linalg import storage
 from convexml.linalg.operators import Design
 from convexml.solvers.coordinate.loops import sweep_rows
@@ -26,9 +25,8 @@ def ascend_rows(
     A variable with no penalty, such as an intercept, gets one that is centred anew on each sweep.
     That is the method of multipliers on the dual's equation.
     """
-    own, f, matrix = Separable.of(structure), term.function, term.matrix
-    assert isinstance(f, Piecewise)
-    assert isinstance(matrix, Design)
+    own, f, matrix = Separable.of(structure), term.function.pieces, term.matrix
+    assert f is not None and isinstance(matrix, Design)
     square, slope = own.square[matrix.columns], own.slope[matrix.columns]
     bare, squares = np.flatnonzero(square == 0), matrix.norms[matrix.columns] ** 2
     give = 1 / np.where(square > 0, square, np.inf)
@@ -41,7 +39,7 @@ def ascend_rows(
     )
     dense *= unit[B.shape[1] :]
     bend = matrix.row_norms(np.bincount(matrix.columns, unit, matrix.width)) ** 2 + f.m + 1e-300
-    a = f.clip(np.zeros(term.height))
+    a = term.function.clip(np.zeros(term.height))
     rows = np.column_stack([matrix.scale, term.offset, f.lo, f.hi, f.m, bend, a, dense])
     local = -unit * (matrix.rmatvec(a)[matrix.columns] + slope)
     centre = np.zeros(len(bare))
@@ -63,7 +61,7 @@ def ascend_rows(
             residuals = structure.residuals(z)
             value, size = structure.measure(z, residuals)
             r, a = residuals[structure.terms.index(term)], rows[:, 6]
-            whole = f.gap(r, a, 1e-15 * np.abs(r)).sum() + drift @ drift
+            whole = term.function.gap(r, a, 1e-15 * np.abs(r)).sum() + drift @ drift
             progress.record(value, whole / (size + 1e-300))
             if solved := whole <= aim * size:
                 break

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from convexml.functions import Loss, Piecewise
 from convexml.linalg.operators import Design
 from convexml.solvers.coordinate.dual import ascend_rows
 from convexml.solvers.coordinate.primal import MOST_BARE, descend_columns
@@ -75,6 +74,4 @@ def _is_loss(term: Term) -> bool:
     function, matrix = term.function, term.matrix
     if not isinstance(matrix, Design) or matrix.copies > 1:
         return False
-    return isinstance(function, Loss) or (
-        isinstance(function, Piecewise) and not function.constraint
-    )
+    return function.separable and function.block == 1 and not function.constraint

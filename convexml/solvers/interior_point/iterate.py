@@ -6,17 +6,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from convexml.functions import Ball1, Ball2, Norms, Piecewise
+from convexml.functions.barrier import Block
 from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import Factor, System, system
 from convexml.linalg.operators import Matrix, design
-from convexml.solvers.interior_point.block import Block, SmoothBlock
-from convexml.solvers.interior_point.cones import ConeBlock, L1BallBlock
-from convexml.solvers.interior_point.intervals import BoxBlock, order_key
 from convexml.structure import Structure, Term
-
-_BARRIERS = {Norms: ConeBlock, Ball2: ConeBlock, Ball1: L1BallBlock}
 
 
 class Stack:
@@ -72,11 +67,12 @@ class Iterate:
         unit = structure.natural_size / structure.scales
         row_scales = {term: term.row_scale(unit) for term in structure.terms}
         self.scale = self._first_size(row_scales, unit, warm=start is not None)
-        rows = [term for term in structure.terms if isinstance(term.function, Piecewise)]
-        held = [term for term in rows if term.function.quadratic and not term.function.smooth]
-        rows = sorted((t for t in rows if t not in held), key=lambda t: order_key(t.function))  # type: ignore[arg-type]
-        others = [term for term in structure.terms if not isinstance(term.function, Piecewise)]
-        product = boost * self.scale / max(1, sum(map(_degree, structure.terms)))
+        held = [term for term in structure.terms if term.function.equality]
+        rest = [term for term in structure.terms if term not in held]
+        rows = sorted((term for term in rest if term.function.pieces), key=_by_ends)
+        others = [term for term in rest if term not in rows]
+        degree = sum(term.function.barrier_degree(term.height) for term in rest)
+        product = boost * self.scale / max(1, degree)
         self.stacks = [
             Stack(terms, structure.width) for terms in [rows, *([t] for t in others)] if terms
         ]
@@ -105,12 +101,12 @@ class Iterate:
         )
 
     def gap(self, length: float = 0.0) -> float:
-        """The sum of all products of a slack and its price."""
+        """The sum of all products of a slack and its multiplier."""
         return sum(block.gap(length) for block in self.blocks)
 
     def decrement(self) -> float:
         """What the last step expected to gain on the smooth functions."""
-        return sum(block.decrement for block in self.blocks if isinstance(block, SmoothBlock))
+        return sum(block.decrement for block in self.blocks)
 
     def term_residuals(self) -> list[np.ndarray]:
         """Each term's r."""
@@ -169,22 +165,17 @@ class Iterate:
         return step, dy, changes, min(limits, default=np.inf)
 
 
-def _degree(term: Term) -> int:
-    function = term.function
-    if isinstance(function, Piecewise):
-        return term.height * sum(function.pattern[:2])
-    if isinstance(function, Norms):
-        return len(function.weight)
-    return 2 * term.height + 1 if isinstance(function, Ball1) else int(not function.smooth)
+def _by_ends(term: Term) -> int:
+    """Sorting by this puts the rows with a lower end in one run, and those with an upper too."""
+    assert term.function.pieces is not None
+    return [(True, False), (True, True), (False, True), (False, False)].index(
+        term.function.pieces.ends
+    )
 
 
 def _block(
     stack: Stack, r: np.ndarray, row_scales: dict[Term, np.ndarray], product: float
 ) -> Block:
-    functions = [term.function for term in stack.terms]
-    first, row_scale = functions[0], np.concatenate([row_scales[term] for term in stack.terms])
-    if isinstance(first, Piecewise):
-        return BoxBlock(first.joined(functions), r, row_scale, product)  # type: ignore[arg-type]
-    if first.smooth:
-        return SmoothBlock(stack.terms[0])
-    return _BARRIERS[type(first)](first, r, row_scale, product)
+    first, *more = functions = [term.function for term in stack.terms]
+    row_scale = np.concatenate([row_scales[term] for term in stack.terms])
+    return (first.joined(functions) if more else first).barrier(r, row_scale, product)

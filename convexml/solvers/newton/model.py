@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexml.certificate.bound import prove
-from convexml.functions import Quadratic
+from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
 from convexml.linalg.curvature import Curvature
 from convexml.linalg.kkt import system

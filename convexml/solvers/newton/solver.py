@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from convexml.functions import Piecewise
 from convexml.linalg.operators import Design
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
@@ -55,7 +54,7 @@ class Newton:
             solved = descent.run(landscape, aim, options["max_iter"], progress)
         prices = dict(zip(model.terms, model.prices, strict=True))
         # The last step was exact on its active set, unless a loss has pieces of its own.
-        pieces = any(isinstance(t.function, Piecewise) and not t.function.quadratic for t in smooth)
+        pieces = any(t.function.pieces and not t.function.quadratic for t in smooth)
         multipliers = [prices.get(term) for term in structure.terms]
         answer = progress.answer(descent.z, multipliers, solved, polish=pieces)
         answer.tied = solved and model.tied

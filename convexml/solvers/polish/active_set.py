@@ -10,7 +10,7 @@ from convexml.certificate.repair import absorb, completed
 from convexml.functions import Face
 from convexml.linalg.kkt import Factor, system
 from convexml.linalg.kkt.choice import MOST_OPERATIONS
-from convexml.linalg.operators import Matrix, Selection, design
+from convexml.linalg.operators import Matrix, Selection, combined, design
 from convexml.structure import Hints, Structure
 
 _REFINEMENTS = 6
@@ -92,12 +92,11 @@ def _agree(
             fresh = new.active if old.active is None else new.active & ~old.active
             if (np.abs(r[fresh]) > 1e-13 * row_scale[fresh]).any():
                 return False
-        if (
-            old.normal is None
-            and new.normal is not None
-            and new.normal @ r > (1 + 1e-13) * new.level
-        ):
-            return False
+        fresh_normals = np.shape(old.normals) != np.shape(new.normals)
+        if new.normals is not None and fresh_normals:
+            size_of_sides = new.level or abs(new.normals) @ np.abs(r)
+            if (new.normals @ r > new.level + 1e-13 * size_of_sides).any():
+                return False
         if np.abs(new.multiplier - some) @ row_scale > 1e-12 * (size + np.abs(some) @ row_scale):
             return False
     return True
@@ -112,7 +111,7 @@ class _Guess:
         self.structure, self.faces, self.anchors = structure, faces, residuals
         self.fixing: list[tuple[int, np.ndarray | slice]] = []
         self.holding: list[tuple[int, np.ndarray]] = []
-        self.normals = [(k, f.normal) for k, f in enumerate(faces) if f.normal is not None]
+        self.normals = [(k, f.normals) for k, f in enumerate(faces) if f.normals is not None]
         held: list[Matrix] = []
         moves = np.ones(structure.width, bool)
         for k, (term, face) in enumerate(zip(structure.terms, faces, strict=True)):
@@ -125,8 +124,8 @@ class _Guess:
             else:
                 self.holding.append((k, rows))
                 held.append(term.matrix if len(rows) == term.height else term.matrix.take(rows))
-        for k, normal in self.normals:
-            held.append(design(structure.terms[k].matrix.rmatvec(normal)[None], structure.width))
+        for k, normals in self.normals:
+            held.append(design(combined(normals, structure.terms[k].matrix), structure.width))
         curvatures = [face.curvature for face in faces if face.curvature is not None]
         pairs = zip(structure.terms, faces, strict=True)
         curved = [term.matrix for term, face in pairs if face.curvature is not None]
@@ -164,10 +163,20 @@ class _Guess:
     ) -> bool:
         """Whether the rows that were held are at zero, where the guess could have been wrong."""
         terms = self.structure.terms
-        levels = [(normal @ residuals[k], self.faces[k].level) for k, normal in self.normals]
-        return all(abs(found - level) <= 1e-10 * level for found, level in levels) and all(
-            terms[k].function.quadratic
-            or (np.abs(residuals[k][rows]) <= 1e3 * terms[k].roundoff(z, row_scales[k])[rows]).all()
+        terms = self.structure.terms
+
+        def roundoff(k: int) -> np.ndarray:
+            return 1e3 * terms[k].roundoff(z, row_scales[k])
+
+        return all(
+            (
+                np.abs(normals @ residuals[k] - level)
+                <= (1e-10 * level or abs(normals) @ roundoff(k))
+            ).all()
+            for k, normals in self.normals
+            for level in [self.faces[k].level]
+        ) and all(
+            terms[k].function.quadratic or (np.abs(residuals[k]) <= roundoff(k))[rows].all()
             for k, rows in self.holding
         )
 
@@ -183,12 +192,13 @@ class _Guess:
         return result
 
     def _misfit(self, residuals: list[np.ndarray]) -> np.ndarray:
-        levels = [normal @ residuals[k] - self.faces[k].level for k, normal in self.normals]
-        return np.concatenate([*(residuals[k][rows] for k, rows in self.holding), levels])
+        levels = [normals @ residuals[k] - self.faces[k].level for k, normals in self.normals]
+        return np.concatenate([*(residuals[k][rows] for k, rows in self.holding), *levels, []])
 
     def _add(self, a: list[np.ndarray], y: np.ndarray) -> None:
         for k, rows in self.holding:
             a[k][rows] += y[: len(rows)]
             y = y[len(rows) :]
-        for (k, normal), price in zip(self.normals, y, strict=True):
-            a[k] += price * normal
+        for k, normals in self.normals:
+            a[k] += y[: normals.shape[0]] @ normals
+            y = y[normals.shape[0] :]

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from convexml.errors import TooLargeError
-from convexml.functions import Piecewise
 from convexml.linalg.operators import Selection
 from convexml.solvers.polish.active_set import Polished, polish_active_set
 from convexml.solvers.polish.refinement import refined
@@ -71,7 +70,8 @@ def off_breakpoints(presolved: Presolved, z: np.ndarray, a: Hints) -> Point | No
     """The optimum with each active row just on the cheaper side of its breakpoint."""
     structure, terms = presolved.structure, []
     for term, some in zip(structure.terms, a, strict=True):
-        if isinstance(f := term.function, Piecewise) and not (f.smooth or f.quadratic):
+        if term.function.polyhedral and not term.function.equality:
+            f = term.function.slopes(term.height)
             roundoff = term.roundoff(z, term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset))
             side = np.sign((f.hi - some) - (some - f.lo))
             term = replace(term, offset=term.offset + side * roundoff / 2)
@@ -95,12 +95,8 @@ def within_bounds(structure: Structure, z: np.ndarray) -> np.ndarray:
     """z, with each variable that is past one of its own bounds put on it."""
     z = z.copy()
     for term in structure.terms:
-        function, matrix = term.function, term.matrix
-        if (
-            isinstance(matrix, Selection)
-            and isinstance(function, Piecewise)
-            and function.constraint
-        ):
+        function, matrix = term.function.pieces, term.matrix
+        if isinstance(matrix, Selection) and function and term.function.constraint:
             r = term.residual(z)
             past = np.where(r > 0, function.hi == np.inf, function.lo == -np.inf) & (
                 matrix.scale != 0

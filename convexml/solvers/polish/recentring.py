@@ -90,7 +90,7 @@ def _tilted(
     """Each piecewise term less aᵀr, the linear part that makes up for it, and those a."""
     structure = scales.structure
     pairs = list(zip(terms, a, strict=True))
-    shifts = [some * isinstance(term.function, Piecewise) for term, some in pairs]
+    shifts = [some * bool(term.function.pieces) for term, some in pairs]
     noise = COLUMN_ROUNDING * scales.columns(a, ranges=False, sampled=False).summed
     linear = structure.pull(shifts)
     linear[np.abs(linear) <= noise] = 0
@@ -98,7 +98,7 @@ def _tilted(
     gain = sum(gaps) + np.abs(structure.pull(a)) @ scales.lengths
     found = []
     for term, some in pairs:
-        if isinstance(f := term.function, Piecewise):
+        if f := term.function.pieces:
             far = _STEEPEST * gain / np.maximum(scales.rows(term), 1e-100)
             lo, hi = (
                 np.where(np.isinf(end) | (not gain), end - some, np.clip(end - some, -far, far))
@@ -111,10 +111,10 @@ def _tilted(
 
 def _nearer(term: Term, scales: Scales) -> np.ndarray:
     """The offset, clipped on each side where the function is linear."""
-    f, r = term.function, term.offset
-    if not isinstance(f, Piecewise):
-        return r
+    f, r = term.function.pieces, term.offset
+    if f is None:
+        return term.function.centred(r)
     far = _TRUSTED * scales.rows(term)
-    has_lo, has_hi, _ = f.pattern
+    has_lo, has_hi = f.ends
     r = np.maximum(r, f.m * f.lo - far) if has_lo else r
     return np.minimum(r, f.m * f.hi + far) if has_hi else r

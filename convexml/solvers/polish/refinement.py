@@ -5,7 +5,6 @@ Products and sums are split into a rounded part and its error, so only float64 i
 
 import numpy as np
 
-from convexml.functions import Piecewise
 from convexml.linalg import storage
 from convexml.linalg.kkt import system
 from convexml.linalg.operators import Design
@@ -25,7 +24,7 @@ def refined(presolved: Presolved, z: np.ndarray, error: float) -> np.ndarray | N
     `error` is the relative error of one solve with the prepared structure.
     """
     structure, original = presolved.structure, presolved.original
-    squares = all(isinstance(t.function, Piecewise) and t.function.smooth for t in original.terms)
+    squares = all(t.function.pieces and t.function.smooth for t in original.terms)
     z = presolved.invert(z)
     if not squares or len(z) > _WIDEST or not _worth_it(presolved, z, error):
         return None
@@ -58,7 +57,7 @@ def _worth_it(presolved: Presolved, z: np.ndarray, error: float) -> bool:
 def _pull(term: Term, z: np.ndarray) -> list[np.ndarray]:
     """Arrays whose exact sum is the gradient of a sum of squares, to twice the usual digits."""
     function, matrix, parts = term.function, term.matrix, []
-    assert isinstance(function, Piecewise)
+    assert function.pieces is not None
     if not isinstance(matrix, Design) or matrix.copies > 1:
         return [matrix.rmatvec(function.gradient(term.residual(z)))]
     for rows in slices(term.height, 8 * len(matrix.columns)):
@@ -66,7 +65,7 @@ def _pull(term: Term, z: np.ndarray) -> list[np.ndarray]:
         scale = matrix.scale[rows]
         high, low = _times(_sum(*_product(B.T, z[matrix.columns, None])), scale)
         r = _sum(np.array([high, term.offset[rows]]), np.array([low, 0 * low]))
-        high, low = _times(r, scale / function.m[rows])
+        high, low = _times(r, scale / function.pieces.m[rows])
         products, errors = _product(B, high[:, None])
         for part in _sum(products, errors + B * low[:, None]):
             parts.append(np.bincount(matrix.columns, part, len(z)))

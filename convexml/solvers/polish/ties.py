@@ -59,7 +59,7 @@ def _least(moves: np.ndarray, z: np.ndarray, counted: np.ndarray) -> np.ndarray:
 def _any_move(term: Term) -> Curvature:
     """A curvature that is zero only along the moves that the term cannot see."""
     function = term.function
-    if function.smooth and not isinstance(function, Piecewise):
+    if function.smooth and not function.pieces:
         return function.curvature(np.zeros(term.height))
     return Diagonal(np.ones(term.height))
 
@@ -86,11 +86,11 @@ def middle_intercept(structure: Structure, z: np.ndarray, prices: Hints | None) 
         return z
     (column,) = structure.intercepts
     terms = [term for term in structure.terms if column in term.matrix.columns]
-    if not all(isinstance(t.function, Piecewise) and not t.function.smooth for t in terms):
+    if not all(t.function.polyhedral for t in terms):
         return z
     # A row whose multiplier is well inside its interval pins the intercept.
     for term, a in zip(structure.terms, prices or (), strict=False):
-        if term in terms and a is not None and isinstance(f := term.function, Piecewise):
+        if term in terms and a is not None and (f := term.function.pieces):
             inside = np.minimum(a - f.lo, f.hi - a) > 1e-6 * np.abs(a).max()
             if inside.any() and _column(term, column)[inside].any():
                 return z
@@ -110,8 +110,7 @@ def _flat_until(
     (column,) = structure.intercepts
     slope, size, nearest = side * structure.linear[column], 0.0, np.inf
     for term in terms:
-        function, r = term.function, term.residual(z)
-        assert isinstance(function, Piecewise)
+        function, r = term.function.slopes(term.height), term.residual(z)
         move = side * _column(term, column)
         r[np.abs(r) <= 100 * term.roundoff(z, term.row_scale(unit))] = 0
         a = np.where(np.where(r == 0, move, r) > 0, function.hi, function.lo)[move != 0]

@@ -9,13 +9,14 @@ import numpy as np
 from convexml.expressions import nodes
 from convexml.expressions.leaves import attributes_of
 from convexml.expressions.nodes import UnknownExpressionError
-from convexml.functions import Ball, Ball1, Ball2, Norms, Piecewise, Quadratic
+from convexml.functions import Piecewise
+from convexml.functions.balls import Ball, Ball1, Ball2
 from convexml.structure.affine import Affine, added, stacked
 from convexml.structure.reader.linear import AffineReader, flat
 from convexml.structure.reader.objective import SumReader
 from convexml.structure.reader.pieces import magnitude, pieces, sum_of
 from convexml.structure.reader.rewrites import rooted
-from convexml.structure.symbolic import Builder, Source, SymbolicTerm
+from convexml.structure.symbolic import Builder, Source
 
 _SIGNS = {"nonneg": -1.0, "pos": -1.0, "nonpos": 1.0, "neg": 1.0}
 
@@ -72,10 +73,10 @@ def _add_cone(reader: AffineReader, builder: Builder, constraint: cp.Constraint)
     if height.size != 1 or not height.is_constant() or not 0 < (radius := flat(height)[0]) < np.inf:
         raise UnknownExpressionError(constraint)
     ids = builder.add(Ball2(radius), reader.read_cones(constraint), constraint, in_objective=False)
-    return Source(constraint, ids[None], _cone_price)
+    return Source(constraint, ids[None], _cone_multiplier)
 
 
-def _cone_price(a: np.ndarray) -> np.ndarray:
+def _cone_multiplier(a: np.ndarray) -> np.ndarray:
     return np.append(Ball2.dual_norm(a), -a)
 
 
@@ -115,41 +116,29 @@ def _add_ball(
     inner = Builder(builder.width)
     for node, sign in sides:
         SumReader(reader, inner).collect(node, np.array([sign]))
-    found = [_inside_of_ball(term) for term in inner.terms]
-    kinds = {None if entry is None else entry[0] for entry in found}
-    if len(kinds) != 1 or None in kinds or (kinds == {"norm"} and len(found) > 1):
+    roots = [root for term in inner.terms if (root := term.function.root()) is not None]
+    kinds = {(root.p, root.power) for root in roots}
+    # Powers add up to the power of one norm only if that is its p.
+    if len(kinds) != 1 or len(roots) < len(inner.terms) or (kinds == {(2, 1)} and len(roots) > 1):
         raise UnknownExpressionError(constraint)
-    affine, level = stacked([entry[1] for entry in found if entry]), -inner.constant
-    ball: type[Ball] = Ball1 if kinds == {"sum"} else Ball2
+    inside = [rooted(root, term.affine) for root, term in zip(roots, inner.terms, strict=True)]
+    if not all(inside):
+        raise UnknownExpressionError(constraint)
+    affine, level = stacked([some for some in inside if some]), -inner.constant
+    ((p, power),) = kinds
+    ball: type[Ball] = Ball1 if p == 1 else Ball2
     if level < 0:
         # It never holds, so a row without variables says as much.
         ids = _add_rows(builder, Affine([], np.array([-level])), constraint)
         return Source(constraint, ids[None], np.sum)
-    radius = level**0.5 if kinds == {"squares"} else level
+    radius = level ** (1 / power)
     if radius == 0:
         ids = _add_rows(builder, affine, constraint, equal=True)
     else:
         ids = builder.add(ball(radius), affine, constraint, in_objective=False)
-    slope = 2 * radius if kinds == {"squares"} else 1.0
-    return Source(constraint, ids[None], partial(_price, ball, slope))
+    slope = power * radius ** (power - 1)
+    return Source(constraint, ids[None], partial(_multiplier, ball, slope))
 
 
-def _price(ball: type[Ball], slope: float, a: np.ndarray) -> float:
+def _multiplier(ball: type[Ball], slope: float, a: np.ndarray) -> float:
     return ball.dual_norm(a) / slope if slope else np.inf
-
-
-def _inside_of_ball(term: SymbolicTerm) -> tuple[str, Affine] | None:
-    """The r for which the term is ‖r‖₂ ("norm"), ‖r‖₂² ("squares") or ‖r‖₁ ("sum")."""
-    function, affine = term.function, term.affine
-    if isinstance(function, Norms) and len(function.weight) == 1:
-        return "norm", affine.scaled(function.weight[0])
-    if isinstance(function, Quadratic):
-        return None if (root := rooted(function, affine)) is None else ("squares", root)
-    if not isinstance(function, Piecewise) or (function.lo != -function.hi).any():
-        return None
-    if not function.m.any():
-        return "sum", affine.scaled(function.hi)
-    squared = function.hi == np.inf
-    if (squared | (function.hi == 0)).all():
-        return "squares", affine.scaled(squared / np.sqrt(2 * np.where(squared, function.m, 1)))
-    return None

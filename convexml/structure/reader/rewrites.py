@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from convexml.functions import LogSumExp, Piecewise, Quadratic
-from convexml.linalg.curvature import square_root
+from convexml.functions import Piecewise
+from convexml.functions.base import Root
 from convexml.structure.affine import Affine, Entries, Product, close, layout, stacked
 from convexml.structure.reader.linear import finite
 from convexml.structure.symbolic import Builder, SymbolicTerm
@@ -14,7 +14,7 @@ from convexml.structure.symbolic import Builder, SymbolicTerm
 
 def join_loops(builder: Builder) -> None:
     """Turn the many like terms that a Python loop makes into one."""
-    if sum(isinstance(term.function, Quadratic) for term in builder.terms) > 3:
+    if sum(map(_is_form, builder.terms)) > 3:
         builder.terms = [_as_squares(term) for term in builder.terms]
     if len(builder.terms) > 3:
         builder.terms = _joined(builder.terms, lambda term: layout(term.affine), 4)
@@ -23,17 +23,21 @@ def join_loops(builder: Builder) -> None:
         builder.terms = _joined(builder.terms, lambda term: None, 16)
 
 
-def rooted(function: Quadratic, affine: Affine) -> Affine | None:
-    """The r for which ‖r‖₂² is the quadratic form, or None if that is zero."""
-    root = square_root(0.5 * function.weight * function.P.dense())
-    return affine.premultiplied(root) if len(root) else None
+def rooted(root: Root, affine: Affine) -> Affine | None:
+    """The map inside the root's norm, or None if that has no rows."""
+    if root.factor.ndim == 1:
+        return affine.scaled(root.factor)
+    return affine.premultiplied(root.factor) if len(root.factor) else None
+
+
+def _is_form(term: SymbolicTerm) -> bool:
+    return not term.function.separable and term.function.quadratic
 
 
 def _as_squares(term: SymbolicTerm) -> SymbolicTerm:
     """A small quadratic form as a sum of squares, which can be joined to others."""
-    if not isinstance(term.function, Quadratic) or term.affine.height > 64:
-        return term
-    if (root := rooted(term.function, term.affine)) is None:
+    found = term.function.root() if _is_form(term) and term.affine.height <= 64 else None
+    if found is None or (root := rooted(found, term.affine)) is None:
         return term
     squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.height))
     return SymbolicTerm(squares, root, term.ids[: root.height], term.origins, term.in_objective)
@@ -45,7 +49,7 @@ def _joined(
     groups: dict[Hashable, list[SymbolicTerm]] = defaultdict(list)
     for term in terms:
         kind = term.function.kind() or id(term)
-        groups[kind, term.in_objective, term.is_linear, key(term)].append(term)
+        groups[kind, term.in_objective, term.function.linear, key(term)].append(term)
     result = []
     for group in groups.values():
         if len(group) < least:
@@ -53,8 +57,6 @@ def _joined(
             continue
         first = group[0]
         function = first.function.joined([term.function for term in group])
-        if isinstance(function, Piecewise) and first.is_linear:
-            function.hi = function.lo
         affine = stacked([term.affine for term in group])
         ids = np.concatenate([term.ids for term in group])
         origins = [origin for term in group for origin in term.origins]
@@ -70,11 +72,11 @@ def merge_losses(builder: Builder) -> None:
     """
     kept: list[SymbolicTerm] = []
     targets: list[SymbolicTerm] = []
-    for term in sorted(builder.terms, key=lambda term: term.is_linear):
+    for term in sorted(builder.terms, key=lambda term: term.function.linear):
         if term.in_objective and any(_absorb(target, term, builder) for target in targets):
             continue
-        if isinstance(term.function, Piecewise) and term.is_linear:
-            builder.add_linear(term.affine, term.function.lo)
+        if term.function.linear:
+            builder.add_linear(term.affine, term.function.slopes(term.affine.height).lo)
         else:
             kept.append(term)
             if term.in_objective and len(targets) < 32:
@@ -83,15 +85,15 @@ def merge_losses(builder: Builder) -> None:
 
 
 def _absorb(target: SymbolicTerm, term: SymbolicTerm, builder: Builder) -> bool:
-    """Add a linear or kinked term to the target, if it is a function of the target's rows."""
-    own, function = term.function, target.function
-    if not isinstance(own, Piecewise) or own.m.any():
+    """Add a piecewise linear term to the target, if it is a function of the target's rows."""
+    own, function = term.function.pieces, target.function
+    if own is None or own.m.any():
         return False
-    rows = _picked_rows(term.affine, target) if term.is_linear else None
+    rows = _picked_rows(term.affine, target) if term.function.linear else None
     affine = target.affine if rows is None else target.affine.take(rows)
     if (ratio := term.affine.ratio_to(affine)) is None:
         return False
-    if term.is_linear:
+    if term.function.linear:
         slope = own.lo * ratio
         merged = function.tilted(
             slope if rows is None else np.bincount(rows, slope, len(target.ids))
@@ -99,11 +101,11 @@ def _absorb(target: SymbolicTerm, term: SymbolicTerm, builder: Builder) -> bool:
         if merged is None:
             return False
         builder.constant += float(own.lo @ (term.affine.offset - ratio * affine.offset))
-    elif isinstance(function, Piecewise) and not function.m.any():
+    elif (other := function.pieces) is not None and not other.m.any():
         if not close(term.affine.offset, ratio * affine.offset):
             return False
         ends = own.lo * ratio, own.hi * ratio
-        merged = Piecewise(function.lo + np.minimum(*ends), function.hi + np.maximum(*ends), own.m)
+        merged = Piecewise(other.lo + np.minimum(*ends), other.hi + np.maximum(*ends), own.m)
     else:
         return False
     target.function, target.origins = merged, target.origins + term.origins
@@ -112,7 +114,7 @@ def _absorb(target: SymbolicTerm, term: SymbolicTerm, builder: Builder) -> bool:
 
 def _picked_rows(affine: Affine, target: SymbolicTerm) -> np.ndarray | None:
     """The rows of a softmax's scores that `affine` may have been picked from by index."""
-    if not isinstance(target.function, LogSumExp):
+    if target.function.block == 1:
         return None
     for part, whole in zip(affine.parts, target.affine.parts, strict=False):
         if isinstance(part, Product) and isinstance(whole, Product) and whole.rows is None:
@@ -129,8 +131,8 @@ def drop_idle_rows(builder: Builder, multipliers: np.ndarray) -> None:
     kept = []
     for term in builder.terms:
         for rest in _without_linear_rows(term, builder, multipliers):
-            if isinstance(rest.function, Piecewise):
-                for part in _by_pattern(rest, rest.function.patterns()):
+            if (pieces := rest.function.pieces) is not None:
+                for part in _by_pattern(rest, pieces.patterns()):
                     kept += _without_constant_rows(part, builder, multipliers)
             else:
                 kept.append(rest)
@@ -154,8 +156,8 @@ def _without_linear_rows(
     multipliers[term.ids[rows]] = slope = found[1][rows]
     if slope.any():
         builder.add_linear(term.affine.take(rows), slope)
-        if isinstance(term.function, Piecewise):
-            builder.constant -= 0.5 * float(term.function.m[rows] @ slope**2)
+        if (pieces := term.function.pieces) is not None:
+            builder.constant -= 0.5 * float(pieces.m[rows] @ slope**2)
     return _remaining(term, found[0])
 
 
@@ -170,12 +172,11 @@ def _without_constant_rows(
 ) -> list[SymbolicTerm]:
     """Drop the rows that no variable enters and the infinite bounds, unless they are violated."""
     function, offset = term.function, term.affine.offset
-    assert isinstance(function, Piecewise)
     constant = np.ones(len(offset), bool)
     for part in term.affine.parts:
         constant &= part.scale == 0
-    if function.constraint:
-        has_lo, has_hi, _ = function.pattern
+    if function.constraint and function.pieces is not None:
+        has_lo, has_hi = function.pieces.ends
         excess = offset if has_lo else -offset if has_hi else np.abs(offset)
         constant = (constant & (excess <= 0)) | (excess == -np.inf)
     if not constant.any():

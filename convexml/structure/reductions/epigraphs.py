@@ -9,8 +9,8 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.expressions import nodes
-from convexml.functions import Norms, Piecewise
 from convexml.functions.base import worst_ratio
+from convexml.functions.norms import Norms
 from convexml.structure.affine import Affine, Entries, added
 from convexml.structure.core import ROUNDING
 from convexml.structure.reader.linear import AffineReader
@@ -89,8 +89,8 @@ def _mark(used: np.ndarray, term: SymbolicTerm) -> None:
 
 def _sign_rows(term: SymbolicTerm) -> np.ndarray | None:
     """The variables of a term that t ≥ 0 would satisfy, if it is a lower bound on each."""
-    function, parts = term.function, term.affine.parts
-    if not isinstance(function, Piecewise) or len(parts) != 1 or not isinstance(parts[0], Entries):
+    function, parts = term.function.pieces, term.affine.parts
+    if function is None or len(parts) != 1 or not isinstance(parts[0], Entries):
         return None
     inequality = (function.lo == 0) & (function.hi == np.inf) & (function.m == 0)
     bound = inequality & (parts[0].scale < 0) & (term.affine.offset <= 0)
@@ -124,7 +124,7 @@ def _folded(
     builder.linear[t.columns], taken[t.columns] = 0, True
     rest = Affine([part for part in level.parts if part is not t], level.offset)
     sums = SumReader(reader, builder)
-    sums.linear(rest, price, constraint)
+    sums.add_linear(rest, price, constraint)
     for node, sign in curved:
         sums.collect(node, sign * sums.gathered(price, node, shape))
     ids = builder.numbers(len(price))

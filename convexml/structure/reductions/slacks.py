@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexml.functions import Piecewise
+from convexml.functions import Pieces, Piecewise
 from convexml.structure.affine import Affine, Entries, Product, added
 from convexml.structure.core import ROUNDING
 from convexml.structure.symbolic import Builder, SymbolicTerm
@@ -17,17 +17,17 @@ from convexml.structure.symbolic import Builder, SymbolicTerm
 class _Rows:
     """function(rest + k ∘ u), for the variables u that are being eliminated."""
 
-    function: Piecewise
+    function: Pieces
     rest: Affine
     k: np.ndarray
     ids: np.ndarray
 
     @classmethod
     def of(cls, term: SymbolicTerm, index: int) -> _Rows:
-        assert isinstance(term.function, Piecewise)
+        assert term.function.pieces is not None
         parts = term.affine.parts
         rest = Affine(parts[:index] + parts[index + 1 :], term.affine.offset)
-        return cls(term.function, rest, parts[index].scale, term.ids)
+        return cls(term.function.pieces, rest, parts[index].scale, term.ids)
 
 
 @dataclass(eq=False)
@@ -130,7 +130,7 @@ def _first(builder: Builder, eliminate: Callable[..., Fold | None]) -> Fold | No
     candidates = [
         (term, index)
         for term in builder.terms
-        if isinstance(term.function, Piecewise) and len(term.affine.parts) > 1
+        if term.function.pieces is not None and len(term.affine.parts) > 1
         for index, part in enumerate(term.affine.parts)
         if isinstance(part, Entries) and part.scale.all() and _may_be_distinct(part.columns)
     ]
@@ -170,7 +170,7 @@ Uses = list[tuple[SymbolicTerm, int, np.ndarray]]
 
 
 def _fold_slack(builder: Builder, term: SymbolicTerm, index: int, uses: Uses) -> Slack | None:
-    if len(uses) != 1 or not isinstance(uses[0][0].function, Piecewise):
+    if len(uses) != 1 or uses[0][0].function.pieces is None:
         return None
     other, j, row_of = uses[0]
     rows = np.flatnonzero(row_of >= 0)

@@ -17,8 +17,8 @@ _WIDEST = 600
 
 def reduced(term: Term) -> Term:
     """‖[A c] (z, 1)‖² as ‖R (z, 1)‖² if the term is a tall sum of squares, else the term itself."""
-    function, matrix = term.function, term.matrix
-    if not (isinstance(function, Piecewise) and function.quadratic and function.smooth):
+    function, matrix = term.function.pieces, term.matrix
+    if function is None or not term.function.squares:
         return term
     if not isinstance(matrix, Design) or matrix.copies > 1 or not matrix.scale.all():
         return term
