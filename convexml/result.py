@@ -16,7 +16,7 @@ from convexml.inputs.tables import dense
 from convexml.notation import Symbols, console_safe
 from convexml.notation.tables import Block, Report
 from convexml.problem import find, info_of
-from convexml.solvers.candidate import Outcome
+from convexml.solvers.candidate import Candidate
 from convexml.solvers.protocol import Step
 from convexml.summary import Summary, summarize
 
@@ -41,12 +41,12 @@ class Result(Report):
     def __init__(
         self,
         problem: cp.Problem,
-        outcome: Outcome,
+        candidate: Candidate,
         seconds: float,
         names: Mapping[str, Any] | None = None,
     ) -> None:
-        answer, candidate = outcome.answer, outcome.candidate
-        self.problem, self.solver, self.seconds = problem, outcome.solver, seconds
+        answer = candidate.answer
+        self.problem, self.solver, self.seconds = problem, candidate.solver, seconds
         self.value, self.certificate = candidate.value, candidate.certificate
         self.status = "optimal" if self.certificate.ok else "inaccurate"
         self.iterations, self.history = answer.iterations, list(answer.history)

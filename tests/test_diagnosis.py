@@ -212,7 +212,8 @@ def test_spambase_is_not_separated(shared_data):
     data = pd.read_csv(shared_data / "spambase.csv.gz").query("test == 0")
     compiled = CompiledProblem(cm.logistic(data.iloc[:, :57], data["spam"]))
     assert (
-        inquiry.find_recession_direction(compiled.verifier.presolved.centred, compiled.task) is None
+        inquiry.find_recession_direction(compiled.canonical.presolved.centred, compiled.task)
+        is None
     )
 
 

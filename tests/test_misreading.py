@@ -7,7 +7,7 @@ import pytest
 import convexml as cm
 from convexml.certificate.misreading import MisreadError
 from convexml.estimators import Lasso
-from convexml.solving import compiled, verification
+from convexml.solving import candidates, compiled
 from convexml.structure import read
 from convexml.structure.reader import constraints
 
@@ -27,10 +27,11 @@ def as_if(monkeypatch, other):
         canonical = read(other(problem), eliminate)
         for source, constraint in zip(canonical.sources, problem.constraints, strict=True):
             source.constraint = constraint
+        canonical.problem = problem
         return canonical
 
     monkeypatch.setattr(compiled, "read", misread)
-    monkeypatch.setattr(verification, "read", misread)
+    monkeypatch.setattr(candidates, "read", misread)
 
 
 def sign_dropped(monkeypatch, w):

@@ -7,6 +7,7 @@ import pytest
 import convexml as cm
 from convexml.certificate.attainment import surely_attained
 from convexml.solving.compiled import CompiledProblem
+from convexml.solving.running import run_auto
 
 N = 5
 
@@ -19,7 +20,7 @@ def diagnosis(problem):
     """The verdict of the search for evidence, which no solver's answer has a say in."""
     compiled = CompiledProblem(problem)
     try:
-        compiled._diagnosis.diagnose(compiled.task)
+        compiled.diagnosis.diagnose(compiled.task)
     except cm.InfeasibleError:
         return "infeasible"
     except cm.UnboundedError as error:
@@ -212,7 +213,7 @@ def test_a_ball_in_unix_time_conflicts_minimally(order):
     near, late = cp.norm(s - T, order) <= 60, s >= T + np.array([-99, 60.01, -99])
     compiled = CompiledProblem(minimize(cp.sum(s), s <= 1e12, near, late))
     with pytest.raises(cm.InfeasibleError, match="any one") as caught:
-        compiled._diagnosis.diagnose(compiled.task)
+        compiled.diagnosis.diagnose(compiled.task)
     assert caught.value.constraints == [near, late] and caught.value.rows[late] == [1]
 
 
@@ -298,7 +299,7 @@ def test_ordinary_norms_need_no_search(seed):
     cost = cp.norm(returns @ w) - returns.mean(axis=0) @ w
     for rules in ([cp.sum(w) == 1, w >= 0], [cp.sum(w) == 1], [cp.norm1(w) <= 1], [w >= 0], []):
         compiled = CompiledProblem(minimize(cost, *rules))
-        candidate = compiled.auto(compiled.task).candidate
+        candidate = run_auto(compiled, compiled.task)
         assert surely_attained(compiled.task.structure, candidate.z, candidate.bracket.multipliers)
 
 

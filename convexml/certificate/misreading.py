@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +14,7 @@ from convexml.expressions import nodes
 from convexml.expressions.leaves import Gram
 from convexml.inputs.tables import dense
 from convexml.linalg.operators import Selection, spaced
-from convexml.structure import CanonicalForm, Presolved, Term
+from convexml.structure import CanonicalForm, Term
 from convexml.structure.core import ROUNDING
 
 _AGREEMENT = 1e-6
@@ -36,13 +35,12 @@ def _misread(part: str) -> MisreadError:
     )
 
 
-@dataclass
 class ReadingCheck:
     """Compares one problem with its Structure. Each check raises `MisreadError`."""
 
-    problem: cp.Problem
-    canonical: CanonicalForm
-    presolved: Presolved
+    def __init__(self, canonical: CanonicalForm) -> None:
+        self.canonical, self.problem = canonical, canonical.problem
+        self.presolved = canonical.presolved
 
     @cached_property
     def _domains(self) -> list[tuple[list[cp.Constraint], slice]]:

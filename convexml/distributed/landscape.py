@@ -62,27 +62,26 @@ class Whole(SmoothObjective):
         self.subject = subject
         self.problem, self.shown = subject.pose(subject.sample)
         self.compiled = CompiledProblem(self.problem, subject.tol)
-        if (verifier := self.compiled.verifier) is None:
+        if (canonical := self.compiled.canonical) is None:
             raise ValueError(
                 f"A distributed fit of this loss cannot take {self.compiled.unknown}. It takes the "
                 "constraints that convexml's own solvers read."
             )
-        self.verifier, structure = verifier, verifier.presolved.structure
+        self.canonical, structure = canonical, canonical.presolved.structure
         smooth = [term for term in structure.terms if term.function.smooth]
         super().__init__(structure.with_terms(smooth), [1.0] * len(smooth))
         pairs = zip(self.problem.variables(), start.compiled.problem.variables(), strict=True)
-        full = verifier.canonical.stack({ours.id: theirs.value for ours, theirs in pairs})
-        z = verifier.presolved.apply(full[verifier.canonical.kept])
+        z = canonical.point({ours.id: theirs.value for ours, theirs in pairs})
         self.descent = Descent(Model(structure, self.compiled.task), z)
         self.descent.feasible = True
         self.progress = Progress(self.compiled.task)
-        origin = self._theta_of(0 * z, verifier.presolved.direction).ravel()
-        columns = [self._theta_of(e, verifier.presolved.direction).ravel() for e in np.eye(len(z))]
+        origin = self._theta_of(0 * z, canonical.presolved.direction).ravel()
+        columns = [self._theta_of(e, canonical.presolved.direction).ravel() for e in np.eye(len(z))]
         self._map = np.column_stack(columns) - origin[:, None]
-        self._origin = self._theta_of(0 * z, verifier.presolved.invert)
+        self._origin = self._theta_of(0 * z, canonical.presolved.invert)
 
     def _theta_of(self, z: np.ndarray, invert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        canonical, w = self.verifier.canonical, self.problem["w"]
+        canonical, w = self.canonical, self.problem["w"]
         values = canonical.split(canonical.full(invert(z)))
         b = 0.0 if w.intercept is None else values[w.intercept.id]
         return self.subject.theta(values[w.id], b)

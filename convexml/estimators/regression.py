@@ -13,6 +13,7 @@ from convexml.estimators.scales import largest_pull, quadratic_range
 from convexml.formulations import elastic_net, lasso, least_squares, quantile, ridge
 from convexml.inputs.settings import as_number
 from convexml.solving.compiled import CompiledProblem
+from convexml.structure import read
 from convexml.summary import spectrum
 
 
@@ -43,11 +44,10 @@ class LinearRegression(_LinearRegressor):
         if part.output or sp.issparse(part.table.values):
             return
         # A constraint may keep the whole Problem from being read, but never the loss alone.
-        verifier = compiled.verifier or CompiledProblem(self._problem(part, part)).verifier
-        assert verifier is not None
-        w, kept = verifier.canonical.spans[verifier.problem["w"].id], verifier.canonical.kept
+        canonical = compiled.canonical or read(self._problem(part, part))
+        w, kept = canonical.spans[canonical.problem["w"].id], canonical.kept
         features = (kept >= w.start) & (kept < w.stop)
-        self.rank_, singular = spectrum(verifier.presolved.structure, features)
+        self.rank_, singular = spectrum(canonical.presolved.structure, features)
         self.singular_ = np.pad(singular, (0, min(part.table.shape) - len(singular)))
 
     def _remarks(self) -> list[str]:

@@ -14,7 +14,7 @@ from convexml.notation.tables import Block, Report
 from convexml.problem import find
 from convexml.result import Result
 from convexml.solvers.protocol import Solver
-from convexml.solving.compiled import CompiledProblem, deadline_after
+from convexml.solving.compiled import deadline_after
 from convexml.solving.verbs import compile_afresh, solve_compiled
 
 
@@ -76,9 +76,8 @@ def path(
             began, deadline = time.perf_counter(), deadline_after(time_limit)
             leaf.value = value.copy()
             compiled = compile_afresh(problem, tol, False, names)
-            task = replace(
-                compiled.task, deadline=deadline, start=_start(compiled, last), memory=memory
-            )
+            start = compiled.canonical.point(last) if compiled.canonical and last else None
+            task = replace(compiled.task, deadline=deadline, start=start, memory=memory)
             results.append(solve_compiled(compiled, solver, task, False, began))
             last = {variable.id: variable.value for variable in problem.variables()}
     finally:
@@ -120,11 +119,3 @@ def _assign(leaf: cp.Parameter, name: str, value: np.ndarray) -> None:
         leaf.value = value
     except ValueError as error:
         raise ValueError(f"{name} cannot be {value}: {error}") from None
-
-
-def _start(compiled: CompiledProblem, values: Mapping[int, np.ndarray]) -> np.ndarray | None:
-    """The last answer as a point of this job's structure, which may fold other variables."""
-    if compiled.verifier is None or not values:
-        return None
-    canonical = compiled.verifier.canonical
-    return compiled.verifier.presolved.apply(canonical.stack(values)[canonical.kept])

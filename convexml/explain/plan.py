@@ -100,7 +100,7 @@ def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
     """
     compiled, symbols = CompiledProblem(problem, names=names), Symbols(problem, names)
     reasons = {solver.name: solver.refusal(compiled.task) for solver in every_solver()}
-    canonical = compiled.verifier.canonical if compiled.verifier else None
+    canonical = compiled.canonical
     order = [solver.name for solver, _ in automatic(compiled.task)]
     order += [integers.FALLBACK] * integers.has_integers(problem)
     return Plan(

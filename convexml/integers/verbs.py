@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -21,7 +20,7 @@ from convexml.integers.search import Search
 from convexml.solvers.backends import Backend, in_order_for
 from convexml.solvers.backends.quiet import quietly
 from convexml.solvers.backends.rewrite import twin, with_values
-from convexml.solvers.candidate import Candidate, objective_at
+from convexml.solvers.candidate import Candidate, UncertifiedError, objective_at
 from convexml.solvers.protocol import Answer, Solver, Task
 
 CertifyContinuous = Callable[[cp.Problem, Values, Task], Certificate]
@@ -37,20 +36,11 @@ _UNCONFIRMED = (
 _INSTALL = "SCIP is much faster on quadratic and second-order problems: pip install pyscipopt"
 
 
-class Found(NamedTuple):
-    """The solver that ran, its answer, the verified point, and why `auto` did not certify it."""
-
-    solver: str
-    answer: Answer
-    candidate: Candidate
-    failure: str | None
-
-
-def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None = None) -> Found:
+def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None = None) -> Candidate:
     """The best point that is found, or the one with a named `solver`'s integers.
 
     Raises:
-        SolveError: no point was found.
+        SolveError: no point was found, or `auto` certified none.
     """
     with quietly():
         search = Search(_minimisation(task.problem), task, solve_continuous)
@@ -63,8 +53,11 @@ def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None =
         _require_attained(search.problem, task, solve_continuous)
         values = {v.id: candidate.values[v.id] for v in task.problem.variables()}
         certificate = _certificate(search, candidate.value, candidate.certificate)
-        candidate = Candidate(values, {}, objective_at(task.problem, values), certificate)
-    return Found(name, Answer(values=values, iterations=search.iterations), candidate, failure)
+        value, answer = objective_at(task.problem, values), Answer(iterations=search.iterations)
+    candidate = Candidate(values, {}, value, certificate, solver=name, answer=answer)
+    if failure is not None:
+        raise UncertifiedError(failure, [candidate])
+    return candidate
 
 
 def certify(
@@ -131,7 +124,7 @@ def _fillings(search: Search, given: Values, solve_continuous: SolveContinuous) 
             search.task, problem=cp.Problem(problem.objective, problem.constraints + held)
         )
         with suppress(SolveError):
-            yield {**solve(task, solve_continuous).candidate.values, **given}
+            yield {**solve(task, solve_continuous).values, **given}
 
 
 def _failing(broken: float, tol: float) -> float:

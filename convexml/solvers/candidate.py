@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
@@ -11,16 +11,18 @@ import numpy as np
 
 from convexml.certificate import Certificate
 from convexml.certificate.bound import Bracket
+from convexml.errors import SolveError
 from convexml.expressions import nodes
 from convexml.solvers.protocol import Answer
 
 
 @dataclass
 class Candidate:
-    """A judged point: variables and multipliers by id, the objective, and the certificate.
+    """Variables and multipliers by id, with the objective and the certificate there.
 
-    Where there is a Structure, `z` is the point in its prepared form and `bracket` certifies that.
-    `step` is the answer of the solve around an earlier point, if that is what found this one.
+    Attributes:
+        z, bracket: the point in the presolved Structure, if there is one, and what certifies it.
+        solver, answer: the solver that it came from, once that is known, and what that returned.
     """
 
     values: dict[int, np.ndarray]
@@ -29,7 +31,8 @@ class Candidate:
     certificate: Certificate
     z: np.ndarray | None = None
     bracket: Bracket | None = None
-    step: Answer | None = None
+    solver: str = ""
+    answer: Answer = field(default_factory=Answer)
 
     @property
     def error(self) -> float:
@@ -43,10 +46,9 @@ def objective_at(problem: cp.Problem, values: Mapping[int, Any]) -> float:
         return float(np.sum(nodes.evaluate(problem.objective.expr, values)))
 
 
-@dataclass
-class Outcome:
-    """What a solver said, and what we made of it."""
+class UncertifiedError(SolveError):
+    """No candidate was certified. `best` came nearest, if there was any."""
 
-    solver: str
-    answer: Answer
-    candidate: Candidate
+    def __init__(self, message: str, failed: list[Candidate]) -> None:
+        super().__init__(message)
+        self.best = min(failed, key=lambda candidate: candidate.error, default=None)

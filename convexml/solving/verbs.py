@@ -20,14 +20,11 @@ from convexml.notation import Symbols
 from convexml.problem import find
 from convexml.result import Result
 from convexml.solvers.backends.values import shaped
+from convexml.solvers.candidate import UncertifiedError
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import solver_named
-from convexml.solving.compiled import (
-    CompiledProblem,
-    UncertifiedError,
-    deadline_after,
-    solve_continuous,
-)
+from convexml.solving.compiled import CompiledProblem, deadline_after
+from convexml.solving.running import run_auto, run_named, solve_continuous, verify_as_given
 
 
 def solve(
@@ -91,9 +88,10 @@ def solve_compiled(
     if is_auto and task.options:
         raise TypeError(f"Name a solver to give it options such as {next(iter(task.options))!r}.")
     try:
-        outcome = (
-            compiled.auto(task) if is_auto else compiled.named(solver_named(solver), task, polish)
-        )
+        if is_auto:
+            candidate = run_auto(compiled, task)
+        else:
+            candidate = run_named(compiled, solver_named(solver), task, polish)
     except InfeasibleError:
         nodes.store_solution(problem, cp.INFEASIBLE, sign * math.inf, {}, {})
         raise
@@ -104,8 +102,7 @@ def solve_compiled(
         error, seconds = SolveError(*failure.args), time.perf_counter() - began
         error.result = failure.best and Result(problem, failure.best, seconds, compiled.names)
         raise error from None
-    candidate = outcome.candidate
-    result = Result(problem, outcome, time.perf_counter() - began, compiled.names)
+    result = Result(problem, candidate, time.perf_counter() - began, compiled.names)
     status = cp.OPTIMAL if candidate.certificate.ok else cp.OPTIMAL_INACCURATE
     stats = (result.solver, result.seconds, result.iterations)
     nodes.store_solution(problem, status, candidate.value, candidate.values, candidate.duals, stats)
@@ -155,7 +152,9 @@ def _certified(compiled: CompiledProblem, given: dict[int, np.ndarray]) -> Certi
     with suppress(InfeasibleError, UnboundedError), np.errstate(all="ignore"):
         for point in _completions(compiled, given):
             found.append(
-                compiled.verify(Answer(values=point), compiled.task, False, began).certificate
+                verify_as_given(
+                    compiled, Answer(values=point), compiled.task, False, began
+                ).certificate
             )
             if found[-1].ok:
                 break
@@ -181,15 +180,15 @@ def _given(
 def _completions(
     compiled: CompiledProblem, given: dict[int, np.ndarray]
 ) -> Iterator[dict[int, np.ndarray]]:
-    """The given values, with good ones for the variables that the judge cannot fill in itself."""
-    canonical, problem = compiled.verifier and compiled.verifier.canonical, compiled.problem
+    """The given values, with good ones for the variables that `verify` cannot fill in itself."""
+    canonical, problem = compiled.canonical, compiled.problem
     if not canonical or not np.isnan(canonical.stack(given)[canonical.kept]).any():
         yield given
         return
     needed = canonical.split(np.isin(np.arange(len(canonical.stack(given))), canonical.kept))
 
     def filled(found: CompiledProblem) -> dict[int, np.ndarray]:
-        values = found.auto(found.task).candidate.values
+        values = run_auto(found, found.task).values
         return {key: np.where(needed[key], values[key], np.nan) for key in needed} | given
 
     # Values that are infeasible by a hair allow no others, so the optimum's come first.

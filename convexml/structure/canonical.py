@@ -41,6 +41,7 @@ class CanonicalForm:
         attribute_rows: for each variable, the numbers of the rows that state its attributes.
     """
 
+    problem: cp.Problem
     structure: Structure
     sign: float
     variables: list[cp.Variable]
@@ -78,6 +79,10 @@ class CanonicalForm:
         """The full vector of values given by id, with NaN for a variable that is not given."""
         parts = [np.broadcast_to(values.get(v.id, np.nan), v.shape) for v in self.variables]
         return np.concatenate([part.ravel() for part in parts], dtype=float)
+
+    def point(self, values: Mapping[int, Any]) -> np.ndarray:
+        """Values by id, as a point of the presolved Structure."""
+        return self.presolved.apply(self.stack(values)[self.kept])
 
     def row_multipliers(self, multipliers: list[np.ndarray]) -> np.ndarray:
         """The multiplier of every row that was written, given one array for each term."""
@@ -144,7 +149,7 @@ def _read(problem: cp.Problem, eliminate: bool) -> CanonicalForm:
     kept = np.flatnonzero(remains)
     structure = _compiled(builder, kept)
     back = kept, folds, builder.terms, sources, fixed, attribute_rows
-    return CanonicalForm(structure, sign, variables, reader.spans, *back)
+    return CanonicalForm(problem, structure, sign, variables, reader.spans, *back)
 
 
 def _add_constraints(

@@ -18,7 +18,7 @@ from convexml.solvers.auxiliary import certified
 from convexml.solvers.backends.rewrite import with_values
 from convexml.solvers.polish.finishing import finished
 from convexml.solvers.protocol import Answer, Task
-from convexml.solving.compiled import solve_continuous
+from convexml.solving.running import solve_continuous
 from convexml.structure import CanonicalForm, presolve
 
 _TOL = 1e-6
