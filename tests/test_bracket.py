@@ -149,3 +149,14 @@ def test_a_repeated_timestamp_changes_no_fit(seed, loss, later):
     result = cm.solve(cp.Problem(cp.Minimize(loss(X @ w - y))))
     assert result.value == pytest.approx(least, rel=1e-5)
     assert later or w.value[0] == pytest.approx(w.value[1])
+
+
+@pytest.mark.parametrize("total", [cp.sum, lambda x: x[0] + x[1]])
+@pytest.mark.parametrize("window", [1, 600])
+def test_a_timestamp_is_held_to_the_duration_that_it_is_tied_to(total, window):
+    x, start = cp.Variable(2, name="x"), 1.7e9
+    rules = [x >= 0, x[0] >= start, total(x) <= start + window]
+    problem = cp.Problem(cp.Maximize(x[0] + 2 * x[1]), rules)
+    assert cm.certify(problem, x=[start, window]).ok
+    assert not cm.certify(problem, x=[start + window, 0]).ok
+    assert not cm.certify(problem, x=[start + window, window]).ok

@@ -197,7 +197,7 @@ def test_an_inconclusive_search_is_not_optimal(monkeypatch):
     def undecided(structure, task):
         raise UndecidedError
 
-    monkeypatch.setattr(inquiry, "find_escape", undecided)
+    monkeypatch.setattr(inquiry, "find_recession_direction", undecided)
     error = failure(cm.logistic(*RARE), cm.SolveError)
     assert type(error) is cm.SolveError and "penalty" in str(error)
 

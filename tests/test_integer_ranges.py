@@ -181,3 +181,22 @@ def test_a_subset_that_misses_its_cap_by_a_cent_hides_no_other(solver, cap):
     assert result.certificate.lower - 1e-6 <= best <= result.certificate.upper + 1e-6
     assert (result.status == "optimal") == (abs(result.value - best) < 1e-6)
     assert result.status == "optimal" or solver == "SCIPY"
+
+
+@pytest.mark.parametrize("M", [1e12, 1e15])
+def test_jobs_do_not_overlap_by_the_rounding_of_a_big_m(M):
+    length, release, weight, due = np.array(
+        [[6, 4, 23, 25], [31, 30, 0, 19], [1, 1, 4, 5], [42, 36, 32, 47]]
+    )
+
+    def lateness(order, now=0):
+        ends = [now := max(now, release[j]) + length[j] for j in order]
+        return weight[list(order)] @ np.maximum(ends - due[list(order)], 0)
+
+    t = cp.Variable(4)
+    rules = [t >= release]
+    for i, j in itertools.combinations(range(4), 2):
+        y = cp.Variable(boolean=True)
+        rules += [t[i] + length[i] <= t[j] + M * y, t[j] + length[j] <= t[i] + M * (1 - y)]
+    result = cm.solve(cp.Problem(cp.Minimize(weight @ cp.pos(t + length - due)), rules))
+    assert result.value == pytest.approx(min(map(lateness, itertools.permutations(range(4)))))

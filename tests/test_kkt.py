@@ -7,7 +7,6 @@ from catalogue import CATALOGUE
 from wild_problems import GENERAL, STRUCTURED
 
 import convexml as cm
-from convexml.functions.exponential import LOSSES, Exponential
 
 CASES = CATALOGUE | STRUCTURED | GENERAL
 
@@ -66,13 +65,3 @@ def test_a_long_loop_stays_short_and_hides_no_violation():
     system = cm.kkt(problem)
     assert len(str(system).splitlines()) < 20
     assert system.residuals["primal feasibility"] == pytest.approx(1)
-
-
-def test_a_new_loss_has_a_gradient_and_not_a_subdifferential(monkeypatch):
-    class growth(cp.exp):
-        pass
-
-    monkeypatch.setitem(LOSSES, growth, Exponential)
-    x = cp.Variable(name="x")
-    (line,) = texts(cm.kkt(cp.Problem(cp.Minimize(growth(x) - 2 * x))), "stationarity")
-    assert "∇" in line and line.endswith("= 0")

@@ -168,12 +168,12 @@ def outcome(problem):
 @pytest.mark.parametrize("verdict", [diagnosis, outcome])
 @pytest.mark.parametrize("T", [0, 1.7e9, 1.7e12])
 @pytest.mark.parametrize("late", [600, 1, 0.01])
-def test_a_missed_deadline_is_infeasible(candidate, T, late):
+def test_a_missed_deadline_is_infeasible(verdict, T, late):
     s = cp.Variable(2)
     rules = s[0] >= T, s[1] >= s[0] + 3600, s[1] <= T + 3600 - late
     # At the last of these the miss is within the rounding that a certificate allows.
-    allowed = {"optimal"} if candidate is outcome and late < 1e-14 * T else set()
-    assert candidate(minimize(s[1], *rules, s <= 1e15)) in {"infeasible", *allowed}
+    allowed = {"optimal"} if verdict is outcome and late < 1e-14 * T else set()
+    assert verdict(minimize(s[1], *rules, s <= 1e15)) in {"infeasible", *allowed}
 
 
 @pytest.mark.parametrize("T", [0, 1.7e9, 1.7e12])
@@ -220,10 +220,10 @@ def test_a_ball_in_unix_time_conflicts_minimally(order):
 @pytest.mark.parametrize("verdict", [diagnosis, outcome])
 @pytest.mark.parametrize(("large", "small"), [(1e9, 1), (1e15, 1), (1, 1e-9), (1e12, 1e-12)])
 @pytest.mark.parametrize("bend", [lambda u: u, cp.abs, cp.square, cp.norm])
-def test_a_small_slope_beside_a_large_cost(candidate, large, small, bend):
+def test_a_small_slope_beside_a_large_cost(verdict, large, small, bend):
     u, x = cp.Variable(2), cp.Variable()
     cost, rules = large * cp.sum(bend(u)), (u >= 1, x >= u[0])
-    assert candidate(minimize(cost - small * x, *rules)) == "unbounded"
+    assert verdict(minimize(cost - small * x, *rules)) == "unbounded"
     assert diagnosis(minimize(cost + small * x, *rules)) == "optimal"
 
 

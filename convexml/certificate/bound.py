@@ -170,6 +170,7 @@ def compared(
         # One optimum among many may lie far out, which says nothing of the scale at z.
         unit = max(float((np.abs(z) * structure.scales).max()), 1.0) / structure.scales
         scales.lengths = np.minimum.reduce([scales.lengths, longest, np.maximum(unit, np.abs(z))])
+        scales.lengths = scales.tied_lengths()
         residuals, primal, gaps, rounding = structure.residuals(z), 0.0, [], proof.rounding
         for term, r, some in zip(structure.terms, residuals, a, strict=True):
             function, roundoff = term.function, scales.rounding(term, vanishing=True)

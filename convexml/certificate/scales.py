@@ -66,6 +66,21 @@ class Scales:
             nearby = np.where(far, np.minimum(nearby, self._nearest([c for _, c in pairs])), nearby)
         return np.minimum(self._sizes, _NEARBY * nearby)
 
+    def tied_lengths(self) -> np.ndarray:
+        """The lengths, where none is far more than the rest of an active constraint can follow."""
+        lengths, every = self.lengths.copy(), np.arange(self.structure.width)
+        for term, r in zip(self.structure.terms, self.residuals, strict=True):
+            if term.function.constraint and term.function.separable:
+                rows = np.flatnonzero(np.abs(r) <= self.rounding(term, vanishing=True))
+                if not len(rows) or isinstance(term.matrix, Selection):
+                    continue
+                A = abs(sp.coo_array(term.matrix.take(rows).explicit(every)))
+                moves = A.data * self.lengths[A.col]
+                rest = np.bincount(A.row, moves)[A.row] - moves
+                alone = (moves > _NEARBY**3 * rest) & (rest > 0)
+                np.minimum.at(lengths, A.col[alone], _NEARBY * rest[alone] / A.data[alone])
+        return lengths
+
     def _nearest(self, distances: list[np.ndarray]) -> np.ndarray:
         """The rows' distances along each variable, averaged with the weights 1 / distance²."""
         first, second = np.zeros((2, self.structure.width))

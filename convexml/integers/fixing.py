@@ -78,17 +78,19 @@ def holds(problem: cp.Problem, values: Values) -> bool:
     """Whether the values meet every constraint and domain, to the rounding of its own terms."""
     checks = [*problem.constraints, *problem.objective.expr.domain]
     checks += [c for rule in problem.constraints for arg in rule.args for c in arg.domain]
-    return not any(_broken(c, values) for c in checks)
+    # A solver uses up any allowance that its rows were given, so this one must be smaller.
+    return not any(_broken(c, values, ROUNDING / 8) for c in checks)
 
 
-def _broken(constraint: cp.Constraint, values: Values) -> float:
+def _broken(constraint: cp.Constraint, values: Values, rounding: float = ROUNDING) -> float:
     """The worst violation of a row, over that row's own terms, or 0 if it may be their rounding."""
-    sizes = [term_sizes(arg, values) for arg in constraint.args]
+    # A big-M that its switch cancels exactly leaves no rounding.
+    sizes = [term_sizes(arg, values, 2 / rounding) for arg in constraint.args]
     if type(constraint) in nodes.SIDES:
         excess, size = nodes.excess(constraint, values, {})[0], sum(sizes)
     else:
         sides = [cp.Constant(nodes.evaluate(arg, values)) for arg in constraint.args]
         excess, size = np.max(violation(constraint.copy(sides))), max(map(np.max, sizes))
     excess, size = np.broadcast_arrays(excess, size)
-    bad = ~(excess <= ROUNDING * size)
+    bad = ~(excess <= rounding * size)
     return max(map(relative, excess[bad], size[bad]), default=0.0)

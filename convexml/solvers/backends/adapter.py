@@ -40,7 +40,7 @@ class Backend:
     """One of cvxpy's solvers, by its name there.
 
     >>> x = cp.Variable()
-    >>> answer = OutsideSolver("CLARABEL").solve(Task(cp.Problem(cp.Minimize(cp.exp(x) - 2 * x))))
+    >>> answer = Backend("CLARABEL").solve(Task(cp.Problem(cp.Minimize(cp.exp(x) - 2 * x))))
     >>> round(float(answer.values[x.id]), 3), answer.certificate.ok
     (0.693, True)
     """

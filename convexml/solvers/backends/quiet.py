@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 # cvxpy blames its warnings on its caller, which is this package.
-_SOURCES = r"convexml\.(solvers\.outside|integers)|cvxpy|clarabel|ecos|highspy|osqp|piqp|scipy|scs"
+_SOURCES = r"convexml\.(solvers\.backends|integers)|cvxpy|clarabel|ecos|highspy|osqp|piqp|scipy|scs"
 
 _lock = threading.Lock()
 _filters = ExitStack()
