@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from convexml.functions import Piecewise
 from convexml.functions.balls import Ball1, Ball2
 from convexml.functions.exponential import Exponential, Logistic, LogSumExp
+from convexml.functions.maximum import Max
 from convexml.functions.norms import Norms
 from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
@@ -40,6 +41,7 @@ FUNCTIONS = {
         lambda r: W[::3] @ logsumexp(r.reshape(2, 3), axis=1) + TILT @ r,
     ),
     "norms": (Norms(W[::3], GROUPS), lambda r: W[::3] @ np.linalg.norm(r.reshape(2, 3), axis=1)),
+    "max": (Max(W[::3], GROUPS), lambda r: W[::3] @ r.reshape(2, 3).max(axis=1)),
     "form": (Quadratic(KernelMatrix("precomputed", P), 3.0), lambda r: 1.5 * r @ P @ r),
 }
 

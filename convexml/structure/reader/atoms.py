@@ -14,6 +14,7 @@ from convexml.expressions.leaves import Gram
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.functions import Function, Piecewise
 from convexml.functions.exponential import Exponential, Logistic, LogSumExp
+from convexml.functions.maximum import Max
 from convexml.functions.norms import Norms
 from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
@@ -219,6 +220,7 @@ ATOMS: dict[type, Rule] = {
     cp.exp: of(Exponential),
     cp.log_sum_exp: _log_sum_exp,
     cp.logistic: of(Logistic),
+    cp.max: of(Max),
     cp.maximum: _extreme,
     cp.minimum: _extreme,
     cp.norm1: _absolute,
