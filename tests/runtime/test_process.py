@@ -25,7 +25,7 @@ from convexml.runtime import clock, jit
 from convexml.solvers.backends import Backend, adapter, in_order_for, lifting, piqp_run
 from convexml.solvers.protocol import Task
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and RLIMIT_AS")
 

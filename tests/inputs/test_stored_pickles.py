@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from stored_pickles import outputs
 
-FOLDER = Path(__file__).parent / "pickles"
+FOLDER = Path(__file__).parents[1] / "pickles"
 
 
 def entries():
