@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import convexml as cm
-from benchmarks import nist
 from convexml.estimators import LinearRegression, Ridge
+from tests import nist
 
 
 @pytest.mark.parametrize("route", nist.OURS)

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convexml as cm
-from benchmarks.sweep_cases import METHODS
 from convexml.kernels import RBF
+from tests.sweep.cases import METHODS
 
 
 @dataclass

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import convexml as cm
-from benchmarks import sweep_answers, sweep_disguises
-from benchmarks.sweep import FAULTS, disguised_trial, passes, sweep, trial
-from benchmarks.sweep_bases import BASES
-from benchmarks.sweep_cases import METHODS, Case, draw
-from benchmarks.sweep_checks import WrongError, confirms
+from tests.sweep import answers, disguises
+from tests.sweep.bases import BASES
+from tests.sweep.cases import METHODS, Case, draw
+from tests.sweep.checks import WrongError, confirms
+from tests.sweep.trials import FAULTS, disguised_trial, passes, sweep, trial
 
 SLICE = range(300)
 DISGUISED_SLICE = range(3 * len(BASES))
@@ -32,10 +32,10 @@ def test_a_slice_of_the_disguises():
 
 
 def _first(base):
-    return sweep_disguises.draw(list(BASES).index(base))
+    return disguises.draw(list(BASES).index(base))
 
 
-@pytest.mark.parametrize("disguise", sweep_disguises.DISGUISES)
+@pytest.mark.parametrize("disguise", disguises.DISGUISES)
 def test_a_disguise_keeps_the_values_of_its_base(disguise):
     case = replace(_first("huber"), disguises=[])
     values = []
@@ -58,15 +58,15 @@ def test_the_checks_catch_wrong_outcomes_in_disguise():
     statement = case.statement()
     problem, z = statement.problem(), statement.x.z
     held = cm.solve(cp.Problem(problem.objective, [z == case.truth.minimiser]))
-    assert sweep_answers.confirms(case, statement, held)
+    assert answers.confirms(case, statement, held)
     points = (case.truth.worse, case.truth.infeasible, case.truth.minimiser + 5e-5)
     wrong = [cm.solve(cp.Problem(problem.objective, [z == point])) for point in points]
     for outcome in (*wrong, "infeasible", "unbounded"):
         with pytest.raises(WrongError):
-            sweep_answers.confirms(case, statement, outcome)
+            answers.confirms(case, statement, outcome)
     for low, high, missed in [(-1, 1, False), (0.01, 1, True), (-1, -0.01, True)]:
         bracket = SimpleNamespace(lower=held.value + low, upper=held.value + high)
-        assert bool(sweep_answers.missed_bracket(case, statement, bracket)) == missed
+        assert bool(answers.missed_bracket(case, statement, bracket)) == missed
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Small, well-scaled problems, for `sweep_disguises` to disguise.
+"""Small, well-scaled problems, for `disguises` to disguise.
 
 A base takes a generator and an `Unknown` x of size N, and returns a cost and constraints. It
 reaches x only through `x(A, b)`, which is Ax − b, and the other methods of `Unknown`. Its data and

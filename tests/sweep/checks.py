@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from benchmarks.sweep_cases import CLASSIFIERS, KERNEL_METHODS
+from tests.sweep.cases import CLASSIFIERS, KERNEL_METHODS
 
 TOL, BLUR = 2e-6, 16 * np.finfo(float).eps
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from benchmarks.sweep_bases import BASES, N
-from benchmarks.sweep_checks import BLUR
-from benchmarks.sweep_truth import REACH, Truth, truth_of
+from tests.sweep.bases import BASES, N
+from tests.sweep.checks import BLUR
+from tests.sweep.truth import REACH, Truth, truth_of
 
 COARSEST = 1e-5
 """The most that rounding may move a row, so that it moves the minimiser by 1e-3 at most."""

@@ -7,8 +7,8 @@ import cvxpy as cp
 import numpy as np
 from scipy.optimize import brentq
 
-from benchmarks.sweep_bases import N
-from benchmarks.sweep_checks import TIGHT
+from tests.sweep.bases import N
+from tests.sweep.checks import TIGHT
 
 REACH = 10.0
 """No entry of a point that is kept is larger. Disguises are idle within this distance."""

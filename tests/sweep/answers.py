@@ -3,8 +3,8 @@
 import cvxpy as cp
 import numpy as np
 
-from benchmarks.sweep_checks import ACCURACY, BLUR, TOL, require
-from benchmarks.sweep_truth import CONDITION, REACH
+from tests.sweep.checks import ACCURACY, BLUR, TOL, require
+from tests.sweep.truth import CONDITION, REACH
 
 KNOWN = 1e-8
 """The relative error of a base's optimal value: ten times the gap that Clarabel may leave."""
