@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from convexml import features, kernels
+from convexml import features, formulations, kernels
 from convexml.certificate import Certificate
 from convexml.errors import (
     AccuracyWarning,
@@ -16,28 +16,7 @@ from convexml.errors import (
 )
 from convexml.explain import KKT, Comparison, Plan, compare, dual, kkt, plan
 from convexml.explain.path import Path, path
-from convexml.formulations import (
-    elastic_net,
-    fisher,
-    hard_margin_svm,
-    huber,
-    kernel_ridge,
-    kernel_svm,
-    kmeans_relaxation,
-    lasso,
-    least_absolute,
-    least_norm,
-    least_squares,
-    linear,
-    logistic,
-    norm_svm,
-    pca,
-    projection,
-    quantile,
-    ridge,
-    slack_lp,
-    soft_margin_svm,
-)
+from convexml.formulations import *  # noqa: F403
 from convexml.inputs import pickles as _pickles
 from convexml.notation import latex, show
 from convexml.problem import Problem
@@ -70,36 +49,17 @@ __all__ = [
     "certify",
     "compare",
     "dual",
-    "elastic_net",
     "features",
-    "fisher",
-    "hard_margin_svm",
-    "huber",
-    "kernel_ridge",
-    "kernel_svm",
     "kernels",
     "kkt",
-    "kmeans_relaxation",
-    "lasso",
     "latex",
-    "least_absolute",
-    "least_norm",
-    "least_squares",
-    "linear",
-    "logistic",
-    "norm_svm",
     "path",
-    "pca",
     "plan",
-    "projection",
-    "quantile",
     "register_solver",
-    "ridge",
     "show",
-    "slack_lp",
-    "soft_margin_svm",
     "solve",
 ]
+__all__ += formulations.__all__
 
 _pickles.migrate()
 

@@ -18,8 +18,16 @@ __all__ = ["polynomial", "rbf"]
 def polynomial(X: Any, degree: int) -> Any:
     """Every product of 1 to `degree` features: x₁, x₂, x₁², x₁x₂, x₂², and so on.
 
-    There is no constant column, since models have an intercept. A frame gives a frame of its own
-    kind, with columns such as "age^2" and "age bmi", and a sparse matrix gives a sparse one.
+    Args:
+        X: a column for each feature xⱼ.
+        degree: the most factors in a product.
+
+    Returns:
+        The products, with no constant column, since models have an intercept. A frame gives a frame
+        with columns such as "age^2" and "age bmi", and a sparse matrix gives a sparse one.
+
+    Raises:
+        ValueError: the products overflow, would not fit in memory, or two would share a name.
 
     >>> polynomial([[2, 3]], 2)
     array([[2., 3., 4., 6., 9.]])
@@ -59,7 +67,18 @@ def _expanded_bytes(table: Table, degree: int, columns: int) -> int:
 
 
 def rbf(X: Any, centers: Any, sigma: float = 1.0) -> np.ndarray:
-    """φⱼ(x) = exp(−‖x − cⱼ‖² / (2σ²)), one column for each row cⱼ of `centers`.
+    """φⱼ(x) = exp(−‖x − cⱼ‖² / (2σ²)), for each row x and each centre cⱼ.
+
+    Args:
+        X: the rows x.
+        centers: the rows cⱼ, with the columns of X.
+        sigma: the width σ > 0.
+
+    Returns:
+        An array with a column for each centre.
+
+    Raises:
+        ValueError: the columns differ, or the array would not fit in memory.
 
     >>> rbf([0, 1], centers=[0], sigma=1).round(3)
     array([[1.   ],

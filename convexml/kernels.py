@@ -337,6 +337,16 @@ class Mercer:
 def mercer(kernel: Kernel, X: Any) -> Mercer:
     """Mercer's condition on these rows: vᵀKv ≥ 0 for every v, up to rounding.
 
+    Args:
+        kernel: k, whose Gram matrix is Kᵢⱼ = k(xᵢ, xⱼ).
+        X: the rows xᵢ, or K itself if the kernel is "precomputed".
+
+    Returns:
+        The verdict, with a vector v that shows it if the condition fails.
+
+    Raises:
+        ValueError: the kernel gives no finite matrix of the right shape, or that is too large.
+
     >>> bool(mercer(RBF(1.0), [0, 1, 2]))
     True
     >>> verdict = mercer(lambda A, B: abs(A - B.T), [0, 1])

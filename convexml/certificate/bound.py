@@ -64,12 +64,12 @@ def prove(
         point = _Point(Scales(structure, z, residuals, hint), tol)
         if not math.isfinite(point.value + z.sum() + sum(a.sum() for a in hint)):
             return Bracket(Certificate(math.inf, math.inf, math.inf, tol), hint, point.value, 0.0)
-        proofs = []
-        for a, pull, exact in Repair(point.scales, point.size, tol).candidates():
-            proofs.append(point.proof(a, pull, exact, by_term))
-            if proofs[-1].certificate.ok:
-                return proofs[-1]
-        return min(proofs, key=lambda proof: proof.error)
+        brackets = []
+        for a, pull, exact in Repair(point.scales, point.size, tol).proposals():
+            brackets.append(point.bracket(a, pull, exact, by_term))
+            if brackets[-1].certificate.ok:
+                return brackets[-1]
+        return min(brackets, key=lambda bracket: bracket.error)
 
 
 class _Point:
@@ -94,7 +94,7 @@ class _Point:
             return 0.0
         return violation(r, scales.rows(term), scales.rounding(term, vanishing=True))
 
-    def proof(self, a: Multipliers, pull: np.ndarray, exact: bool, by_term: bool) -> Bracket:
+    def bracket(self, a: Multipliers, pull: np.ndarray, exact: bool, by_term: bool) -> Bracket:
         """Both tests, for multipliers with Σ Aᵀa + q = `pull`.
 
         Unless `exact`, the pull could not be cancelled for want of a factorisation.
@@ -152,7 +152,7 @@ def compared(
     z: np.ndarray,
     value: float,
     optimum: np.ndarray,
-    proof: Bracket,
+    bracket: Bracket,
     longest: np.ndarray,
 ) -> Certificate:
     """The certificate of somebody else's point and its value, beside a proved `optimum`.
@@ -160,7 +160,7 @@ def compared(
     Such a point need not be feasible to rounding, and stops just short of its active bounds.
     `longest` is what else is known of the variables' lengths.
     """
-    bracket, a, tol = proof.certificate, proof.multipliers, proof.certificate.tol
+    known, a, tol = bracket.certificate, bracket.multipliers, bracket.certificate.tol
     with np.errstate(all="ignore"):
         scales = Scales(structure, optimum, structure.residuals(optimum), a)
         a = [
@@ -171,7 +171,7 @@ def compared(
         unit = max(float((np.abs(z) * structure.scales).max()), 1.0) / structure.scales
         scales.lengths = np.minimum.reduce([scales.lengths, longest, np.maximum(unit, np.abs(z))])
         scales.lengths = scales.tied_lengths()
-        residuals, primal, gaps, rounding = structure.residuals(z), 0.0, [], proof.rounding
+        residuals, primal, gaps, rounding = structure.residuals(z), 0.0, [], bracket.rounding
         for term, r, some in zip(structure.terms, residuals, a, strict=True):
             function, roundoff = term.function, scales.rounding(term, vanishing=True)
             gaps.append(function.gap(r, some, 0 * r))
@@ -181,26 +181,26 @@ def compared(
                 scale = np.minimum(scales.rows(term), np.where(term.offset, own, np.inf))
                 primal = max(primal, function.violation(r, scale, roundoff))
         # An optimum that is zero to rounding has no size, so its change over a length stands in.
-        vanishes = proof.size <= proof.rounding + proof.excused
+        vanishes = bracket.size <= bracket.rounding + bracket.excused
         for term, r in zip(structure.terms, scales.residuals, strict=True):
             exact = (
                 not term.function.constraint
                 and (np.abs(r) <= scales.rounding(term, vanishing=True)).all()
             )
             scales.unscaled += [term] * bool(vanishes or exact)
-        dual = LocalTests(scales, residuals, a, gaps, tol, proof.resolution, foreign=True).error(
+        dual = LocalTests(scales, residuals, a, gaps, tol, bracket.resolution, foreign=True).error(
             by_term=True
         )
-    ends = [end for end in (bracket.lower, bracket.upper) if math.isfinite(end)]
-    apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - proof.rounding
-    size = proof.size
+    ends = [end for end in (known.lower, known.upper) if math.isfinite(end)]
+    apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - bracket.rounding
+    size = bracket.size
     if vanishes:
         size += float(scales.columns(a, ranges=True, sampled=False).objective @ scales.lengths)
-    return replace(bracket, primal=primal, dual=dual, gap=_ratio(max(apart, 0.0), size))
+    return replace(known, primal=primal, dual=dual, gap=_ratio(max(apart, 0.0), size))
 
 
 def _complementary(scales: Scales, term: Term, r: np.ndarray, a: np.ndarray) -> np.ndarray:
-    """The multipliers, less what the proof's own error left on rows that are not active."""
+    """The multipliers, less what the bracket's own error left on rows that are not active."""
     f = term.function
     if f.smooth or f.quadratic:
         return a

@@ -42,16 +42,18 @@ def has_run_away(scales: Scales, lost: float, size: float, tol: float) -> bool:
 
 def _is_on_null_direction(scales: Scales) -> bool:
     """Whether most of z is in directions that neither a curvature nor an active row holds."""
-    structure, curved, curvatures, held = scales.structure, [], [], []
+    structure, curved, curvatures, equalities = scales.structure, [], [], []
     for term, r in zip(structure.terms, scales.residuals, strict=True):
         if term.function.smooth:
             curved.append(term.matrix)
             curvatures.append(term.function.curvature(r))
         else:
             active = np.abs(term.function.centred(r)) <= scales.rounding(term, vanishing=True)
-            held += [term.matrix.take(np.flatnonzero(active))] if active.any() else []
+            equalities += [term.matrix.take(np.flatnonzero(active))] if active.any() else []
     try:
-        factor = system(curved, curvatures, held, structure.width, None, _BUDGET).factor(curvatures)
+        factor = system(curved, curvatures, equalities, structure.width, None, _BUDGET).factor(
+            curvatures
+        )
     except (TooLargeError, np.linalg.LinAlgError):
         return False
     if factor.null is None:

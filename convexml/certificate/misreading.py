@@ -9,6 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.certificate.bound import Bracket
 from convexml.errors import SolveError
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Gram
@@ -48,8 +49,18 @@ class ReadingCheck:
         pairs = zip(self.canonical.variables, self.canonical.attribute_rows, strict=True)
         return [(variable.domain, rows) for variable, rows in pairs]
 
-    def value(self, values: Mapping[int, Any], done: dict[int, Any]) -> float:
-        """cvxpy's own value of the objective."""
+    def at(
+        self, z: np.ndarray, bracket: Bracket, values: Mapping[int, Any], duals: Mapping[int, Any]
+    ) -> float:
+        """cvxpy's value at z, which is also `values`. If z is certified, all must agree there."""
+        done: dict[int, Any] = {}
+        value = self._value(values, done)
+        if bracket.certificate.ok:
+            self._objective(z, bracket.value, bracket.size, values, value)
+            self._conditions(z, values, duals, done)
+        return value
+
+    def _value(self, values: Mapping[int, Any], done: dict[int, Any]) -> float:
         matvec = self.presolved.structure.data_matvec
         return np.asarray(nodes.evaluate(self.problem.objective.expr, values, done, matvec)).item()
 
@@ -58,7 +69,7 @@ class ReadingCheck:
     ) -> tuple[np.ndarray, float]:
         return nodes.excess(constraint, values, done, self.presolved.structure.data_matvec)
 
-    def at_optimum(
+    def _conditions(
         self,
         z: np.ndarray,
         values: Mapping[int, Any],
@@ -82,15 +93,15 @@ class ReadingCheck:
                 raise _misread("a constraint")
 
     def _is_slight(self, z: np.ndarray, excess: np.ndarray, multiplier: np.ndarray) -> bool:
-        """Whether a violation is small beside the rows, and priced slack beside the objective."""
+        """Whether a violation is small beside the rows, and Σ a·slack beside the objective."""
         structure = self.presolved.structure
         largest = max((self._sizes(term, z).max() for term in structure.terms), default=0.0)
         slack = np.where(multiplier > 0, np.maximum(-excess - ROUNDING * largest, 0), 0)
-        priced = np.sum(np.where(slack > 0, multiplier, 0) * slack)
+        product = np.sum(np.where(slack > 0, multiplier, 0) * slack)
         size = structure.measure(z, structure.residuals(z))[1] + np.abs(structure.linear * z).sum()
-        return bool(excess.max() <= _AGREEMENT * largest and priced <= 1e3 * _AGREEMENT * size)
+        return bool(excess.max() <= _AGREEMENT * largest and product <= 1e3 * _AGREEMENT * size)
 
-    def objective(
+    def _objective(
         self, z: np.ndarray, ours: float, size: float, values: Mapping[int, Any], theirs: float
     ) -> None:
         """Our value at z against cvxpy's at the same point."""
@@ -127,7 +138,7 @@ class ReadingCheck:
         outer = self.presolved.invert(z + step)
         z, done = self.presolved.apply(outer), {}  # type: ignore[var-annotated]
         residuals, values = structure.residuals(z), canonical.split(canonical.full(outer))
-        self.objective(z, *structure.measure(z, residuals), values, self.value(values, done))
+        self._objective(z, *structure.measure(z, residuals), values, self._value(values, done))
         if not (canonical.sources or any(domain or rows.stop for domain, rows in self._domains)):
             return
         # A row that was folded into others, or that is part of a ball, has no violation of its own.

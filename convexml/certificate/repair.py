@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,7 @@ from convexml.certificate.scales import COLUMN_ROUNDING, EVERY, Rows, Scales
 from convexml.errors import TooLargeError
 from convexml.functions.base import worst_ratio
 from convexml.linalg.curvature import Curvature, Diagonal
-from convexml.linalg.kkt import Factor, system
+from convexml.linalg.kkt import system
 from convexml.linalg.operators import Design, Selection
 from convexml.runtime import clock
 from convexml.structure import Hints, Structure, Term
@@ -38,7 +37,7 @@ class Repair:
         self.scales, self.size, self.tol = scales, size, tol
         self.structure, self.z, self.residuals = scales.structure, scales.z, scales.residuals
 
-    def candidates(self) -> Iterator[Proposal]:
+    def proposals(self) -> Iterator[Proposal]:
         """At least one set of multipliers, the cheapest first."""
         structure, a = self.structure, self.scales.hint
         pull = structure.pull(a)
@@ -61,7 +60,7 @@ class Repair:
             ]
             for moved, solved in self._by_least_change(zeros, structure.pull(zeros), None):
                 yield moved, structure.pull(moved), solved
-        if self._zero_is_feasible and self.size <= self.tol * self._size_at_reach:
+        if self._vanishes():
             yield [np.zeros(len(some)) for some in a], 0 * pull, True
         yield a, pull, exact
 
@@ -70,21 +69,18 @@ class Repair:
         return self.structure.row_scales(self.z)
 
     @cached_property
-    def weight(self) -> float:
-        """The size against which multipliers are weighed, even where the objective is zero."""
-        return self.size or float(np.abs(self.structure.linear) @ self.structure.shares(self.z))
+    def _allowed(self) -> float:
+        """The gap that a change may cost, even where the objective is zero."""
+        size = self.size or float(np.abs(self.structure.linear) @ self.structure.shares(self.z))
+        return max(self.tol * size, 1e-100)
 
-    @property
-    def _zero_is_feasible(self) -> bool:
-        zeros = (term.function.clip(np.zeros(term.height)) for term in self.structure.terms)
-        return not (self.structure.linear.any() or any(zero.any() for zero in zeros))
-
-    @property
-    def _size_at_reach(self) -> float:
-        pairs = zip(self.structure.terms, self.row_scales, strict=True)
-        return sum(
-            abs(t.function.value(side * row_scale)) for t, row_scale in pairs for side in (1, -1)
-        )
+    def _vanishes(self) -> bool:
+        """Whether multipliers of zero are feasible, and the objective is as good as zero."""
+        pairs = list(zip(self.structure.terms, self.row_scales, strict=True))
+        if self.structure.linear.any() or any(t.function.clip(0 * r).any() for t, r in pairs):
+            return False
+        usual = sum(abs(t.function.value(side * r)) for t, r in pairs for side in (1, -1))
+        return self.size <= self.tol * usual
 
     def _residual(self, pull: np.ndarray) -> float:
         return worst_ratio(np.abs(pull), self._columns)
@@ -99,23 +95,20 @@ class Repair:
         if not own or np.count_nonzero(bare) > max(_MANY_COLUMNS, 0.5 * len(bare)):
             return
         small = self._residual(bare * pull) <= COLUMN_ROUNDING
-        settled = [(a, True)] if small else self._by_least_change(a, pull, np.flatnonzero(bare))
-        for moved, exact in settled:
+        balanced = [(a, True)] if small else self._by_least_change(a, pull, np.flatnonzero(bare))
+        for moved, exact in balanced:
             moved, others = list(moved), [k for k in range(len(terms)) if k not in own]
             rest = structure.pull(moved, others)
-            # A row on its kink moves for free, a smooth one to second order, the rest to first.
-            kinked = [k for k in own if not terms[k].function.smooth]
-            on_kinks = [(k, np.flatnonzero(self.residuals[k] == 0)) for k in kinked]
+            # An active row moves for free, a smooth one to second order, the rest to first.
+            active = _active(terms, own, self.residuals)
             turns = sorted(((k, EVERY) for k in own), key=lambda e: not terms[e[0]].function.smooth)
-            absorb(terms, moved, rest + self._own_pull(moved, own), [*on_kinks, *turns])
-            pairs = zip(terms, moved, strict=True)
-            room = (
-                1.0 if structure.linear.any() else min(t.function.dual_scaling(x) for t, x in pairs)
-            )
-            moved = [room * some for some in moved]
+            absorb(terms, moved, rest + self._own_pull(moved, own), [*active, *turns])
+            scalings = (t.function.dual_scaling(x) for t, x in zip(terms, moved, strict=True))
+            scaling = 1.0 if structure.linear.any() else min(scalings)
+            moved = [scaling * some for some in moved]
             clipped = [t.function.clip(some) for t, some in zip(terms, moved, strict=True)]
             if all(np.array_equal(moved[k], clipped[k]) for k in others):
-                yield clipped, room * rest + self._own_pull(clipped, own), exact
+                yield clipped, scaling * rest + self._own_pull(clipped, own), exact
             else:
                 yield clipped, structure.pull(clipped), exact
 
@@ -127,7 +120,7 @@ class Repair:
     ) -> Iterator[tuple[Multipliers, bool]]:
         """Cancel the pull on the `free` columns: with a few rows of tall terms, then with all."""
         count = self.structure.width if free is None else len(free)
-        few = [self._most_willing(k, a[k], count) for k in range(len(a))]
+        few = [self._cheapest_rows(k, a[k], count) for k in range(len(a))]
         every: list[Rows] = [EVERY] * len(a)
         for rows in [few, every] if any(r is not EVERY for r in few) else [every]:
             try:
@@ -138,13 +131,10 @@ class Repair:
                 return
 
     def _covariance(self, term: Term, k: int, rows: Rows, a: np.ndarray) -> Curvature:
-        active_tol, allowed = (
-            1e-2 * self.tol * self.row_scales[k][rows],
-            max(self.tol * self.weight, 1e-100),
-        )
-        return term.function.covariance(self.residuals[k][rows], a, active_tol, allowed)
+        active_tol = 1e-2 * self.tol * self.row_scales[k][rows]
+        return term.function.covariance(self.residuals[k][rows], a, active_tol, self._allowed)
 
-    def _most_willing(self, k: int, a: np.ndarray, columns: int) -> Rows:
+    def _cheapest_rows(self, k: int, a: np.ndarray, columns: int) -> Rows:
         term = self.structure.terms[k]
         if not (isinstance(term.matrix, Design) and term.matrix.is_large):
             return EVERY
@@ -177,75 +167,40 @@ class Repair:
         factor, pull, residual = None, pull.copy(), np.inf
         for _ in range(_ROUNDS):
             factor = factor or equations.factor(covariances)
-            move = _Move.of(terms, covariances, a, factor, pull)
-            for k, (term, old, new) in enumerate(zip(terms, a, move.clipped, strict=True)):
-                change = term.function.as_gradient(new - old)
+            step, exact, froze = factor.solve(pull, np.zeros(0))[0], factor.exact, False
+            for k, (term, covariance) in enumerate(zip(terms, covariances, strict=True)):
+                wanted = a[k] + term.function.response(covariance, term.matrix.matvec(step))
+                old, a[k] = a[k], term.function.clip(wanted)
+                change = term.function.as_gradient(a[k] - old)
                 if narrow is None:
                     pull += term.matrix.rmatvec(change)
                 else:
                     pull[free] += narrow[k] @ change
-            a, before, exact = move.clipped, residual, factor.exact
+                if type(covariance) is Diagonal and (over := wanted != a[k]).any():
+                    covariance.weights[over], froze = 0, True
+            before, residual = residual, self._residual(counted * pull)
             # The test adds up afresh, so most of the allowance is left for the rounding of that.
-            if (residual := self._residual(counted * pull)) <= ROUNDING or clock.is_late():
+            if residual <= ROUNDING or clock.is_late() or (residual > 0.5 * before and not froze):
                 break
-            if move.freeze(covariances):
-                factor = None
-            elif residual > 0.5 * before:
-                break
-        result = [
-            some if isinstance(r, slice) else some.copy()
-            for some, r in zip(start, rows, strict=True)
-        ]
-        for k, r in enumerate(rows):
-            if isinstance(r, slice):
-                result[k] = a[k]
-            else:
-                result[k][r] = a[k]
+            factor = None if froze else factor
+        result = [some.copy() for some in start]
+        for all_rows, picked, some in zip(result, rows, a, strict=True):
+            all_rows[picked] = some
         return result, exact
 
 
-@dataclass
-class _Move:
-    """The multipliers that one solve asks for, and those after clipping."""
-
-    wanted: Multipliers
-    clipped: Multipliers
-
-    @classmethod
-    def of(
-        cls,
-        terms: list[Term],
-        covariances: list[Curvature],
-        a: Multipliers,
-        factor: Factor,
-        pull: np.ndarray,
-    ) -> _Move:
-        step = factor.solve(pull, np.zeros(0))[0]
-        wanted = [
-            some + term.function.response(covariance, term.matrix.matvec(step))
-            for term, covariance, some in zip(terms, covariances, a, strict=True)
-        ]
-        return cls(wanted, [t.function.clip(some) for t, some in zip(terms, wanted, strict=True)])
-
-    def freeze(self, covariances: list[Curvature]) -> bool:
-        """Take the give from the rows that were clipped, and say whether there were any."""
-        changed = False
-        for covariance, wanted, clipped in zip(covariances, self.wanted, self.clipped, strict=True):
-            if type(covariance) is Diagonal and (over := wanted != clipped).any():
-                covariance.weights[over], changed = 0, True
-        return changed
-
-
 def completed(structure: Structure, given: Hints, residuals: list[np.ndarray]) -> Multipliers:
-    """Multipliers for the terms that have none. A variable on its kink takes up its own pull."""
+    """Multipliers for the terms that have none. An active row takes up its variable's pull."""
     a, terms = structure.completed(given, residuals), structure.terms
-    open_ = [
-        k for k, t in enumerate(terms) if given[k] is None and is_own(t) and not t.function.smooth
-    ]
-    if open_:
-        on_kinks = [(k, np.flatnonzero(residuals[k] == 0)) for k in open_]
-        absorb(terms, a, structure.pull(a), on_kinks)
+    missing = [k for k, term in enumerate(terms) if given[k] is None and is_own(term)]
+    if active := _active(terms, missing, residuals):
+        absorb(terms, a, structure.pull(a), active)
     return a
+
+
+def _active(terms: list[Term], some: list[int], r: list[np.ndarray]) -> list[tuple[int, Rows]]:
+    """The rows of some terms that lie exactly on a breakpoint."""
+    return [(k, np.flatnonzero(r[k] == 0)) for k in some if not terms[k].function.smooth]
 
 
 def is_own(term: Term) -> bool:

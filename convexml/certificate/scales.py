@@ -219,17 +219,17 @@ class Scales:
         parts = self._sample if sampled else [(term, EVERY) for term in structure.terms]
         for (term, rows), r, some in zip(parts, self.residuals, a, strict=True):
             function, r, some = term.function, r[rows], some[rows]
-            force = np.abs(function.as_gradient(some))
+            size = np.abs(function.as_gradient(some))
             if ranges and not (function.constraint or term.function.polyhedral):
                 moves = function.slope_range(r, some, self.rows(term))
                 # A multiplier carries the rounding of the largest in its term.
-                shared = np.minimum(moves, force.max())
+                shared = np.minimum(moves, size.max())
                 curved += self._column_sizes(term, moves - shared, sampled)
-                force += shared
+                size += shared
             if ranges:
-                force += function.slope_range(r, some, np.zeros(len(r)))
+                size += function.slope_range(r, some, np.zeros(len(r)))
             total = constraints if function.constraint else objective
-            total += self._column_sizes(term, force, sampled)
+            total += self._column_sizes(term, size, sampled)
         return Columns(objective, curved, constraints, structure, ranges, partial(self._blocks, a))
 
     def _blocks(self, a: list[np.ndarray]) -> np.ndarray:
@@ -246,10 +246,10 @@ class Scales:
         return connected_components(sp.block_array([[None, rows.T], [rows, None]]))[1][every]
 
     @staticmethod
-    def _column_sizes(term: Term, force: np.ndarray, sampled: bool) -> np.ndarray:
-        sizes = term.matrix.column_sizes(force)
+    def _column_sizes(term: Term, size: np.ndarray, sampled: bool) -> np.ndarray:
+        sizes = term.matrix.column_sizes(size)
         if not sampled and isinstance(term.matrix, Design):
-            sizes += np.sqrt(term.matrix.removed_squares(force**2))
+            sizes += np.sqrt(term.matrix.removed_squares(size**2))
         return sizes
 
 
@@ -286,18 +286,15 @@ class Columns:
             objective = objective + np.minimum(self.curved, largest * unit)
         if not (constraints.any() and objective.any()):
             return objective + constraints
-        forces = objective / unit
+        sizes = objective / unit
+        least = sizes.min(where=sizes > 0, initial=np.inf)
         if self.ranges:
-            shared = min(largest, LEGIBLE * forces.min(where=forces > 0, initial=np.inf))
-            constraints = constraints + (objective == 0) * unit * shared
+            constraints = constraints + (objective == 0) * unit * min(largest, LEGIBLE * least)
         # Multipliers that cancel each other must not bury their block's objective in rounding.
-        driving, least = (
-            np.full(len(unit), forces.max()),
-            forces.min(where=forces > 0, initial=np.inf),
-        )
+        driving = np.full(len(unit), sizes.max())
         if (self.constraints > LEGIBLE * least * unit).any():
             labels = self.blocks()
-            np.maximum.at(greatest := np.zeros(labels.max() + 1), labels, forces)
+            np.maximum.at(greatest := np.zeros(labels.max() + 1), labels, sizes)
             driving = np.where(greatest[labels] > 0, greatest[labels], driving)
         return objective + np.minimum(constraints, LEGIBLE * driving * unit)
 
@@ -315,8 +312,8 @@ class Columns:
         objective, unit = self.objective, self.structure.scales
         if not (self.constraints.any() and (objective > 0).any()):
             return objective + self.constraints
-        forces = np.sort((objective / unit)[objective > 0])
-        usual = unit * forces[(len(forces) - 1) // 2]
+        sizes = np.sort((objective / unit)[objective > 0])
+        usual = unit * sizes[(len(sizes) - 1) // 2]
         own = np.minimum(self.constraints, np.maximum(objective, usual) / tol**0.5)
         return np.where(objective > 0, objective, usual) + own
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convexml.certificate import Certificate
-from convexml.certificate.bound import Bracket, compared, prove
+from convexml.certificate.bound import compared, prove
 from convexml.certificate.local import is_narrow
 from convexml.certificate.misreading import ReadingCheck
 from convexml.certificate.scales import Scales
@@ -21,29 +22,29 @@ from convexml.structure import CanonicalForm, Hints, read
 
 def of_point(canonical: CanonicalForm, answer: Answer, tol: float) -> Candidate:
     """The candidate of a point of the Structure, in its most finished version that is certified."""
+    presolved, tried = canonical.presolved, []
     # Where exact multipliers can be had, they must be.
-    failures, by_term = [], answer.polish or is_narrow(canonical.presolved.structure)
-    for point in finished(canonical.presolved, answer):
-        if (tried := _proved(canonical, tol, *point, by_term))[0].certificate.ok:
+    certify = partial(_certified, canonical, tol, answer.polish or is_narrow(presolved.structure))
+    for point in finished(presolved, answer):
+        tried.append(best := certify(*point))
+        if best.certificate.ok:
             break
-        failures.append(tried)
     else:
-        return _candidate(canonical, *min(failures, key=lambda tried: tried[0].error))
-    candidate, bracket = _candidate(canonical, *tried), tried[0]
-    excess = _higher(canonical, candidate) - bracket.certificate.lower
+        return min(tried, key=lambda candidate: candidate.error)
+    bracket = best.bracket
+    assert best.z is not None and bracket is not None
+    ReadingCheck(canonical).away_from(best.z, bracket.multipliers)
     # On a breakpoint with one steep side, rounding alone can cost more than tol.
-    if np.inf > excess > tol * bracket.size + 2 * bracket.rounding:
-        moved = off_breakpoints(canonical.presolved, tried[1], bracket.multipliers)
+    excess = _higher(canonical, best) - bracket.certificate.lower
+    steep = np.inf > excess > tol * bracket.size + 2 * bracket.rounding
+    if steep and (moved := off_breakpoints(presolved, best.z, bracket.multipliers)):
+        other = certify(*moved)
         if (
-            moved is not None
-            and (tried := _proved(canonical, tol, *moved, by_term))[0].certificate.ok
+            other.certificate.ok
+            and _higher(canonical, other) < _higher(canonical, best) - excess / 2
         ):
-            other = _candidate(canonical, *tried)
-            if _higher(canonical, candidate) - _higher(canonical, other) > excess / 2:
-                candidate = other
-    assert candidate.z is not None
-    ReadingCheck(canonical).away_from(candidate.z, bracket.multipliers)
-    return candidate
+            return other
+    return best
 
 
 def _higher(canonical: CanonicalForm, candidate: Candidate) -> float:
@@ -52,46 +53,28 @@ def _higher(canonical: CanonicalForm, candidate: Candidate) -> float:
     return max(canonical.sign * candidate.value, candidate.bracket.value)
 
 
-def _proved(
-    canonical: CanonicalForm, tol: float, outer: np.ndarray, hints: Hints | None, by_term: bool
-) -> tuple[Bracket, np.ndarray, np.ndarray, Hints | None]:
-    # What is certified is the point that the user gets, rounding included.
-    z = canonical.presolved.apply(outer)
-    return prove(canonical.presolved.structure, z, hints, tol, by_term), z, outer, hints
-
-
-def _candidate(
-    canonical: CanonicalForm,
-    bracket: Bracket,
-    z: np.ndarray,
-    outer: np.ndarray,
-    hints: Hints | None,
+def _certified(
+    canonical: CanonicalForm, tol: float, by_term: bool, point: np.ndarray, hints: Hints | None
 ) -> Candidate:
-    values, duals, done = canonical.split(canonical.full(outer)), {}, {}  # type: ignore[var-annotated]
+    """What is certified is the point that the user gets, so it comes in the original variables."""
+    presolved, check = canonical.presolved, ReadingCheck(canonical)
+    z, values = presolved.apply(point), canonical.split(canonical.full(point))
+    bracket, duals = prove(presolved.structure, z, hints, tol, by_term), {}
     if canonical.sources:
-        # A solver's exact multipliers have exact zeros, which the repair would blur.
+        # A solver's exact multipliers have exact zeros, which the repair would spoil.
         if hints is None or not all(map(_alike, hints, bracket.multipliers)):
             hints = bracket.multipliers
-        pairs = zip(canonical.presolved.structure.terms, hints, strict=True)
+        pairs = zip(presolved.structure.terms, hints, strict=True)
         clipped = [term.function.clip(np.asarray(a)) for term, a in pairs]
-        duals = canonical.duals(canonical.presolved.multipliers(z, clipped))
-    value = (check := ReadingCheck(canonical)).value(values, done)
-    if bracket.certificate.ok:
-        check.objective(z, bracket.value, bracket.size, values, value)
-        check.at_optimum(z, values, duals, done)
-        bracket = _as_reported(canonical, bracket, canonical.sign * value)
-    return Candidate(values, duals, value, _oriented(canonical, bracket.certificate), z, bracket)
-
-
-def _as_reported(canonical: CanonicalForm, bracket: Bracket, value: float) -> Bracket:
-    """The proof of cvxpy's value, in which rounding may have left far more than in ours.
-
-    No rounding makes an optimum fall below the constant term, so such a gain must show.
-    """
-    found = bracket.certificate
-    lost = found.upper < canonical.presolved.structure.constant < value - abs(value) * found.tol
-    found = replace(found, gap=np.inf if lost else found.gap, upper=max(found.upper, value))
-    return replace(bracket, certificate=found)
+        duals = canonical.duals(presolved.multipliers(z, clipped))
+    value, found = check.at(z, bracket, values, duals), bracket.certificate
+    if found.ok:
+        # No rounding puts an optimum below the constant term, so cvxpy's value must show that gain.
+        theirs = canonical.sign * value
+        lost = found.upper < presolved.structure.constant < theirs - abs(theirs) * tol
+        found = replace(found, gap=np.inf if lost else found.gap, upper=max(found.upper, theirs))
+    bracket = replace(bracket, certificate=found)
+    return Candidate(values, duals, value, _oriented(canonical, found), z, bracket)
 
 
 def _oriented(canonical: CanonicalForm, certificate: Certificate) -> Certificate:

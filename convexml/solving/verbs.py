@@ -51,7 +51,11 @@ def solve(
         names: such as `locals()`, to name the variables and arrays in the Result and in errors.
         options: passed on to a named solver.
 
+    Returns:
+        The Result, whose value is within `tol` of the optimum if its status is "optimal".
+
     Raises:
+        NotConvexError: the problem breaks a rule of DCP.
         InfeasibleError: no point meets the constraints.
         UnboundedError: the objective improves for ever.
         SolveError: no certified answer was found, or the named solver cannot take the problem.
@@ -127,7 +131,22 @@ def certify(
 ) -> Certificate:
     """The certificate of the given values, or else of those now in the variables.
 
-    Slacks, multipliers and any other variable that is left out take their best values.
+    Their value must lie within `tol` of both ends of a bracket around the optimum, and each
+    constraint must hold to `tol` of its own scale. Slacks, multipliers and any other variable that
+    is left out take their best values, which may take a solve.
+
+    Args:
+        problem: a convex problem that follows the rules of DCP.
+        tol: the relative error allowed in the objective and the constraints.
+        names: such as `locals()`, to find unnamed variables by your own names.
+        values: by variable name.
+
+    Returns:
+        The Certificate, which is true if it holds.
+
+    Raises:
+        ValueError: there are no values, or one has the wrong shape or is a parameter's.
+        KeyError: no variable has one of the names.
 
     >>> x = cp.Variable(name="x")
     >>> problem = cp.Problem(cp.Minimize(cp.square(x - 3) + 1))

@@ -4,10 +4,13 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from catalogue import CATALOGUE, SEPARABLE, X, Y, values_of
+from scipy.optimize import brentq
 
 import convexml as cm
 
 SLACKS = ["slack_lp", "norm_svm", "soft_margin_svm"]
+FREE = [name for name, build in CATALOGUE.items() if not build().constraints]
+FREE.remove("least_squares-wide")  # Its optimum is zero, which has no relative gap.
 
 
 def without_slacks(problem, result):
@@ -24,6 +27,30 @@ def test_the_answer_passes_without_multipliers_and_a_perturbed_one_fails(case):
         noise = 0.02 * max(np.abs(value).max(), 1) * (0.5 + rng.random(np.shape(value)))
         noise = (noise + noise.T) / 2 if name in ("P", "Z") else noise
         assert not cm.certify(problem, **values | {name: value + noise}).ok, name
+
+
+@pytest.mark.parametrize("case", FREE)
+def test_a_point_that_is_three_times_tol_worse_fails(case):
+    problem, rng = CATALOGUE[case](), np.random.default_rng(0)
+    result = cm.solve(problem)
+    steps = {v: rng.normal(size=v.shape) for v in problem.variables()}
+
+    def excess(length):
+        for variable, step in steps.items():
+            variable.value = result[variable] + length * step
+        return problem.objective.value / result.value - 1
+
+    length = brentq(lambda length: excess(length) - 3e-6, 0, 10, xtol=1e-14)
+    assert excess(length) == pytest.approx(3e-6, rel=1e-3) and not cm.certify(problem).ok
+    assert excess(1e-5 * length) < 1e-9 and cm.certify(problem).ok
+
+
+@pytest.mark.parametrize("bound", [lambda w: w[0] <= 1, lambda w: cp.norm(w) <= 1])
+@pytest.mark.parametrize("factor", [1 + 2e-5, 1 - 2e-5])
+def test_a_point_just_off_an_active_constraint_fails(bound, factor):
+    w = cp.Variable(2, name="w")
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(w - [3, 0])), [bound(w)])
+    assert cm.certify(problem, w=[1, 0]).ok and not cm.certify(problem, w=[factor, 0]).ok
 
 
 @pytest.mark.parametrize("case", [name for name in CATALOGUE if "-" not in name])

@@ -94,8 +94,8 @@ def test_hard_seeds(seed):
 
 @pytest.mark.parametrize("method", ["lasso", "huber", "soft_margin_svm", "logistic"])
 def test_the_checks_catch_wrong_outcomes(method):
-    cases = (case for case in map(draw, range(10_000)) if case.method == method)
-    case = next(c for c in cases if c.kind == "plain" and len(c.X) > 40 and not c.constraints)
+    drawn = (case for case in map(draw, range(10_000)) if case.method == method)
+    case = next(c for c in drawn if c.kind == "plain" and len(c.X) > 40 and not c.constraints)
     problem = case.problem()
     assert confirms(case, cm.solve(problem))
     held = cm.solve(problem.subject_to(problem["w"] == 1.1 * problem["w"].value))
