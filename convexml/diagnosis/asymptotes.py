@@ -14,8 +14,8 @@ from scipy.sparse.linalg import lsqr
 
 from convexml.certificate.attainment import has_norms, spread
 from convexml.diagnosis.descent import find_descent
-from convexml.diagnosis.directions import RecessionDirection
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
+from convexml.diagnosis.separation import RecessionDirection
 from convexml.functions import Piecewise
 from convexml.functions.norms import Norms
 from convexml.linalg.operators import Selection, design

@@ -5,7 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.diagnosis.wording import Names
+from convexml.diagnosis.messages import Names
 from convexml.errors import BroadcastWarning, warn
 from convexml.notation import Symbols, console_safe
 from convexml.notation.atoms import kind, unbroadcast

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from convexml.diagnosis.farkas import read_rows
+from convexml.diagnosis.constraint_system import read_rows
 from convexml.diagnosis.programs import UndecidedError
 from convexml.diagnosis.requirements import (
     Conflict,

@@ -6,8 +6,8 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.diagnosis.broadcasting import warn_of_broadcasts
-from convexml.diagnosis.numbers import blame, check_finite, check_forms, place_of
-from convexml.diagnosis.wording import Names
+from convexml.diagnosis.messages import Names
+from convexml.diagnosis.problem_data import blame, check_finite, check_forms, place_of
 from convexml.errors import NotConvexError
 from convexml.expressions import nodes
 from convexml.notation import Symbols, console_safe

@@ -16,7 +16,7 @@ from scipy.optimize import linprog
 from sklearn.datasets import load_iris
 
 import convexml as cm
-from convexml.diagnosis import UndecidedError, inquiry
+from convexml.diagnosis import UndecidedError, verdict
 from convexml.solving.compiled import CompiledProblem
 
 OVERLAP = np.array([[0, 0], [4, 0], [0, 4], [1, 1], [5, 5], [6, 4.0]]), np.repeat([0, 1], 3)
@@ -197,7 +197,7 @@ def test_an_inconclusive_search_is_not_optimal(monkeypatch):
     def undecided(structure, task):
         raise UndecidedError
 
-    monkeypatch.setattr(inquiry, "find_recession_direction", undecided)
+    monkeypatch.setattr(verdict, "find_separation", undecided)
     error = failure(cm.logistic(*RARE), cm.SolveError)
     assert type(error) is cm.SolveError and "penalty" in str(error)
 
@@ -211,10 +211,7 @@ def test_endometrial(shared_data):
 def test_spambase_is_not_separated(shared_data):
     data = pd.read_csv(shared_data / "spambase.csv.gz").query("test == 0")
     compiled = CompiledProblem(cm.logistic(data.iloc[:, :57], data["spam"]))
-    assert (
-        inquiry.find_recession_direction(compiled.canonical.presolved.centred, compiled.task)
-        is None
-    )
+    assert verdict.find_separation(compiled.canonical.presolved.centred, compiled.task) is None
 
 
 w, lam = cp.Variable(2, name="w"), cp.Parameter(name="lam", value=1.0)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.wraps import nsd_wrap
 
-from convexml.diagnosis.wording import Names
+from convexml.diagnosis.messages import Names
 from convexml.errors import NotConvexError
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Data, Gram

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexml.certificate.attainment import is_tilted
-from convexml.diagnosis import wording
+from convexml.diagnosis import messages
 from convexml.diagnosis.asymptotes import find_asymptote
 from convexml.diagnosis.cancellation import linear_sizes
 from convexml.diagnosis.conflicts import find_conflict
 from convexml.diagnosis.descent import find_descent
-from convexml.diagnosis.directions import RecessionDirection, find_recession_direction
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, without_dust
+from convexml.diagnosis.separation import RecessionDirection, find_separation
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.solvers.auxiliary import second_opinion
 from convexml.solvers.protocol import Answer, Task
@@ -24,7 +24,7 @@ from convexml.structure.core import EPSILON
 class Diagnosis:
     """What has been established about one problem. No settled question is asked twice."""
 
-    names: wording.Names
+    names: messages.Names
     canonical: CanonicalForm | None = None
     presolved: Presolved | None = None
     feasible: bool = False
@@ -57,9 +57,9 @@ class Diagnosis:
         except UndecidedError:
             if ray is None or task.problem.is_mixed_integer():
                 raise
-            return wording.infeasible_by_ray(task.problem, ray.duals or {}, self.names)
+            return messages.infeasible_by_ray(task.problem, ray.duals or {}, self.names)
         self.feasible = found is None
-        return None if found is None else wording.infeasible(task.problem, found, self.names)
+        return None if found is None else messages.infeasible(task.problem, found, self.names)
 
     def _escape(self, task: Task, ray: Answer | None) -> UnboundedError | None:
         canonical, presolved = self.canonical, self.presolved
@@ -67,7 +67,7 @@ class Diagnosis:
             if (escape := _find_direction(canonical, presolved, task)) is None:
                 return None
             moves = _in_full(canonical, escape.direction)
-            return wording.unbounded(task.problem, moves, self.names, escape)
+            return messages.unbounded(task.problem, moves, self.names, escape)
         if ray is None and task.problem.is_mixed_integer():
             raise UndecidedError
         try:
@@ -76,7 +76,7 @@ class Diagnosis:
             raise UndecidedError from error
         if ray.claim != "unbounded":
             return None
-        return wording.unbounded(task.problem, ray.values or {}, self.names)
+        return messages.unbounded(task.problem, ray.values or {}, self.names)
 
 
 def _find_direction(
@@ -93,7 +93,7 @@ def _find_direction(
             return RecessionDirection(d)
         # These costs are only what a cancellation left.
         structure = replace(structure, linear=structure.linear * (d == 0))
-    if (escape := find_recession_direction(presolved.centred, task)) is not None:
+    if (escape := find_separation(presolved.centred, task)) is not None:
         return replace(escape, direction=presolved.direction(escape.direction))
     return find_asymptote(structure, task) if tilted else None
 

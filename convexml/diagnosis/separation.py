@@ -29,7 +29,7 @@ class RecessionDirection:
     rows: int = 0
 
 
-def find_recession_direction(structure: Structure, task: Task) -> RecessionDirection | None:
+def find_separation(structure: Structure, task: Task) -> RecessionDirection | None:
     """For a bounded problem, a checked direction or None. Raises `UndecidedError` otherwise."""
     if not any(term.function.asymptotic for term in structure.terms):
         return None

@@ -7,8 +7,8 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.diagnosis.conflicts import Found
-from convexml.diagnosis.directions import RecessionDirection
 from convexml.diagnosis.requirements import ConstraintRows, requirements
+from convexml.diagnosis.separation import RecessionDirection
 from convexml.errors import InfeasibleError, Rows, UnboundedError
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
