@@ -9,6 +9,7 @@ from convexml.linalg.operators import Selection
 from convexml.structure import Structure, Term
 
 _BUDGET = 1e11
+"""The most operations for a factorisation: a few seconds, beyond which the test is not cheap."""
 
 _SHORTER = 1e-4
 """The fraction by which the multipliers of norms are shortened. Its square is still resolved."""
@@ -45,19 +46,21 @@ def unconfined(structure: Structure, tilted: bool = False) -> np.ndarray:
 def surely_attained(structure: Structure, z: np.ndarray, multipliers: list[np.ndarray]) -> bool:
     """Whether cheap tests show that a certified point is near a finite optimum.
 
-    False means only that they did not settle the matter.
+    False means only that they did not decide the matter.
     """
     try:
-        return _losses_settle(structure, z, multipliers) and _norms_settle(structure, multipliers)
+        return _losses_attained(structure, z, multipliers) and _norms_attained(
+            structure, multipliers
+        )
     except (TooLargeError, np.linalg.LinAlgError):
         return False
 
 
-def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
+def _norms_attained(structure: Structure, multipliers: list[np.ndarray]) -> bool:
     """Whether the multipliers can move strictly inside the norms' balls, and stay dual feasible.
 
     No direction of slope zero then moves a norm. Those of the norms are shortened, and the pull
-    that this leaves is shared out by least squares, in proportion to the room that each row has.
+    that this leaves is shared out by least squares, in proportion to how far each may move.
     """
     terms = structure.terms
     if not has_norms(structure) or not is_tilted(structure):
@@ -75,21 +78,23 @@ def _norms_settle(structure: Structure, multipliers: list[np.ndarray]) -> bool:
         return True
     sizes = np.sqrt(sizes)
     unit[free] = 1 / np.where(sizes > 0, sizes, 1e-8 * sizes.max())[free]
-    rooms = [_room(term, a, unit) for term, a in zip(terms, shorter, strict=True)]
-    factor = system([t.matrix for t in terms], rooms, [], len(unit), free, _BUDGET).factor(rooms)
+    variances = [_variance(term, a, unit) for term, a in zip(terms, shorter, strict=True)]
+    factor = system([t.matrix for t in terms], variances, [], len(unit), free, _BUDGET).factor(
+        variances
+    )
     step = factor.solve(structure.pull(shorter), np.zeros(0))[0]
-    for k, (term, room) in enumerate(zip(terms, rooms, strict=True)):
+    for k, (term, variance) in enumerate(zip(terms, variances, strict=True)):
         f, slopes = term.function, term.function.slopes(term.height)
-        shorter[k] = a = f.clip(shorter[k] + f.response(room, term.matrix.matvec(step)))
+        shorter[k] = a = f.clip(shorter[k] + f.response(variance, term.matrix.matvec(step)))
         if slopes.radii is not None and (slopes.lengths(a) / slopes.radii > 1 - _SHORTER / 2).any():
             return False
-    # The pull that is left must be a small part of the room that was won, or else rounding.
+    # The pull that is left must be a small part of what the shortening took, or else rounding.
     return bool(
         (np.abs(structure.pull(shorter)) <= _SHORTER * np.sqrt(lost) + 1e-13 * sizes)[free].all()
     )
 
 
-def _room(term: Term, a: np.ndarray, unit: np.ndarray) -> Curvature:
+def _variance(term: Term, a: np.ndarray, unit: np.ndarray) -> Curvature:
     """The square of how far a multiplier can move, up to a pull of 1 / `unit` on the columns."""
     f, slopes = term.function, term.function.slopes(term.height)
     if slopes.radii is not None:
@@ -105,7 +110,7 @@ def _room(term: Term, a: np.ndarray, unit: np.ndarray) -> Curvature:
     )
 
 
-def _losses_settle(structure: Structure, z: np.ndarray, multipliers: list[np.ndarray]) -> bool:
+def _losses_attained(structure: Structure, z: np.ndarray, multipliers: list[np.ndarray]) -> bool:
     """Whether a Newton step moves no row of a loss by ½.
 
     It then leads to multipliers that are feasible and strictly inside their intervals, so that no
@@ -120,16 +125,11 @@ def _losses_settle(structure: Structure, z: np.ndarray, multipliers: list[np.nda
             for term, a in zip(structure.terms, multipliers, strict=True)
         ]
     )
-    samples = [_sampled(term, len(free)) for term in losses]
-    tries = (
-        [losses] if all(a is b for a, b in zip(samples, losses, strict=True)) else [samples, losses]
-    )
+    # A sample has less curvature than all the rows, so a step that is short there is enough.
+    picks = [term.sample(max(2000, 20 * len(free) // term.function.block)) for term in losses]
+    sample = [t if rows is None else t.take(rows) for t, rows in zip(losses, picks, strict=True)]
+    tries = [losses] if sample == losses else [sample, losses]
     return any(_step_is_short(structure, some, z, pull, free) for some in tries)
-
-
-def _sampled(term: Term, columns: int) -> Term:
-    rows = term.sample(max(2000, 20 * columns // term.function.block))
-    return term if rows is None else term.take(rows)
 
 
 def _step_is_short(
@@ -137,13 +137,13 @@ def _step_is_short(
 ) -> bool:
     losses = [term for term in structure.terms if term.function.asymptotic]
     # Squares and equations can take up any pull, so they may help.
-    helpers = [term for term in structure.terms if term.function.quadratic]
-    curved = sample + [term for term in helpers if term.function.smooth]
-    held = [term.matrix for term in helpers if not term.function.smooth]
+    quadratics = [term for term in structure.terms if term.function.quadratic]
+    curved = sample + [term for term in quadratics if term.function.smooth]
+    equations = [term.matrix for term in quadratics if not term.function.smooth]
     curvatures = [term.function.curvature(term.residual(z)) for term in curved]
     matrices = [term.matrix for term in curved]
-    factor = system(matrices, curvatures, held, len(z), free, _BUDGET).factor(curvatures)
-    step = factor.solve(pull, np.zeros(sum(matrix.height for matrix in held)))[0]
+    factor = system(matrices, curvatures, equations, len(z), free, _BUDGET).factor(curvatures)
+    step = factor.solve(pull, np.zeros(sum(matrix.height for matrix in equations)))[0]
     if not factor.exact or (factor.singular and factor.weak is None):
         return False
     # A direction with no curvature is harmless only if no row of a loss sees it at all.

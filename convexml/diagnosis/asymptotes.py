@@ -13,9 +13,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import lsqr
 
 from convexml.certificate.attainment import has_norms, spread
-from convexml.diagnosis.descent import find_descent
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, rows_of
-from convexml.diagnosis.separation import RecessionDirection
+from convexml.diagnosis.recession import Recession, RecessionDirection
 from convexml.functions import Piecewise
 from convexml.functions.norms import Norms
 from convexml.linalg.operators import Selection, design
@@ -40,14 +39,14 @@ def find_asymptote(structure: Structure, task: Task) -> RecessionDirection | Non
     """For a bounded problem, a direction in which it nears a limit that it never reaches."""
     if not has_norms(structure):
         return None
-    if (d := find_descent(structure, task, 4.0, _SHRINK)) is None:
+    if (d := Recession(structure).descent(task, margin=4.0, shrink=_SHRINK)) is None:
         return None
     losses = [term for term in structure.terms if term.function.asymptotic]
     if any(spread(t, d) > _ANGLE * t.matrix.row_norms(np.abs(d)).max() for t in losses):
         return RecessionDirection(d, "norm")
     rest, moved = _split(structure, d)
     start = lsqr(rows_of(moved.matrix), -moved.offset, atol=ROUNDING, btol=ROUNDING)[0]
-    # Small lengths bring out small offsets, and large ones weak forces.
+    # Small lengths bring out small offsets, and large ones small slopes.
     size, solved = np.abs(moved.offset).max() or 1.0, False
     for length in size * np.logspace(4, -12, 5):
         with suppress(UndecidedError):
@@ -78,8 +77,9 @@ def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
         return Term(Norms(np.ones(chosen.sum()), groups), design(A[rows], len(d)), c[rows])
 
     moved = rises >= _SHARE * rises.max()
+    far = term(moved)
     # An entry of d is known as well as the norms see it, and otherwise not even in sign.
-    seen = np.sqrt(term(moved).matrix.column_squares(np.ones(term(moved).height)))
+    seen = np.sqrt(far.matrix.column_squares(np.ones(far.height)))
     error = np.divide(10 * _ANGLE * rises.max(), seen, out=2 * np.abs(d), where=seen > 0)
     kept, linear = [] if moved.all() else [term(~moved)], structure.linear.copy()
     for other in structure.terms:
@@ -92,7 +92,7 @@ def _split(structure: Structure, d: np.ndarray) -> tuple[Structure, Term]:
             kept += [] if past.all() else [other.take(np.flatnonzero(~past))]
         elif slopes[other].radii is None:
             kept.append(other)
-    return Structure(kept, linear), term(moved)
+    return Structure(kept, linear), far
 
 
 def _across(

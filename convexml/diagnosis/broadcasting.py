@@ -7,8 +7,9 @@ import numpy as np
 
 from convexml.diagnosis.messages import Names
 from convexml.errors import BroadcastWarning, warn
+from convexml.expressions import nodes
 from convexml.notation import Symbols, console_safe
-from convexml.notation.atoms import kind, unbroadcast
+from convexml.notation.atoms import unbroadcast
 
 
 def warn_of_broadcasts(problem: cp.Problem, tree: list[Any], names: Names) -> None:
@@ -16,7 +17,7 @@ def warn_of_broadcasts(problem: cp.Problem, tree: list[Any], names: Names) -> No
     for node in tree:
         if len(node.args) < 2 or len(shape := node.shape) != 2:
             continue
-        if not shape[0] == shape[1] > 1 or kind(node) == "MulExpression":
+        if not shape[0] == shape[1] > 1 or type(node) is nodes.MatMul:
             continue
         n, found = shape[0], {part.shape: part for part in map(_unspread, node.args)}
         column, row = found.get((n, 1)), found.get((n,), found.get((1, n)))
@@ -33,9 +34,9 @@ def warn_of_broadcasts(problem: cp.Problem, tree: list[Any], names: Names) -> No
 
 def _unspread(node: Any) -> Any:
     """An operand as it was written. cvxpy spreads a 2-D one by a product with ones."""
-    while kind(node := unbroadcast(node)) == "NegExpression":
+    while type(node := unbroadcast(node)) is nodes.Negate:
         node = node.args[0]
-    if kind(node) == "MulExpression" and node.args[0].shape[1:] == (1,):
+    if type(node) is nodes.MatMul and node.args[0].shape[1:] == (1,):
         for ones, other in (node.args, node.args[::-1]):
             if type(ones) is cp.Constant and np.array_equal(ones.value, np.ones(ones.shape)):
                 return other

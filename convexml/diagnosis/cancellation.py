@@ -9,9 +9,17 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms.affine.affine_atom import AffAtom
 
 from convexml.expressions import nodes
+
+AFFINE = (
+    nodes.REARRANGEMENTS
+    | nodes.CONVOLUTIONS
+    | {
+        *(nodes.Add, nodes.Negate, nodes.Sum, nodes.CumSum, nodes.Trace, cp.real, cp.imag, cp.conj),
+        *(nodes.MatMul, nodes.Multiply, nodes.Divide, nodes.Kron),
+    }
+)
 
 _HUGE = 1e100
 """At variables of this size, no constant counts."""
@@ -19,17 +27,17 @@ _HUGE = 1e100
 
 def constant_sizes(expression: cp.Expression) -> np.ndarray:
     """For each entry, the sum of the sizes of the constants that it adds up."""
-    return _sizes(expression, {}, AffAtom | cp.abs)
+    return _sizes(expression, {}, AFFINE | {cp.abs})
 
 
 def linear_sizes(expression: cp.Expression, values: Mapping[int, Any]) -> np.ndarray:
     """The same for its linear terms, at these values by variable id."""
-    return _sizes(expression, {key: _HUGE * abs(x) for key, x in values.items()}, AffAtom) / _HUGE
+    return _sizes(expression, {key: _HUGE * abs(x) for key, x in values.items()}, AFFINE) / _HUGE
 
 
-def _sizes(expression: cp.Expression, values: Mapping[int, Any], through: Any) -> np.ndarray:
+def _sizes(expression: cp.Expression, values: Mapping[int, Any], through: set[Any]) -> np.ndarray:
     def parts(node: Any) -> list[Any]:
-        return node.args if isinstance(node, through) and not node.is_constant() else []
+        return node.args if type(node) in through and not node.is_constant() else []
 
     def size(node: Any, args: list[Any]) -> Any:
         if args:

@@ -1,4 +1,4 @@
-"""Find a minimal set of requirements that no point meets."""
+"""Find a minimal set of constraint rows that no point meets."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,131 +7,143 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from convexml.diagnosis.constraint_system import read_rows
+from convexml.diagnosis.constraint_system import ConstraintSystem
 from convexml.diagnosis.programs import UndecidedError
-from convexml.diagnosis.requirements import (
-    Conflict,
-    ConstraintRows,
-    Row,
-    domain,
-    has_plain_attributes,
-    requirements,
-)
+from convexml.diagnosis.requirements import STATED, ConstraintRows, Row, constraints_of
 from convexml.errors import SolveError
+from convexml.expressions.leaves import attributes_of
 from convexml.solvers.auxiliary import briefly, second_opinion
 from convexml.solvers.protocol import Task
 
+Ray = Callable[[list[Row], Task], list[Row] | None]
+"""Given some rows, those that a checked Farkas ray uses, or None if a point meets them all."""
+
+_SMALL = 5000
+"""With this many coefficients, a few more linear programs take no time that a user would notice."""
+
 
 @dataclass
-class Found:
-    """A conflict. It is `minimal` if it ends when any one row is left out."""
+class Conflict:
+    """Rows that cannot all hold. It is `minimal` if it ends when any one row is left out."""
 
-    conflict: Conflict
+    rows: list[Row]
     minimal: bool = True
 
 
-def find_conflict(task: Task) -> Found | None:
+def grouped(rows: list[Row]) -> dict[ConstraintRows, list[int]]:
+    """The rows by constraint."""
+    groups: dict[ConstraintRows, list[int]] = {}
+    for source, row in rows:
+        groups.setdefault(source, []).append(row)
+    return groups
+
+
+def find_conflict(task: Task) -> Conflict | None:
     """A checked conflict, or None if a point exists. Raises `UndecidedError` otherwise."""
     problem = task.problem
-    every, variables = requirements(problem), problem.variables()
-    own = [requirement for requirement in every if requirement.is_own]
+    every, variables = constraints_of(problem), problem.variables()
+    own = [source for source in every if source.is_own]
     if variables and all(v.is_real() for v in variables):
         # A formulation's own constraints come first: no change to the others could mend those.
         for some in [own, every] if 0 < len(own) < len(every) else [every]:
-            read = read_rows(some, variables)
-            if (conflict := read.linear_conflict(task)) is not None:
-                return Found(_grouped(conflict))
+            read = ConstraintSystem(some, variables)
+            if (conflict := _linear_conflict(read, task)) is not None:
+                return conflict
         # What a Structure has beyond these are epigraphs, which some level always meets.
-        whole = task.structure is not None
-        try:
-            found = _by_deletion(read.rows, read.weights, task) if len(read.system.radii) else None
-        except UndecidedError:
-            if whole:
-                raise
-        else:
-            if found is not None or whole:
-                return found
-    every = domain(problem) + every
-    rows = [(r, i) for r in every for i in range(r.constraint.size if r.has_rows else 1)]
-    return _by_deletion(rows, _ray, task)
+        if task.structure is not None:
+            return _conic_conflict(read.rows, read.ray, task) if read.has_balls else None
+        with suppress(UndecidedError):
+            if read.has_balls and (conflict := _conic_conflict(read.rows, read.ray, task)):
+                return conflict
+    domain = [c for c in problem.objective.expr.domain if c.variables() and c.is_dcp()]
+    every = [ConstraintRows(c, implied=True) for c in domain] + every
+    return _conic_conflict([row for source in every for row in source.rows], _cone_ray, task)
 
 
-def _by_deletion(
-    rows: list[Row], ray: Callable[[list[Row], Task], np.ndarray | None], task: Task
-) -> Found | None:
-    """Start from the rows that a ray uses, and drop them while a conflict stays."""
-    if (prices := ray(rows, task)) is None:
+def _linear_conflict(read: ConstraintSystem, task: Task) -> Conflict | None:
+    """A conflict without Euclidean balls. In a small problem, the first that one reads down to."""
+    if (rows := read.ray(linear := read.linear_rows, task)) is None:
         return None
-    task, minimal = briefly(task, 3.0), True
-    used = [row for row, price in zip(rows, prices, strict=True) if price > 1e-6 * prices.max()]
+    met = 0
+    with suppress(UndecidedError):
+        while read.system.G.nnz <= _SMALL and met < (last := linear.index(rows[-1])):
+            middle = (met + last + 1) // 2
+            if (earlier := read.ray(linear[:middle], task)) is None:
+                met = middle
+            else:
+                rows = earlier
+    # A basic ray is minimal in the system's rows, but a row such as |x| ≤ 1 is several of those.
+    if len(read.stating(rows)) == len(rows):
+        return Conflict(rows)
+    return _by_deletion(rows, [[row] for row in reversed(rows)], read.ray, task)
+
+
+def _conic_conflict(rows: list[Row], ray: Ray, task: Task) -> Conflict | None:
+    """An interior-point method's ray uses needless rows, which are then dropped by halves."""
+    if (used := ray(rows, task)) is None:
+        return None
+    task = briefly(task, 3.0)
     with suppress(UndecidedError):
         rows = used if len(used) < len(rows) and ray(used, task) is not None else rows
-    spans = [rows]
+    return _by_deletion(rows, [rows], ray, task)
+
+
+def _by_deletion(rows: list[Row], spans: list[list[Row]], ray: Ray, task: Task) -> Conflict:
+    """Drop each span of rows without which a conflict stays, and halve the others."""
+    minimal = True
     while spans and task.seconds_left > 0:
-        span = spans.pop()
-        dropped = set(span)
+        dropped = set(span := spans.pop())
         rest = [row for row in rows if row not in dropped]
         try:
-            needless = ray(rest, task) is not None
+            needless = bool(rest) and ray(rest, task) is not None
         except UndecidedError:
             needless, minimal = False, minimal and len(span) > 1
         if needless:
             rows = rest
         elif len(span) > 1:
             spans += [span[len(span) // 2 :], span[: len(span) // 2]]
-    return Found(_grouped(rows), minimal and not spans)
+    return Conflict(rows, minimal and not spans)
 
 
-def _grouped(rows: list[Row]) -> Conflict:
-    grouped: Conflict = {}
-    for requirement, row in rows:
-        grouped.setdefault(requirement, []).append(row)
-    return grouped
-
-
-def _ray(rows: list[Row], task: Task) -> np.ndarray | None:
-    """The size of each row's multiplier in a checked ray, or None if a point meets the rows."""
+def _cone_ray(rows: list[Row], task: Task) -> list[Row] | None:
+    """The `Ray` of any constraints, from a cone solver."""
     if not rows:
         return None
-    grouped = _grouped(rows)
-    question = _question(grouped)
+    question = _feasibility_problem(groups := grouped(rows))
     try:
         answer = second_opinion(question, task)
     except SolveError as error:
         raise UndecidedError from error
     if answer.claim != "infeasible":
         return None
-    prices = []
-    for constraint, some in zip(question.constraints, grouped.values(), strict=True):
+    weights = []
+    for constraint, some in zip(question.constraints, groups.values(), strict=True):
         dual = (answer.duals or {}).get(constraint.id, 1.0)
         parts = dual if isinstance(dual, list) else [dual]
         sizes = np.concatenate([np.abs(np.ravel(part)) for part in parts])
-        prices.append(sizes if len(sizes) == len(some) else np.full(len(some), sizes.max()))
-    return np.concatenate(prices)
+        weights += list(sizes) if len(sizes) == len(some) else [sizes.max()] * len(some)
+    # Idle rows keep weights of about the solver's tolerance. The caller checks what is left.
+    least = 1e-6 * max(weights)
+    return [row for row, weight in zip(rows, weights, strict=True) if weight > least] or rows
 
 
-def _question(grouped: Conflict) -> cp.Problem:
+def _feasibility_problem(groups: dict[ConstraintRows, list[int]]) -> cp.Problem:
     """The problem of meeting these rows alone, over variables that have lost their attributes."""
-    constraints = [_some_rows(requirement, rows) for requirement, rows in grouped.items()]
-    question = cp.Problem(cp.Minimize(0), constraints)
+    constraints = []
+    for source, rows in groups.items():
+        constraint = source.constraint
+        if source.has_rows and len(rows) < constraint.size:
+            constraint = type(constraint)(constraint.expr.flatten("C")[rows], cp.Constant(0))
+        constraints.append(constraint)
+    plain = {
+        id(v): cp.Variable(v.shape, symmetric="PSD" in on or "NSD" in on)
+        for v in cp.Problem(cp.Minimize(0), constraints).variables()
+        if (on := set(attributes_of(v))) and on <= STATED
+    }
     # A constraint may need a variable's sign in order to be convex.
-    signed = {id(r.variable) for r in grouped if r.variable is not None}
-    for spared in (set(), signed):
-        loosened = [v for v in question.variables() if has_plain_attributes(v)]
-        plain = {id(v): _plain(v) for v in loosened if id(v) not in spared}
-        copy = cp.Problem(cp.Minimize(0), [c.tree_copy(plain) for c in constraints])
-        if copy.is_dcp():
-            return copy
+    for spared in (set(), {id(source.variable) for source in groups}):
+        copies = {key: variable for key, variable in plain.items() if key not in spared}
+        problem = cp.Problem(cp.Minimize(0), [c.tree_copy(copies) for c in constraints])
+        if problem.is_dcp():
+            return problem
     raise UndecidedError
-
-
-def _plain(variable: cp.Variable) -> cp.Variable:
-    symmetric = variable.attributes["PSD"] or variable.attributes["NSD"]
-    return cp.Variable(variable.shape, symmetric=bool(symmetric))
-
-
-def _some_rows(requirement: ConstraintRows, rows: list[int]) -> cp.Constraint:
-    constraint = requirement.constraint
-    if not requirement.has_rows or len(rows) == constraint.size:
-        return constraint
-    return type(constraint)(constraint.expr.flatten("C")[rows], cp.Constant(0))

@@ -7,14 +7,14 @@ import numpy as np
 
 from convexml.diagnosis.broadcasting import warn_of_broadcasts
 from convexml.diagnosis.messages import Names
-from convexml.diagnosis.problem_data import blame, check_finite, check_forms, place_of
+from convexml.diagnosis.problem_data import blame, check_definite, check_finite, place_of
 from convexml.errors import NotConvexError
 from convexml.expressions import nodes
 from convexml.notation import Symbols, console_safe
-from convexml.notation.atoms import kind, unbroadcast
+from convexml.notation.atoms import unbroadcast
 
-_PRODUCTS = ("MulExpression", "multiply")
-_NORMS = ("Pnorm", "norm1", "norm_inf")
+_PRODUCTS = (nodes.MatMul, nodes.Multiply)
+_NORMS = (*nodes.PNORMS, cp.norm1, cp.norm_inf)
 
 
 def check_problem(problem: cp.Problem, names: Names) -> None:
@@ -26,7 +26,8 @@ def check_problem(problem: cp.Problem, names: Names) -> None:
     tree = list(nodes.every([problem.objective.expr, *problem.constraints]))
     check_finite(problem, tree, names)
     if problem.is_dcp():
-        check_forms(problem, tree, names)
+        for form in (node for node in tree if type(node) is nodes.QuadForm):
+            check_definite(form, problem, names)
         return warn_of_broadcasts(problem, tree, names)
     symbols = Symbols(problem, names)
     part = next(p for p in [problem.objective, *problem.constraints] if not p.is_dcp())
@@ -54,23 +55,23 @@ def _rule(node: Any, symbols: Symbols) -> str:
         return f"This is {_curvature(node.expr)}, but only a {needs} function can be {node.NAME}d."
     curved = [arg for arg in node.args if not arg.is_affine()]
     facts = " and ".join(f"{symbols.math(arg).text} is {_curvature(arg)}" for arg in curved[:2])
-    if isinstance(node, cp.constraints.Equality):
+    if type(node) is nodes.Equality:
         return f"Both sides of an equation must be affine, but {facts}."
-    if isinstance(node, cp.constraints.Inequality):
+    if type(node) is nodes.Inequality:
         return f"An inequality must have the form convex ≤ concave, but {facts}."
     if isinstance(node, cp.Constraint):
         return f"The arguments of this constraint must be affine, but {facts}."
-    if kind(node) in _PRODUCTS and not any(arg.is_constant() for arg in node.args):
+    if type(node) in _PRODUCTS and not any(arg.is_constant() for arg in node.args):
         return "A product needs one constant factor, but both of these hold variables."
-    if kind(node) == "DivExpression" and not node.args[1].is_constant():
+    if type(node) is nodes.Divide and not node.args[1].is_constant():
         return "A divisor must be constant, but this one holds variables."
-    if kind(node) in (*_PRODUCTS, "DivExpression"):
+    if type(node) in (*_PRODUCTS, nodes.Divide):
         return f"Here {facts}, so the entries that multiply it must have one known sign."
-    if kind(node) == "AddExpression":
+    if type(node) is nodes.Add:
         kinds = {_curvature(arg): symbols.math(arg).text for arg in curved}
         facts = " and ".join(f"{text} is {name}" for name, text in kinds.items())
         return f"The terms of a sum must be all convex or all concave, but {facts}."
-    if kind(node) == "QuadForm" and not (node.is_atom_convex() or node.is_atom_concave()):
+    if type(node) is nodes.QuadForm and not (node.is_atom_convex() or node.is_atom_concave()):
         return blame(node, -1 if node.args[1].value.trace() < 0 else 1, symbols)
     if not (node.is_atom_convex() or node.is_atom_concave()):
         return "This function is neither convex nor concave in these arguments."
@@ -100,7 +101,7 @@ def _is_dcp_with_signs(part: Any, parameters: list[cp.Parameter]) -> bool:
 
 def _rewrite(path: list[Any], symbols: Symbols) -> str:
     """What to write for one of the usual slips. `path` leads down to the culprit."""
-    node, name = path[-1], kind(path[-1])
+    node, atom = path[-1], type(path[-1])
     args = [unbroadcast(arg) for arg in node.args]
 
     def text(part: Any) -> str:
@@ -109,25 +110,25 @@ def _rewrite(path: list[Any], symbols: Symbols) -> str:
     def write(code: str, part: Any) -> str:
         return f"Write it as {code}, where e is {text(part)}."
 
-    if name in _PRODUCTS and not any(arg.is_constant() for arg in args):
+    if atom in _PRODUCTS and not any(arg.is_constant() for arg in args):
         left, right = (_bare(arg) for arg in args)
         if text(left) == text(right):
-            return write("cp.square(e)" if name == "multiply" else "cp.sum_squares(e)", right)
-        if kind(left) == "MulExpression" and text(_bare(left.args[0])) == text(right):
+            return write("cp.square(e)" if atom is nodes.Multiply else "cp.sum_squares(e)", right)
+        if type(left) is nodes.MatMul and text(_bare(left.args[0])) == text(right):
             return write(f"cp.quad_form(e, {text(left.args[1])})", right)
         for factor, log in (args, args[::-1]):
-            if kind(log) == "log" and text(log.args[0]) == text(_bare(factor)):
+            if type(log) is cp.log and text(log.args[0]) == text(_bare(factor)):
                 return write("-cp.entr(e), which is e·log(e) entry by entry", log.args[0])
-    if name in ("log", "log1p"):
-        power = _softplus_of(args[0]) if name == "log" else _exponent(args[0])
+    if atom in (cp.log, cp.log1p):
+        power = _softplus_of(args[0]) if atom is cp.log else _exponent(args[0])
         if power is not None:
             return write("cp.logistic(e)", power)
-        if kind(args[0]) == "Sum" and (power := _exponent(args[0].args[0])) is not None:
+        if type(args[0]) is nodes.Sum and (power := _exponent(args[0].args[0])) is not None:
             return write("cp.log_sum_exp(e), along the same axis", power)
-    if name == "Power" and node.p.value == 0.5 and (inside := _squared(args[0])) is not None:
+    if atom in nodes.POWERS and node.p.value == 0.5 and (inside := _squared(args[0])) is not None:
         return write("cp.norm(e, 2)", inside)
-    if name == "DivExpression" and not args[1].is_constant():
-        if kind(args[1]) in _NORMS and isinstance(path[0], cp.Maximize):
+    if atom is nodes.Divide and not args[1].is_constant():
+        if type(args[1]) in _NORMS and isinstance(path[0], cp.Maximize):
             return (
                 f"This is largest where {text(args[1])} is smallest, so minimize that norm "
                 "instead, as in cp.Minimize(cp.norm(w))."
@@ -139,25 +140,25 @@ def _rewrite(path: list[Any], symbols: Symbols) -> str:
     if isinstance(node, cp.Minimize | cp.Maximize):
         other = "Maximize" if isinstance(node, cp.Minimize) else "Minimize"
         return f"Check its sign, or whether you meant cp.{other}."
-    if isinstance(node, cp.constraints.Equality) and any(kind(arg) in _NORMS for arg in args):
+    if type(node) is nodes.Equality and any(type(arg) in _NORMS for arg in args):
         return "A sphere is not a convex set, but a ball is: bound the norm with <= instead."
     return ""
 
 
 def _bare(node: Any) -> Any:
     """The node without transposes."""
-    while kind(node) == "transpose":
+    while type(node) is cp.transpose:
         node = node.args[0]
     return node
 
 
 def _exponent(node: Any) -> Any:
-    return node.args[0] if kind(node) == "exp" else None
+    return node.args[0] if type(node) is cp.exp else None
 
 
 def _softplus_of(node: Any) -> Any:
     """The e for which the node is 1 + exp(e), if there is one."""
-    if kind(node) == "AddExpression" and len(node.args) == 2:
+    if type(node) is nodes.Add and len(node.args) == 2:
         for one, other in (node.args, node.args[::-1]):
             if one.is_constant() and np.all(one.value == 1):
                 return _exponent(other)
@@ -166,8 +167,12 @@ def _softplus_of(node: Any) -> Any:
 
 def _squared(node: Any) -> Any:
     """The e for which the node is Σe², if there is one."""
-    if kind(node) == "quad_over_lin" and node.args[1].value == 1:
+    if type(node) is cp.quad_over_lin and node.args[1].value == 1:
         return node.args[0]
-    if kind(node) == "Sum" and kind(square := node.args[0]) == "Power" and square.p.value == 2:
+    if (
+        type(node) is nodes.Sum
+        and type(square := node.args[0]) in nodes.POWERS
+        and square.p.value == 2
+    ):
         return square.args[0]
     return None

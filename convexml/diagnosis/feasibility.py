@@ -1,23 +1,24 @@
 """Find a point that meets linear rows and Euclidean balls, or a ray that proves there is none.
 
-Both are held to the rounding of each row's own terms, which is far finer than any solver's
+Rows Gz + c ≤ 0 conflict exactly if some y ≥ 0 has Gᵀy = 0 and cᵀy > 0 (Farkas). Point and ray
+are both held to the rounding of each row's own terms, which is far finer than any solver's
 tolerance. Iterative refinement gets there (Gleixner, Steffy and Wolter): each program is centred
 at the last point, and scaled by the violation that is left.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from convexml.diagnosis import programs
-from convexml.diagnosis.programs import UndecidedError, rounding
+from convexml.diagnosis.programs import UndecidedError
 from convexml.solvers.protocol import Task
+from convexml.structure.core import EPSILON
 
 INEQUALITY, EQUATION = -1, -2
 
@@ -43,8 +44,16 @@ class System:
     c: np.ndarray
     sizes: np.ndarray
     kinds: np.ndarray
-    radii: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    margin: float = 1.0
+    radii: np.ndarray
+    margin: float
+
+    @classmethod
+    def stacked(cls, blocks: list[Any], radii: np.ndarray, margin: float = 1.0) -> System:
+        """The system of several (G, c, kinds), where one kind may stand for a whole block."""
+        G = sp.vstack([G for G, _, _ in blocks], format="csr")
+        c = np.concatenate([c for _, c, _ in blocks])
+        kinds = np.concatenate([np.broadcast_to(kind, len(c)) for _, c, kind in blocks])
+        return cls(G, c, np.abs(c), kinds, radii, margin)
 
     def take(self, rows: np.ndarray) -> System:
         """Some rows, which include all or none of each ball's."""
@@ -60,8 +69,9 @@ class System:
 
     def allowance(self, z: np.ndarray) -> np.ndarray:
         """How much of each row's value at z may be rounding."""
-        counts = np.diff(self.G.indptr) + 1
-        return self.margin * rounding(counts) * (self._absolute @ np.abs(z) + self.sizes)
+        # The errors of a sum add up as a random walk.
+        error = EPSILON * np.sqrt(np.diff(self.G.indptr) + 1)
+        return self.margin * error * (self._absolute @ np.abs(z) + self.sizes)
 
     def proves(self, y: np.ndarray, z: np.ndarray) -> bool:
         """Whether the rows, weighted by y, add up to 0 ≤ a negative number.
@@ -70,7 +80,7 @@ class System:
         """
         counts = np.bincount(self.G[np.flatnonzero(y)].indices, minlength=len(z))
         # The weights were computed too, and carry a few roundings of their own.
-        cancels = np.abs(y @ self.G) <= 8 * rounding(counts) * (np.abs(y) @ self._absolute)
+        cancels = np.abs(y @ self.G) <= 8 * EPSILON * np.sqrt(counts) * (np.abs(y) @ self._absolute)
         value = y @ (self.G @ z + self.c) - self.radii @ self.lengths(y)
         signed = (y[self.kinds == INEQUALITY] >= 0).all()
         return bool(signed and cancels.all() and value > np.abs(y) @ self.allowance(z))
@@ -80,18 +90,24 @@ class System:
         return abs(self.G)
 
 
-def contradiction(system: System, task: Task) -> np.ndarray | None:
+def farkas_ray(system: System, task: Task) -> np.ndarray | None:
     """Weights that `System.proves`, or None if a point exists. Raises `UndecidedError` otherwise.
 
     If the linear rows conflict by themselves, the weights are positive on a minimal conflict.
     """
-    G, scale, _ = programs.balanced(system.G, system.kinds)
+    G, scale, _ = programs.equilibrated(system.G, system.kinds)
     inside, radii = system.kinds >= 0, np.zeros(len(system.radii))
     radii[system.kinds[inside]] = system.radii[system.kinds[inside]] * scale[inside]
     system = replace(system, G=G, c=scale * system.c, sizes=scale * system.sizes, radii=radii)
     linear, z = system.take(np.flatnonzero(~inside)), np.zeros(G.shape[1])
     for _ in range(_ROUNDS):
-        z, weights = _meet_rows(linear, z, task)
+        try:
+            z, weights = _meet_rows(linear, z, None, task)
+        except UndecidedError:
+            # Nearly equal columns, or a c that they nearly explain, hide the answer from a solver.
+            if (basis := programs.orthonormal(linear.G, task)) is None:
+                raise
+            z, weights = _meet_rows(linear, z, basis, task)
         if weights is not None:
             y = np.zeros(len(scale))
             y[~inside] = weights
@@ -106,22 +122,13 @@ def contradiction(system: System, task: Task) -> np.ndarray | None:
     raise UndecidedError
 
 
-def _meet_rows(system: System, z: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray | None]:
-    """A point near z that meets the linear rows, or else one of least violation and a ray."""
-    with suppress(UndecidedError):
-        return _refined(system, z, None, task)
-    # Nearly equal columns, or a c that they nearly explain, hide the answer from the solver.
-    if (basis := programs.orthonormal(system.G, task)) is None:
-        raise UndecidedError
-    return _refined(system, z, basis, task)
-
-
-def _refined(
+def _meet_rows(
     system: System, z: np.ndarray, basis: np.ndarray | None, task: Task
 ) -> tuple[np.ndarray, np.ndarray | None]:
+    """A point near z that meets the linear rows, or else one of least violation and a ray."""
     # An equation is two inequalities, and this matrix lists them all.
     each = sp.eye_array(len(system.c), format="csr")
-    sides = sp.vstack([each, -each[np.flatnonzero(system.kinds == EQUATION)]], format="csr")
+    sides = sp.vstack([each, -each[system.kinds == EQUATION]], format="csr")
     A = sides @ (system.G if basis is None else sp.csr_array(system.G @ basis))
     least, stalls = np.inf, 0
     for _ in range(_ROUNDS):
@@ -155,14 +162,13 @@ def _towards_balls(system: System, z: np.ndarray, task: Task) -> tuple[np.ndarra
     slack = np.where(kinds == EQUATION, 0, np.maximum(-r, 0)) / unit
     near = np.flatnonzero((kinds < 0) & (slack < programs.FAR))
     groups = kinds[inside]
-    step, weights, pulls = programs.least_quadratic(
+    y = np.zeros(len(r))
+    step, y[near], y[inside] = programs.least_quadratic(
         (G[near], slack[near], kinds[near] == EQUATION),
         (G[inside], groups),
         (unit / spans, r[inside] / spans[groups], excess / (2 * spans * unit)),
         task,
     )
-    y = np.zeros(len(r))
-    y[near], y[inside] = weights, pulls
     return unit * step, y
 
 
@@ -170,14 +176,12 @@ def _checked(system: System, y: np.ndarray, z: np.ndarray) -> np.ndarray | None:
     """A solver's multipliers with its error taken out, if they are then a proof."""
     if y @ (system.G @ z + system.c) <= 0:
         return None
-    return next((ray for ray in _repairs(system, y) if system.proves(ray, z)), None)
-
-
-def _repairs(system: System, y: np.ndarray) -> Iterator[np.ndarray]:
     # An interior-point method leaves weight on idle rows, up to the root of its tolerance.
-    for dust in (1e-5, 1e-8, 0.0) if len(system.radii) else (1e-12,):
-        ray = np.where(np.abs(y) > dust * np.abs(y).max(), y, 0.0)
+    for fraction in (1e-5, 1e-8, 0.0) if len(system.radii) else (1e-12,):
+        ray = programs.without_dust(y, fraction)
         for _ in range(3):
             ray = np.where(system.kinds == INEQUALITY, np.maximum(ray, 0), ray)
-            yield ray
+            if system.proves(ray, z):
+                return ray
             ray = programs.onto_null_space(sp.csr_array(system.G.T), ray)
+    return None

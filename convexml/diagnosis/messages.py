@@ -6,14 +6,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.diagnosis.conflicts import Found
-from convexml.diagnosis.requirements import ConstraintRows, requirements
-from convexml.diagnosis.separation import RecessionDirection
+from convexml.diagnosis.conflicts import Conflict, grouped
+from convexml.diagnosis.recession import RecessionDirection
 from convexml.errors import InfeasibleError, Rows, UnboundedError
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols, console_safe
-from convexml.notation.atoms import kind
 from convexml.problem import info_of
 
 Names = Mapping[str, Any] | None
@@ -22,53 +20,39 @@ _MOST = 12
 """A message lists this many things at most. The error's attributes have them all."""
 
 
-def infeasible(problem: cp.Problem, found: Found, names: Names) -> InfeasibleError:
+def infeasible(problem: cp.Problem, conflict: Conflict, names: Names) -> InfeasibleError:
     """The error for a conflict."""
     symbols, rows, lines = Symbols(problem, names), Rows(), []
-    for requirement, some in found.conflict.items():
-        constraint, numbers = requirement.constraint, requirement.numbered(some)
+    for source, some in (groups := grouped(conflict.rows)).items():
+        constraint = source.constraint
+        user_rows = getattr(constraint, "user_rows", None)
+        numbers = some if user_rows is None else user_rows[some].tolist()
         math = symbols.math(constraint).text
         rows.add(constraint.label or math, constraint, numbers)
         line = f"{constraint.label}:  {math}" if constraint.label else math
-        if constraint.size > 1 and requirement.has_rows:
+        if constraint.size > 1 and source.has_rows:
             line += f",  row{'s' * (len(some) > 1)} {_listed(_with_features(constraint, numbers))}"
-        lines.append(line + _origin(requirement, symbols))
+        if source.variable is not None:
+            line += f"  (declared with the variable {symbols.name(source.variable)})"
+        lines.append(line + "  (or the objective is undefined)" * source.implied)
     if len(lines) > _MOST:
         lines[_MOST:] = [f"and {len(lines) - _MOST} more, which are in error.rows"]
-    alone = sum(map(len, found.conflict.values())) == 1
+    alone = len(conflict.rows) == 1
     evidence = "This can never hold:" if alone else "These cannot all hold together:"
     remedy = "Loosen or remove it." if alone else "Loosen or remove some of them."
-    if found.minimal and not alone:
+    if conflict.minimal and not alone:
         remedy = "Remove any one of these rows, or loosen it enough, and this conflict ends."
-    if all(requirement.is_own for requirement in found.conflict):
+    if all(source.is_own for source in groups):
         remedy = info_of(problem).infeasible or remedy
     message = "\n    ".join([f"No point meets the constraints. {evidence}", *lines]) + f"\n{remedy}"
-    constraints = [requirement.constraint for requirement in found.conflict]
+    constraints = [source.constraint for source in groups]
     return InfeasibleError(console_safe(message), constraints, rows)
-
-
-def infeasible_by_ray(
-    problem: cp.Problem, duals: Mapping[int, Any], names: Names
-) -> InfeasibleError:
-    """The error for a solver's checked ray, where nothing smaller could be confirmed."""
-    conflict = {
-        r: list(range(r.constraint.size if r.has_rows else 1))
-        for r in requirements(problem)
-        if isinstance(dual := duals.get(r.constraint.id, 1), list) or np.any(dual)
-    }
-    return infeasible(problem, Found(conflict, minimal=False), names)
-
-
-def _origin(requirement: ConstraintRows, symbols: Symbols) -> str:
-    if requirement.variable is not None:
-        return f"  (declared with the variable {symbols.name(requirement.variable)})"
-    return "  (or the objective is undefined)" if requirement.implied else ""
 
 
 def _with_features(constraint: cp.Constraint, rows: list[int]) -> list[str]:
     """Row numbers, each with its feature's name where the row is about one coefficient."""
     for side in constraint.args:
-        w = side.args[0] if kind(side) in ("index", "special_index", "abs") else side
+        w = side.args[0] if type(side) in (nodes.index, nodes.special_index, cp.abs) else side
         if isinstance(w, Coefficients) and w.features and side.size == constraint.size:
             feature = np.indices(w.shape)[0]
             picked = np.ravel(nodes.evaluate(side, {w.id: feature})).astype(int)
@@ -80,31 +64,31 @@ def unbounded(
     problem: cp.Problem,
     moves: Mapping[int, Any],
     names: Names,
-    escape: RecessionDirection | None = None,
+    found: RecessionDirection | None = None,
 ) -> UnboundedError:
     """The error for a direction, which is given by variable id."""
     symbols, info = Symbols(problem, names), info_of(problem)
     values = {v: np.array(moves.get(v.id, np.zeros(v.shape))) for v in problem.variables()}
     largest = max(np.abs(value).max(initial=0) for value in values.values()) or 1.0
     # A cone solver's ray is exact only to its tolerance.
-    dust = 1e-7 * largest if escape is None else 0.0
+    dust = 1e-7 * largest if found is None else 0.0
     values = {v: np.where(np.abs(x) > dust, x / largest, 0.0) for v, x in values.items()}
     steps = _listed([step for v, x in values.items() for step in _steps(symbols.name(v), v, x)])
     features = [name for v, x in values.items() for name in _features(v, x)]
-    if escape is None or escape.kind == "descent":
+    if found is None or found.kind == "descent":
         way = "rises" if isinstance(problem.objective, cp.Maximize) else "falls"
         cause = f"The problem is unbounded: the objective {way} for ever, and no constraint breaks."
         remedy = "Add a constraint or a squared penalty that stops this, or check the signs."
-        # Notes keep their closed form only while the problem is the formulation's own.
+        # The info keeps its closed form only while the problem is the formulation's own.
         remedy = info.unbounded if info.unbounded and info.closed_form else remedy
-    elif escape.kind == "norm":
+    elif found.kind == "norm":
         cause = (
             "The optimum is never reached. In this direction the other terms pay exactly for the "
             "growth of a Euclidean norm, and the objective only nears its limit."
         )
         remedy = "Bound these variables, or give the norm a larger weight."
     else:
-        cause = _never_reached(problem, escape, features)
+        cause = _never_reached(problem, found, features)
         remedy = info.unbounded or (
             "Add a penalty on these variables, such as cp.sum_squares of them, or bound them."
         )
@@ -114,9 +98,9 @@ def unbounded(
 
 
 def _never_reached(
-    problem: cp.Problem, escape: RecessionDirection, features: list[str | int]
+    problem: cp.Problem, found: RecessionDirection, features: list[str | int]
 ) -> str:
-    rows = f"{escape.rows:,} row{'s' * (escape.rows > 1)}"
+    rows = f"{found.rows:,} row{'s' * (found.rows > 1)}"
     named = [repr(f) if isinstance(f, str) else f"column {f}" for f in features]
     by = f" by {_listed(named)}" if named else ""
     if not {cp.logistic, cp.log_sum_exp} & set(problem.objective.expr.atoms()):
@@ -124,8 +108,8 @@ def _never_reached(
             f"The optimum is never reached. On {rows}, singled out{by or ' by this direction'}, "
             "an exponential falls towards 0 for ever, as it does where counts are all zero."
         )
-    degree = {"complete": "complete ", "partial": "quasi-complete "}.get(escape.kind, "")
-    effect = "every row" if escape.kind == "complete" else f"{rows}, and rises on none"
+    degree = {"complete": "complete ", "partial": "quasi-complete "}.get(found.kind, "")
+    effect = "every row" if found.kind == "complete" else f"{rows}, and rises on none"
     return (
         f"There is no finite solution, because of {degree}separation{by}. As the coefficients "
         f"grow in this direction, the loss keeps falling on {effect}."

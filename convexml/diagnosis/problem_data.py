@@ -6,9 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.affine.wraps import nsd_wrap
 
+from convexml.diagnosis.cancellation import AFFINE
 from convexml.diagnosis.messages import Names
 from convexml.errors import NotConvexError
 from convexml.expressions import nodes
@@ -19,7 +18,7 @@ from convexml.notation import Symbols, console_safe
 
 _TAKE_INFINITY = (nodes.Inequality, cp.NonNeg, cp.SOC, cp.maximum, cp.minimum, cp.max, cp.min)
 _NUMBERS = (cp.Constant, cp.Parameter)
-_PRODUCTS = (nodes.MatMul, nodes.Kron, *nodes.CONVOLUTIONS)
+_PRODUCTS = (nodes.MatMul, nodes.Multiply, nodes.Kron, *nodes.CONVOLUTIONS)
 
 
 def place_of(part: Any) -> str:
@@ -37,19 +36,8 @@ def check_finite(problem: cp.Problem, tree: list[Any], names: Names) -> None:
         for leaf in tree
         if not leaf.args and type(leaf) not in (Data, Gram) and isinstance(leaf, _NUMBERS)
     ):
-        for part in _parts(problem):
+        for part in [problem.objective, *problem.constraints]:
             _require_numbers(part, problem, names)
-
-
-def check_forms(problem: cp.Problem, tree: list[Any], names: Names) -> None:
-    """Raise if a quadratic form among the problem's nodes is not as definite as DCP assumed."""
-    for form in tree:
-        if type(form) is nodes.QuadForm:
-            _require_definite(form, problem, names)
-
-
-def _parts(problem: cp.Problem) -> list[Any]:
-    return [problem.objective, *problem.constraints]
 
 
 def _is_finite(value: Any) -> bool:
@@ -86,10 +74,10 @@ def _require_numbers(part: Any, problem: cp.Problem, names: Names) -> None:
 
 def _is_limit(arg: Any, node: Any, is_limit: bool) -> bool:
     """Whether an infinite entry of a node's argument only lifts a limit, or divides."""
-    if isinstance(node, _TAKE_INFINITY) or (type(node) is nodes.Divide and arg is node.args[1]):
+    if type(node) in _TAKE_INFINITY or (type(node) is nodes.Divide and arg is node.args[1]):
         return True
-    is_factor = isinstance(node, _PRODUCTS) and arg.is_constant()
-    return is_limit and isinstance(node, AffAtom) and not is_factor
+    is_factor = type(node) in _PRODUCTS and arg.is_constant()
+    return is_limit and type(node) in AFFINE and not is_factor
 
 
 def _first_fault(node: Any, is_limit: bool) -> str:
@@ -104,8 +92,11 @@ def _first_fault(node: Any, is_limit: bool) -> str:
     return fault_in_words(numbers[k]) + f" at {list(map(int, at))}" * (node.size > 1)
 
 
-def _require_definite(form: Any, problem: cp.Problem, names: Names) -> None:
-    """A wrap is only a claim, and cvxpy's own test passes any matrix whose entries are small."""
+def check_definite(form: Any, problem: cp.Problem, names: Names) -> None:
+    """Raise if a quadratic form is not as definite as DCP assumed.
+
+    A wrap is only a claim, and cvxpy's own test passes any matrix whose entries are small.
+    """
     matrix = form.args[1]
     # A kernel's matrix was tested when it was made.
     if any(type(node) is Gram for node in nodes.every([matrix])):
@@ -115,8 +106,9 @@ def _require_definite(form: Any, problem: cp.Problem, names: Names) -> None:
         return
     if matrix.is_psd() and matrix.is_nsd():
         # To cvxpy such a form is affine. It is whichever of convex and concave it has to be.
-        as_concave = {id(matrix): nsd_wrap(matrix)}
-        sign = -1 if all(part.tree_copy(as_concave).is_dcp() for part in _parts(problem)) else 1
+        as_concave = {id(matrix): nodes.wraps.nsd_wrap(matrix)}
+        parts = [problem.objective, *problem.constraints]
+        sign = -1 if all(part.tree_copy(as_concave).is_dcp() for part in parts) else 1
     if _eigenvalue(matrix, sign) is not None:
         raise NotConvexError(console_safe(blame(form, sign, Symbols(problem, names))), form)
 

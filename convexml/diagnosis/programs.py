@@ -1,8 +1,8 @@
 """The programs that look for evidence. What they return is checked by the caller."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import clarabel
 import numpy as np
@@ -10,10 +10,10 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 from scipy.sparse.linalg import lsqr
 
+from convexml.linalg.equilibration import equilibrate, largest_entries
 from convexml.linalg.operators import Matrix, spaced
 from convexml.runtime.interrupts import interruptible
 from convexml.solvers.protocol import Task
-from convexml.structure.core import EPSILON
 
 ROUNDING = 1e-13
 """A sum this small, against the sizes of what it adds up, is zero."""
@@ -32,17 +32,11 @@ class UndecidedError(Exception):
     """A search ran out of time, or found nothing that passed its check."""
 
 
-@dataclass
-class Vertex:
+class Vertex(NamedTuple):
     """A basic optimal solution `x`, and the nonnegative multiplier of each row."""
 
     x: np.ndarray
-    prices: np.ndarray
-
-
-def rounding(counts: np.ndarray) -> np.ndarray:
-    """The error of sums of this many terms, against their sizes. Errors add as a random walk."""
-    return EPSILON * np.sqrt(counts)
+    multipliers: np.ndarray
 
 
 def rows_of(matrix: Matrix, columns: np.ndarray | None = None) -> sp.csr_array:
@@ -50,34 +44,19 @@ def rows_of(matrix: Matrix, columns: np.ndarray | None = None) -> sp.csr_array:
     return sp.csr_array(matrix.explicit(np.arange(matrix.width) if columns is None else columns))
 
 
-def balanced(
+def equilibrated(
     A: sp.csr_array, groups: np.ndarray | None = None
 ) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
-    """RAC and the positive diagonals R and C, which bring the entries near 1 in size.
-
-    Rows that have the same nonnegative number in `groups` are scaled alike.
-    """
-    A = A.copy()
-    A.eliminate_zeros()
-    logs = sp.csr_array((np.log2(np.abs(A.data)), A.indices, A.indptr), A.shape)
-    held = sp.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
-    totals = logs.sum(axis=0), logs.sum(axis=1)
-    counts = np.maximum(held.sum(axis=0), 1)
-    own = np.arange(A.shape[0])
-    alike = own if groups is None else np.where(groups < 0, own, len(own) + groups)
-    shared = np.maximum(np.bincount(alike, held.sum(axis=1)), 1)
-    rows = np.zeros(A.shape[0])
-    for _ in range(8):
-        columns = -(totals[0] + held.T @ rows) / counts
-        rows = -(np.bincount(alike, totals[1] + held @ columns) / shared)[alike]
+    """RAC, in which the largest entry of each row or group is near 1, and the diagonals R and C."""
+    # A few sweeps remove the units. On a chain such as xₖ₊₁ ≥ 2xₖ, many would overflow.
+    columns = equilibrate(A, groups, geometric=True, sweeps=7)[1]
     # Powers of two scale without rounding, so that ties in the data stay ties.
-    scale = np.exp2(columns.round())
-    A.data *= scale[A.indices]
-    largest = np.zeros(len(shared))
-    np.maximum.at(largest, alike, abs(A).max(axis=1).toarray().ravel())
-    rows = np.exp2(-np.frexp(largest)[1])[alike]
+    A, columns = A.copy(), np.exp2(np.log2(columns).round())
+    A.eliminate_zeros()
+    A.data *= columns[A.indices]
+    rows = np.exp2(-np.frexp(largest_entries(A, groups))[1])
     A.data *= rows.repeat(np.diff(A.indptr))
-    return A, rows, scale
+    return A, rows, columns
 
 
 def orthonormal(G: sp.csr_array, task: Task) -> np.ndarray | None:
@@ -92,8 +71,8 @@ def orthonormal(G: sp.csr_array, task: Task) -> np.ndarray | None:
     return np.asarray(vectors[seen].T * (np.sqrt(height) / values[seen]))
 
 
-def lowest(
-    cost: np.ndarray, A: sp.csr_array, b: np.ndarray, bounds: np.ndarray, task: Task
+def vertex(
+    cost: np.ndarray, A: sp.csr_array, b: np.ndarray, bounds: Any, task: Task
 ) -> Vertex | None:
     """minimize costᵀx subject to Ax ≤ b and the bounds; None if HiGHS finds no such x.
 
@@ -117,28 +96,32 @@ def lowest(
         excess = A @ found.x - b - ROUNDING * (abs(A) @ np.abs(found.x))
         broken = np.flatnonzero((excess > 0) & ~used)
         if not len(broken):
-            prices = np.zeros(height)
-            prices[rows] = np.maximum(-found.ineqlin.marginals, 0)
-            return Vertex(found.x, prices)
+            multipliers = np.zeros(height)
+            multipliers[rows] = np.maximum(-found.ineqlin.marginals, 0)
+            return Vertex(found.x, multipliers)
         used[broken[np.argsort(-excess[broken])[:batch]]] = True
     raise UndecidedError
 
 
-def least_violation(A: sp.csr_array, r: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+def shortest(weights: np.ndarray, A: sp.csr_array, b: np.ndarray, task: Task) -> np.ndarray | None:
+    """minimize Σ weights·|x| subject to Ax ≤ b; None if HiGHS finds no such x."""
+    found = vertex(np.tile(weights, 2), sp.hstack([A, -A], format="csr"), b, (0, None), task)
+    return None if found is None else np.subtract(*np.split(found.x, 2))
+
+
+def least_violation(A: sp.csr_array, r: np.ndarray, task: Task) -> Vertex:
     """A short x and basic multipliers for: minimize t ≥ 0 subject to Ax + r ≤ t · (r > 0)."""
     width, broken = A.shape[1], 1.0 * (r > 0)
-    bounds = np.tile([-np.inf, np.inf], (width + 1, 1))
-    bounds[-1, 0] = 0
     rows = sp.hstack([A, sp.csr_array(-broken[:, None])], format="csr")
-    if (found := lowest(np.eye(1, width + 1, width)[0], rows, -r, bounds, task)) is None:
+    bounds = [(None, None)] * width + [(0, None)]
+    if (found := vertex(np.eye(1, width + 1, width)[0], rows, -r, bounds, task)) is None:
         raise UndecidedError
-    # A vertex may lie on far bounds, where rounding would excuse a real violation.
-    rows, bounds = sp.hstack([A, -A], format="csr"), np.tile([0, np.inf], (2 * width, 1))
-    # These rows leave no interior, so the solver may fail on them. The multipliers still stand.
+    # A vertex may lie on far bounds, where rounding would excuse a real violation, so it is
+    # shortened. That program has no interior and may fail, but the multipliers still stand.
     with suppress(UndecidedError):
-        if short := lowest(np.ones(2 * width), rows, found.x[-1] * broken - r, bounds, task):
-            return np.subtract(*np.split(short.x, 2)), found.prices
-    return found.x[:-1], found.prices
+        if (x := shortest(np.ones(width), A, found.x[-1] * broken - r, task)) is not None:
+            return Vertex(x, found.multipliers)
+    return Vertex(found.x[:-1], found.multipliers)
 
 
 def least_quadratic(
@@ -176,9 +159,9 @@ def least_quadratic(
     return x[:-1], rows, u * (first + second)[groups] + root * rest
 
 
-def without_dust(x: np.ndarray) -> np.ndarray:
-    """x with zeros in place of the entries that are only a solver's rounding."""
-    return np.where(np.abs(x) > 1e-12 * np.abs(x).max(initial=0), x, 0.0)
+def without_dust(x: np.ndarray, fraction: float = 1e-12) -> np.ndarray:
+    """x with zeros for the entries that are only a solver's error, a `fraction` of the largest."""
+    return np.where(np.abs(x) > fraction * np.abs(x).max(initial=0), x, 0.0)
 
 
 def onto_null_space(A: sp.csr_array, x: np.ndarray) -> np.ndarray:

@@ -1,120 +1,142 @@
-"""The directions d along which a Structure never rises, as a cone Gd ≤ 0."""
+"""The recession function of a Structure: the rate at which its objective changes far along d.
 
-from dataclasses import dataclass, field
+That rate is qᵀd + max aᵀAd, over the slopes a that the terms can have. A feasible problem is
+unbounded if the rate is negative somewhere, and can miss its optimum only where the rate is zero.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
 
 from convexml.certificate.attainment import is_tilted, unconfined
+from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, farkas_ray
 from convexml.diagnosis.programs import rows_of
 from convexml.functions import Slopes
+from convexml.solvers.protocol import Task
 from convexml.structure import Structure
 
+Kind = Literal["descent", "norm", "complete", "partial", "some"]
+
+_MARGIN = 256.0
+"""Costs are often products themselves, such as Xᵀy, whose own terms were a hundred times larger."""
+
 
 @dataclass
-class Cone:
-    """Gd ≤ 0. The first entries of d are the Structure's `columns`, and the rest are auxiliary.
+class RecessionDirection:
+    """A checked direction of the Structure.
+
+    Along a "descent" the objective has no floor, and along a "norm" it nears its limit through a
+    Euclidean norm. Along the others a loss falls towards a limit: on every row if "complete", and
+    on `rows` of them if "partial". "some" leaves that open.
+    """
+
+    direction: np.ndarray
+    kind: Kind = "descent"
+    rows: int = 0
+
+
+class Recession:
+    """The terms' rows, stacked as one matrix A, and the slopes that each row can have.
 
     Attributes:
-        gains: the rows which, if negative, make a loss fall for ever.
-        examples: for each row, the row of the data that it comes from.
+        columns: the entries of z that can run away, which are the only columns of A.
+        lo, hi: the bounds on each row's slope, where its group does not imply them.
+        totals, radii: the size of the simplex or the ball that the row's group fills, or else 0.
+        groups, examples: the number of that group in the Structure, and within its own term.
+        asymptotic: whether the row belongs to a loss that can fall for ever towards a limit.
     """
 
-    G: sp.csr_array
-    gains: np.ndarray
-    examples: np.ndarray
-    columns: np.ndarray
+    def __init__(self, structure: Structure) -> None:
+        self.width, self.tilted = structure.width, is_tilted(structure)
+        self.columns = unconfined(structure, self.tilted)
+        self.q = structure.linear[self.columns]
+        # A row that no column moves keeps the stack from being empty.
+        matrices, parts = [sp.csr_array((1, len(self.q)))], [_by_row(Slopes.free(1), False)]
+        for term in structure.terms if len(self.columns) else []:
+            if (A := rows_of(term.matrix, self.columns)).nnz:
+                f = term.function.slopes(term.height)
+                matrices.append(A if f.span is None else sp.csr_array(f.span.dense() @ A))
+                parts.append(_by_row(f, term.function.asymptotic))
+        self.A = sp.vstack(matrices, format="csr")
+        stacks = map(np.concatenate, zip(*parts, strict=True))
+        self.lo, self.hi, self.totals, self.radii, self.examples, self.asymptotic = stacks
+        terms = np.repeat(np.arange(len(matrices)), [A.shape[0] for A in matrices])
+        self.groups = self.examples + terms * (self.examples.max() + 1)
 
+    def in_full(self, d: np.ndarray) -> np.ndarray:
+        """The direction of the Structure whose `columns` are the first entries of d."""
+        direction = np.zeros(self.width)
+        direction[self.columns] = d[: len(self.columns)]
+        return direction
 
-def cone_of(structure: Structure) -> Cone:
-    """The cone. It is exact, except that a Euclidean norm is held still even if tilted."""
-    tilted = is_tilted(structure)
-    columns = unconfined(structure, tilted)
-    rows = _Rows(structure.linear[columns], tilted)
-    for term in structure.terms if len(columns) else []:
-        A, f = rows_of(term.matrix, columns), term.function.slopes(term.height)
-        if not A.nnz:
-            continue
-        if f.totals is not None:
-            rows.add_simplex(A, f, term.function.asymptotic)
-        elif f.span is None and f.radii is None:
-            rows.add_box(A, f, term.function.asymptotic)
-        else:
-            A = A if f.span is None else sp.csr_array(f.span.dense()) @ A
-            rows.add(A)
-            rows.add(-A)
-    return rows.cone(columns)
+    def descent(
+        self, task: Task, margin: float = _MARGIN, shrink: float = 0.0
+    ) -> np.ndarray | None:
+        """A direction whose rate is below −`margin` times the rounding of its own terms, or None.
 
-
-@dataclass
-class _Rows:
-    """A cone in the making. `slope` is the objective's, and grows with each auxiliary variable.
-
-    If `tilted`, terms can pay for each other, and the slope is the cone's last row.
-    """
-
-    slope: np.ndarray
-    tilted: bool
-    blocks: list[sp.csr_array] = field(default_factory=list)
-    gains: list[np.ndarray] = field(default_factory=list)
-    examples: list[np.ndarray] = field(default_factory=list)
-
-    def add(
-        self, A: sp.csr_array, gains: np.ndarray | bool = False, examples: np.ndarray | int = -1
-    ) -> None:
-        self.blocks.append(sp.csr_array(A))
-        self.gains.append(np.broadcast_to(gains, A.shape[0]))
-        self.examples.append(np.broadcast_to(examples, A.shape[0]))
-
-    def add_box(self, A: sp.csr_array, f: Slopes, asymptotic: bool) -> None:
-        """Far away, a row costs max(lo·r, hi·r)."""
-        paid = np.isfinite(f.lo) & np.isfinite(f.hi) & self.tilted
-        if self.tilted:
-            base = np.where(np.isfinite(f.lo), f.lo, np.where(np.isfinite(f.hi), f.hi, 0))
-            self.slope[: A.shape[1]] += A.T @ base
-            capped = f.hi == np.inf, f.lo == -np.inf
-        else:
-            capped = f.hi > 0, f.lo < 0
-        for sign, mine, other in ((1, *capped), (-1, *capped[::-1])):
-            rows = np.flatnonzero(mine)
-            self.add(sign * A[rows], ~other[rows] & asymptotic, rows)
-        if len(rows := np.flatnonzero(paid)):
-            both = sp.vstack([A[rows], sp.csr_array((len(rows), A.shape[1]))], format="csr")
-            tops = np.tile(np.arange(len(rows)), 2)
-            self._add_below(both, tops, (f.hi - f.lo)[rows], asymptotic, rows[tops])
-
-    def add_simplex(self, A: sp.csr_array, f: Slopes, asymptotic: bool) -> None:
-        """Far away, a group costs loᵀr + total · max r."""
-        blocks = f.groups
-        assert f.totals is not None
-        if self.tilted:
-            self.slope[: A.shape[1]] += A.T @ f.lo
-            self._add_below(A, blocks, f.totals, asymptotic, blocks)
-            return
-        # That is zero only if every class with a share of the label has the top score.
-        leaders = np.lexsort((f.lo, blocks))[np.cumsum(sizes := np.bincount(blocks)) - sizes][
-            blocks
+        There is none exactly if some slopes give Aᵀa + q = 0, and a Farkas ray of that system is
+        one. The weights of Euclidean norms are first lowered by the fraction `shrink`.
+        """
+        if not len(self.columns):
+            return None
+        each = sp.eye_array(len(self.lo), format="csr")
+        lower, upper = np.isfinite(self.lo), np.isfinite(self.hi)
+        (simplices, totals), (balls, radii) = self._members(self.totals), self._members(self.radii)
+        blocks = [
+            (self.A.T, self.q, EQUATION),
+            (-each[lower], self.lo[lower], INEQUALITY),
+            (each[upper], -self.hi[upper], INEQUALITY),
+            (simplices.T, -simplices.T @ self.lo - totals, EQUATION),
+            (each[self.radii > 0], np.zeros(balls.nnz), balls.indices),
         ]
-        rows = np.flatnonzero(leaders != np.arange(len(blocks)))
-        behind, shared = A[rows] - A[leaders[rows]], f.lo[rows] < 0
-        self.add(behind, ~shared & asymptotic, blocks[rows])
-        self.add(-behind[np.flatnonzero(shared)])
+        y = farkas_ray(System.stacked(blocks, (1 - shrink) * radii, margin), task)
+        return None if y is None else self.in_full(-y)
 
-    def _add_below(
-        self, A: sp.csr_array, tops: np.ndarray, cost: np.ndarray, gains: bool, examples: np.ndarray
-    ) -> None:
-        """Add new variables u at this cost, and the rows Ad ≤ u[tops]."""
-        height, start = A.shape[0], len(self.slope)
-        self.slope = np.concatenate([self.slope, cost])
-        shape = (height, len(self.slope))
-        u = sp.csr_array((np.ones(height), (np.arange(height), start + tops)), shape)
-        self.add(self._widened(A) - u, gains, examples)
+    def cone(self) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
+        """The recession cone, where the rate is at most 0, as Gd ≤ 0 with new variables last.
 
-    def _widened(self, A: sp.csr_array) -> sp.csr_array:
-        return sp.csr_array((A.data, A.indices, A.indptr), (A.shape[0], len(self.slope)))
+        Returns G, the rows of it that make a loss fall for ever if they are negative, and each
+        row's example. The cone is exact, except that a Euclidean norm is held still even if tilted.
+        """
+        A, lo, hi = self.A, self.lo, self.hi
+        if self.tilted:
+            # Terms can pay for each other. A group's rate is loᵀr + total · u, for a new u ≥ r,
+            # and an interval is a simplex of two rows of which one is zero.
+            interval = np.isfinite(hi - lo)
+            U, totals = self._members(np.where(interval, hi - lo, self.totals))
+            ends = np.where(np.isfinite(lo), lo, np.where(np.isfinite(hi), hi, 0))
+            rate = np.r_[self.q + A.T @ ends, totals]
+            rising, falling = sp.hstack([A, -U]), sp.hstack([-A * np.isinf(lo)[:, None], -U])
+            up, down = np.isinf(hi) | (interval & (lo < hi)), np.isinf(lo) | (interval & (lo < hi))
+            still = np.isinf(lo) & np.isinf(hi)
+        else:
+            # Every row's rate must be zero. In a simplex, each class with a share of the label
+            # must have the top score, so rows are measured from the class with the largest share.
+            order, simplex = np.lexsort((lo, self.groups)), self.totals > 0
+            leaders = order[np.searchsorted(self.groups[order], self.groups)]
+            rising = A - A[leaders] * simplex[:, None] if simplex.any() else A
+            falling, rate = -rising, self.q
+            counts = ~simplex | (leaders != np.arange(len(lo)))
+            up, down = counts & (hi > 0), counts & (lo < 0)
+            still = up & down
+        blocks = [rising.tocsr()[up], falling.tocsr()[down], sp.csr_array(rate[None])]
+        rows = np.r_[np.flatnonzero(up), np.flatnonzero(down)]
+        gains = np.append((self.asymptotic & ~still)[rows], False)
+        return sp.vstack(blocks, format="csr"), gains, np.append(self.examples[rows], -1)
 
-    def cone(self, columns: np.ndarray) -> Cone:
-        self.add(sp.csr_array(self.slope[None]))
-        G = sp.vstack([self._widened(block) for block in self.blocks], format="csr")
-        parts = np.concatenate(self.gains), np.concatenate(self.examples)
-        return Cone(G, *parts, columns)
+    def _members(self, sizes: np.ndarray) -> tuple[sp.csr_array, np.ndarray]:
+        """A column that marks the rows of each group whose size is not zero, and those sizes."""
+        rows = np.flatnonzero(sizes)
+        _, first, labels = np.unique(self.groups[rows], return_index=True, return_inverse=True)
+        members = sp.csr_array((np.ones(len(rows)), (rows, labels)), (len(sizes), len(first)))
+        return members, sizes[rows[first]]
+
+
+def _by_row(f: Slopes, asymptotic: bool) -> list[np.ndarray]:
+    """One term's part of each attribute of a `Recession`."""
+    groups = f.groups if len(f.groups) else np.arange(len(f.lo))
+    totals, radii = (np.zeros(len(groups)) if s is None else s[groups] for s in (f.totals, f.radii))
+    lo, hi = np.where(radii > 0, -np.inf, f.lo), np.where(totals + radii > 0, np.inf, f.hi)
+    return [lo, hi, totals, radii, groups, np.full(len(groups), asymptotic)]

@@ -1,13 +1,11 @@
-"""Everything that a point must meet: constraints, and the attributes of variables."""
+"""The constraints that a point must meet, row by row, with the attributes of variables included."""
 
 from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
 
-from convexml.expressions.leaves import attributes_of
-
-_ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds", "boolean", "integer", "PSD", "NSD"}
+from convexml.expressions import nodes
 
 
 @dataclass(eq=False)
@@ -29,18 +27,15 @@ class ConstraintRows:
     @property
     def has_rows(self) -> bool:
         """Whether each of its entries is a constraint by itself."""
-        return isinstance(self.constraint, cp.constraints.Inequality | cp.constraints.Equality)
+        return type(self.constraint) in (nodes.Inequality, nodes.Equality)
 
-    def numbered(self, rows: list[int]) -> list[int]:
-        """The user's numbers for some of its rows."""
-        numbers = getattr(self.constraint, "user_rows", None)
-        return rows if numbers is None else numbers[rows].tolist()
+    @property
+    def rows(self) -> list["Row"]:
+        """Its entries in C order, or else the whole of it as one row."""
+        return [(self, row) for row in range(self.constraint.size if self.has_rows else 1)]
 
 
 Row = tuple[ConstraintRows, int]
-
-Conflict = dict[ConstraintRows, list[int]]
-"""The rows, counted in C order, that cannot all hold."""
 
 
 def own(constraint: cp.Constraint, rows: np.ndarray | None = None) -> cp.Constraint:
@@ -52,25 +47,18 @@ def own(constraint: cp.Constraint, rows: np.ndarray | None = None) -> cp.Constra
     return constraint
 
 
-def has_plain_attributes(variable: cp.Variable) -> bool:
-    """Whether it has attributes, and `requirements` states them all, integrality apart."""
-    on = set(attributes_of(variable))
-    return bool(on) and on <= _ATTRIBUTES
-
-
-def requirements(problem: cp.Problem) -> list[ConstraintRows]:
+def constraints_of(problem: cp.Problem) -> list[ConstraintRows]:
     """Those of the problem, or of its relaxation if it has integer variables."""
     found = [ConstraintRows(c) for c in {c.id: c for c in problem.constraints}.values()]
-    return found + [ConstraintRows(c, v) for v in problem.variables() for c in _stated(v)]
+    return found + [ConstraintRows(c, v) for v in problem.variables() for c in _declared(v)]
 
 
-def domain(problem: cp.Problem) -> list[ConstraintRows]:
-    """What the objective needs in order to be defined."""
-    needs = [c for c in problem.objective.expr.domain if c.variables() and c.is_dcp()]
-    return [ConstraintRows(c, implied=True) for c in needs]
+STATED = {"nonneg", "pos", "nonpos", "neg", "bounds", "boolean", "integer", "PSD", "NSD"}
+"""The attributes that `constraints_of` states, integrality apart."""
 
 
-def _stated(variable: cp.Variable) -> list[cp.Constraint]:
+def _declared(variable: cp.Variable) -> list[cp.Constraint]:
+    """Unlike `variable.domain`, this keeps the rows of infinite bounds, and so their numbers."""
     attributes, found = variable.attributes, []
     if attributes["nonneg"] or attributes["pos"]:
         found.append(variable >= 0)

@@ -9,10 +9,11 @@ from convexml.certificate.attainment import is_tilted
 from convexml.diagnosis import messages
 from convexml.diagnosis.asymptotes import find_asymptote
 from convexml.diagnosis.cancellation import linear_sizes
-from convexml.diagnosis.conflicts import find_conflict
-from convexml.diagnosis.descent import find_descent
+from convexml.diagnosis.conflicts import Conflict, find_conflict
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, without_dust
-from convexml.diagnosis.separation import RecessionDirection, find_separation
+from convexml.diagnosis.recession import Recession, RecessionDirection
+from convexml.diagnosis.requirements import constraints_of
+from convexml.diagnosis.separation import find_separation
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.solvers.auxiliary import second_opinion
 from convexml.solvers.protocol import Answer, Task
@@ -22,30 +23,30 @@ from convexml.structure.core import EPSILON
 
 @dataclass
 class Diagnosis:
-    """What has been established about one problem. No settled question is asked twice."""
+    """What has been established about one problem. No question is answered twice."""
 
     names: messages.Names
     canonical: CanonicalForm | None = None
     presolved: Presolved | None = None
     feasible: bool = False
     attained: bool = False
-    trouble: InfeasibleError | UnboundedError | None = None
+    error: InfeasibleError | UnboundedError | None = None
 
     def diagnose(self, task: Task, ray: Answer | None = None) -> None:
         """Raise the error that the evidence supports, or `UndecidedError` if there is too little.
 
-        `ray` is an outside solver's claim that there is no optimum, with its checked evidence.
+        `ray` is a backend's claim that there is no optimum, with its checked evidence.
         """
-        if self.trouble is None and not self.attained:
+        if self.error is None and not self.attained:
             if task.seconds_left <= 0:
                 raise UndecidedError
             self.feasible |= ray is not None and ray.claim == "unbounded"
-            self.trouble = self._conflict(task, ray) or self._escape(task, ray)
-            self.attained = self.trouble is None
-        if self.trouble is not None:
-            raise self.trouble
+            self.error = self._infeasible(task, ray) or self._unbounded(task, ray)
+            self.attained = self.error is None
+        if self.error is not None:
+            raise self.error
 
-    def _conflict(self, task: Task, ray: Answer | None) -> InfeasibleError | None:
+    def _infeasible(self, task: Task, ray: Answer | None) -> InfeasibleError | None:
         # A solver's point is no proof: far enough away, any violation looks small.
         free = self.canonical and not any(
             t.function.constraint for t in self.canonical.structure.terms
@@ -57,17 +58,22 @@ class Diagnosis:
         except UndecidedError:
             if ray is None or task.problem.is_mixed_integer():
                 raise
-            return messages.infeasible_by_ray(task.problem, ray.duals or {}, self.names)
+            # Nothing smaller could be confirmed than all the constraints that the ray uses.
+            duals, rows = ray.duals or {}, []
+            for source in constraints_of(task.problem):
+                if isinstance(dual := duals.get(source.constraint.id, 1), list) or np.any(dual):
+                    rows += source.rows
+            found = Conflict(rows, minimal=False)
         self.feasible = found is None
         return None if found is None else messages.infeasible(task.problem, found, self.names)
 
-    def _escape(self, task: Task, ray: Answer | None) -> UnboundedError | None:
+    def _unbounded(self, task: Task, ray: Answer | None) -> UnboundedError | None:
         canonical, presolved = self.canonical, self.presolved
         if canonical is not None and presolved is not None:
-            if (escape := _find_direction(canonical, presolved, task)) is None:
+            if (found := _find_direction(canonical, presolved, task)) is None:
                 return None
-            moves = _in_full(canonical, escape.direction)
-            return messages.unbounded(task.problem, moves, self.names, escape)
+            moves = _in_full(canonical, found.direction)
+            return messages.unbounded(task.problem, moves, self.names, found)
         if ray is None and task.problem.is_mixed_integer():
             raise UndecidedError
         try:
@@ -93,19 +99,19 @@ def _find_direction(
             return RecessionDirection(d)
         # These costs are only what a cancellation left.
         structure = replace(structure, linear=structure.linear * (d == 0))
-    if (escape := find_separation(presolved.centred, task)) is not None:
-        return replace(escape, direction=presolved.direction(escape.direction))
+    if (found := find_separation(presolved.centred, task)) is not None:
+        return replace(found, direction=presolved.direction(found.direction))
     return find_asymptote(structure, task) if tilted else None
 
 
 def _descent(structure: Structure, presolved: Presolved, task: Task) -> np.ndarray | None:
     """Slopes are judged on the data as written, unless offsets hide the answer there."""
     with suppress(UndecidedError):
-        return find_descent(structure, task)
+        return Recession(structure).descent(task)
     if presolved.centred is presolved.original:
         raise UndecidedError
     # Centring leaves the rounding of what it took out, so the slope must be far steeper.
-    direction = find_descent(presolved.centred, task, margin=1e-6 / EPSILON)
+    direction = Recession(presolved.centred).descent(task, margin=1e-6 / EPSILON)
     return None if direction is None else presolved.direction(direction)
 
 
