@@ -18,10 +18,10 @@ from convexml.certificate.scales import COLUMN_ROUNDING
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.integers.program import Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
-from convexml.integers.trust import REACH, resolves, tolerance
+from convexml.integers.trust import MAX_SIZE, resolves, tolerance
 from convexml.solvers.auxiliary import briefly
 from convexml.solvers.backends import Backend
-from convexml.solvers.backends.adapter import Attempt
+from convexml.solvers.backends.adapter import BackendRun
 from convexml.solvers.backends.options import BACKEND_OPTIONS, Call
 from convexml.solvers.candidate import Candidate
 from convexml.solvers.protocol import Task
@@ -34,7 +34,7 @@ SolveContinuous = Callable[[cp.Problem, Task], Candidate]
 
 
 @dataclass
-class Claim:
+class NodeSolution:
     """A solver's point, if it has one, and its bound, which is +∞ if it says that there is none.
 
     It has `stopped` if the user's options made it leave a gap. The bound of a relaxation holds
@@ -69,79 +69,83 @@ class _Dims:
     p3d: list[float] = field(default_factory=list)
 
 
-def claim_on(scaled: Scaled, solver: Backend | None, task: Task, spared: np.ndarray) -> Claim:
+def claim_on(scaled: Scaled, solver: Backend | None, task: Task, lazy: np.ndarray) -> NodeSolution:
     """The claim of an integer solver, or else Clarabel's about the relaxation."""
 
-    def ask(cone: ConeProgram) -> Claim:
+    def ask(cone: ConeProgram) -> NodeSolution:
         if solver is None:
             claim = of_relaxation(cone, task)
         else:
             claim = of_integers(solver, cone, scaled.integer, task)
         return replace(claim, resolved=claim.resolved and resolves(scaled, cone, solver, claim.y))
 
-    return _sparing(scaled, ask, spared)
+    return _sparing(scaled, ask, lazy)
 
 
-def _sparing(scaled: Scaled, ask: Callable[[ConeProgram], Claim], spared: np.ndarray) -> Claim:
-    """A claim about the program without the `spared` rows, unless they turn out to matter."""
+def _sparing(
+    scaled: Scaled, ask: Callable[[ConeProgram], NodeSolution], lazy: np.ndarray
+) -> NodeSolution:
+    """A claim about the program without the `lazy` rows, unless they turn out to matter."""
     if not len(scaled.cone.c):
-        return Claim(np.zeros(0), 0.0)
+        return NodeSolution(np.zeros(0), 0.0)
     iterations = 0
     while True:
-        claim = ask(scaled.without(spared))
+        claim = ask(scaled.without(lazy))
         iterations += claim.iterations
         if claim.y is None:
-            needed = spared & (claim.bound < 0)
+            needed = lazy & (claim.bound < 0)
         else:
-            needed = spared & scaled.far & (scaled.cone.A @ claim.y > scaled.cone.b)
+            needed = lazy & scaled.far & (scaled.cone.A @ claim.y > scaled.cone.b)
         if not needed.any():
             return replace(claim, iterations=iterations)
-        spared = spared & ~(needed & scaled.far if (needed & scaled.far).any() else needed)
+        lazy = lazy & ~(needed & scaled.far if (needed & scaled.far).any() else needed)
 
 
-def of_relaxation(cone: ConeProgram, task: Task) -> Claim:
+def of_relaxation(cone: ConeProgram, task: Task) -> NodeSolution:
     """Clarabel's claim about the program without its integer conditions."""
-    cones, dialect = cone.cones, BACKEND_OPTIONS[cp.CLARABEL]
+    cones, known = cone.cones, BACKEND_OPTIONS[cp.CLARABEL]
     powers = [list(alpha) for alpha in cones.power]
     dims = _Dims(cones.zero, cones.nonneg, list(cones.soc), list(cones.psd), cones.exp, powers)
     data = {"P": cone.P.tocsc(), "c": cone.c, "A": cone.A.tocsc(), "b": cone.b, "dims": dims}
-    options = dialect.options(ACCURACY / 100, task.seconds_left, False, {})
-    raw, _ = dialect.run(Call(SOLVER_MAP_CONIC[cp.CLARABEL], data, options, False, math.inf))
+    options = known.arguments(ACCURACY / 100, task.seconds_left, False, {})
+    raw, _ = known.run(Call(SOLVER_MAP_CONIC[cp.CLARABEL], data, options, False, math.inf))
     y, multipliers, status = np.array(raw.x), np.array(raw.z), str(raw.status)
     if status == "PrimalInfeasible":
         # The multipliers refute only the points that are too small to make up their residual.
-        refuted = -cone.b @ multipliers > REACH * np.abs(cone.A.T @ multipliers).max(initial=0)
-        return Claim(None, math.inf, raw.iterations, resolved=bool(refuted))
+        refuted = -cone.b @ multipliers > MAX_SIZE * np.abs(cone.A.T @ multipliers).max(initial=0)
+        return NodeSolution(None, math.inf, raw.iterations, resolved=bool(refuted))
     if "DualInfeasible" in status or not np.isfinite(y).all():
-        return Claim(None, -math.inf, raw.iterations)
+        return NodeSolution(None, -math.inf, raw.iterations)
     # Weak duality holds at any iterate, up to what the dual residual is worth at the optimum.
     residual = cone.P @ y + cone.A.T @ multipliers + cone.c
     bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - np.abs(residual) @ (1 + 2 * np.abs(y))
-    return Claim(y, bound, raw.iterations, slope=np.abs(residual), resolved="Solved" in status)
+    return NodeSolution(
+        y, bound, raw.iterations, slope=np.abs(residual), resolved="Solved" in status
+    )
 
 
-def proved(scaled: Scaled, solve: SolveContinuous, task: Task) -> Claim:
+def proved(scaled: Scaled, solve: SolveContinuous, task: Task) -> NodeSolution:
     """What our own certificate shows of the program without its integer conditions."""
-    claim = _sparing(scaled, lambda cone: _certified(cone, solve, task), scaled.spared)
+    claim = _sparing(scaled, lambda cone: _certified(cone, solve, task), scaled.lazy)
     # The multipliers balance each cost to rounding only, and branching shrinks what that is worth.
     return replace(claim, slope=4 * COLUMN_ROUNDING * np.abs(scaled.cone.c) * scaled.integer)
 
 
-def _certified(cone: ConeProgram, solve: SolveContinuous, task: Task) -> Claim:
+def _certified(cone: ConeProgram, solve: SolveContinuous, task: Task) -> NodeSolution:
     y = cp.Variable(len(cone.c))
     problem = _problem(cone, y)
     try:
         found = solve(problem, Task(problem, None, min(task.tol, 1 / LARGE), task.deadline))
     except SolveError as error:
         bound = math.inf if isinstance(error, InfeasibleError) else -math.inf
-        return Claim(None, bound, unbounded=isinstance(error, UnboundedError))
+        return NodeSolution(None, bound, unbounded=isinstance(error, UnboundedError))
     bound = found.certificate.lower if found.certificate.kind == "bound" else -math.inf
-    return Claim(found.values.get(y.id, np.zeros(y.size)), bound)
+    return NodeSolution(found.values.get(y.id, np.zeros(y.size)), bound)
 
 
 def below(scaled: Scaled, box: Program, value: float, task: Task) -> Program:
     """The box, narrowed along the columns of its big-M rows to what costs at most `value`."""
-    cone, lo, hi = scaled.without(scaled.spared), box.lo.copy(), box.hi.copy()
+    cone, lo, hi = scaled.without(scaled.lazy), box.lo.copy(), box.hi.copy()
     room, columns = (value - scaled.base) / scaled.cost + 1, np.flatnonzero(scaled.kept)
     for k in np.unique(scaled.cone.A[scaled.big_m].indices):
         j = columns[k]
@@ -177,17 +181,19 @@ def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
     return None if y is None else size * y
 
 
-def of_integers(solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
+def of_integers(
+    solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task
+) -> NodeSolution:
     """An integer solver's claim about the program, lowered to what a second run finds."""
     began = time.perf_counter()
     first = _of_one_run(solver, cone, integer, task)
-    if solver.dialect.second_run is None or first.stopped or first.bound == -math.inf:
+    if solver.options.second_run is None or first.stopped or first.bound == -math.inf:
         return first
     # A solver loses points beside one that misses a row by about its tolerance. In other units,
     # those are other points. The second run can only correct, so it need not finish.
     larger = replace(cone, A=_OTHER_UNITS * cone.A, b=_OTHER_UNITS * cone.b)
     again = briefly(task, 1 + 2 * (time.perf_counter() - began))
-    options = {**solver.dialect.second_run, **task.options}
+    options = {**solver.options.second_run, **task.options}
     with suppress(SolveError):
         second = _of_one_run(solver, larger, integer, replace(again, options=options))
         if second.y is not None and cone.value(second.y) < first.bound - ACCURACY * NEAR:
@@ -195,20 +201,22 @@ def of_integers(solver: Backend, cone: ConeProgram, integer: np.ndarray, task: T
     return first
 
 
-def _of_one_run(solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task) -> Claim:
+def _of_one_run(
+    solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task
+) -> NodeSolution:
     entries = [(j,) for j in np.flatnonzero(integer).tolist()]
     y = cp.Variable(len(integer), integer=entries or False)
-    attempt = Attempt(solver, replace(task, problem=_problem(cone, y)), tolerance(cone))
+    attempt = BackendRun(solver, replace(task, problem=_problem(cone, y)), tolerance(cone))
     answer, bound = attempt.bounded()
     if answer.values is None:
-        return Claim(None, math.inf if answer.claim == "infeasible" else -math.inf)
+        return NodeSolution(None, math.inf if answer.claim == "infeasible" else -math.inf)
     found = answer.values[y.id]
     value = cone.value(found)
     # A solver that reports no bound has been told to allow no gap.
     if bound is None or math.isnan(bound):
         bound = value if answer.claim == "solved" else -math.inf
     stopped = answer.claim != "solved" or value - bound > (1 + abs(value)) / NEAR
-    return Claim(found, bound, answer.iterations, stopped and bool(task.options))
+    return NodeSolution(found, bound, answer.iterations, stopped and bool(task.options))
 
 
 def _problem(cone: ConeProgram, y: cp.Variable) -> cp.Problem:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.integers.program import ROUNDING, Program, Rows
-from convexml.integers.scaling import DUST, LARGE, NEAR
+from convexml.integers.scaling import LARGE, NEAR, NEGLIGIBLE
 
 
 def without_offsets(program: Program) -> tuple[Program, sp.csr_array]:
@@ -44,7 +44,7 @@ def _crowded(A: sp.csr_array, close: float) -> np.ndarray:
     sizes = np.abs(A.data)[np.lexsort((np.abs(A.data), rows.row))]
     step = np.diff(sizes, prepend=0.0) * (np.diff(rows.row, prepend=-1) == 0)
     # The last digits of a computed number are its rounding, and those of a whole one are data.
-    distinct = step > np.where(step < 1 / NEAR, DUST * sizes, 0.0)
+    distinct = step > np.where(step < 1 / NEAR, NEGLIGIBLE * sizes, 0.0)
     gap = np.where(distinct, step / sizes, 1.0)
     chance = np.where(gap < close, gap * (1 + rows.sum(distinct))[rows.row] ** 2, 1.0)
     return rows.sum(np.log(np.minimum(chance, 1.0))) < -np.log(NEAR * max(len(rows.b), 1))

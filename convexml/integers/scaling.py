@@ -20,7 +20,7 @@ LARGE = 1e6
 NEAR = 1e3
 """A distance, in natural units, whose square is not yet `LARGE`."""
 
-DUST = 1e3 * ROUNDING
+NEGLIGIBLE = 1e3 * ROUNDING
 """A term this far below its neighbours has no more than three digits left in their sum."""
 
 
@@ -30,7 +30,7 @@ def natural_units(program: Program, centre: np.ndarray) -> np.ndarray:
     unit = spread(program, known, np.abs(cone.b))
     if centre.any():
         sides = np.abs(cone.b - cone.A @ centre)
-        sides *= sides > DUST * (abs(cone.A) @ np.abs(centre))
+        sides *= sides > NEGLIGIBLE * (abs(cone.A) @ np.abs(centre))
         unit = np.minimum(unit, spread(program, known, sides))
     # A column of which no row tells is made to cost what the others do.
     costs = np.where(np.isfinite(unit), unit, 0.0)
@@ -69,7 +69,7 @@ def _lower_medians(terms: np.ndarray, row: np.ndarray, count: int) -> np.ndarray
     """For each row, the lower median of its finite terms that are not dust, or else infinity."""
     terms, largest = np.where(np.isfinite(terms), terms, 0), np.zeros(count)
     np.maximum.at(largest, row, terms)
-    kept = terms > DUST * largest[row]
+    kept = terms > NEGLIGIBLE * largest[row]
     terms, row = terms[kept], row[kept]
     sizes = np.bincount(row, minlength=count)
     ordered = np.r_[terms[np.lexsort((terms, row))], np.inf]
@@ -130,7 +130,7 @@ class Scaled:
         centre, kept = np.clip(centre, lo, hi), program.free | ~integer
         # Propagation hands the rounding of the largest entry to the bounds of all the others. A
         # width that is only that must not become a unit, or rounding would make rows contradict.
-        roundoff = DUST * (1 + (np.abs(centre) / natural).max(initial=0)) * natural
+        roundoff = NEGLIGIBLE * (1 + (np.abs(centre) / natural).max(initial=0)) * natural
         narrow = ~integer & (hi - lo > roundoff)
         # Powers of two scale without rounding.
         unit = _power(np.where(narrow, np.minimum(natural, hi - lo), natural))
@@ -198,7 +198,7 @@ class Scaled:
         return float(np.log1p(np.abs(np.r_[cone.b[~(self.far | idle)], cone.c]) / NEAR).sum())
 
     @property
-    def spared(self) -> np.ndarray:
+    def lazy(self) -> np.ndarray:
         """The rows that a solver is not given at first."""
         return self.big_m | self.far
 

@@ -125,7 +125,7 @@ class Search(Incumbent):
         if self._wary or (self._has_offset and unresolved(box)):
             return None
         views = self._frame.views(box, self._best_x)
-        return next((v for v in views if resolves(v, v.without(v.spared), solver)), None)
+        return next((v for v in views if resolves(v, v.without(v.lazy), solver)), None)
 
     def _visit(
         self, node: Program, solver: Backend | None, task: Task
@@ -142,11 +142,11 @@ class Search(Incumbent):
             return self._visit_with_proof(box, task)
         if solver is not None and node is not self._root and self.best is not None:
             # Most parts of a node that was almost settled need no more than their relaxation.
-            claim = claim_on(scaled, None, task, scaled.spared)
+            claim = claim_on(scaled, None, task, scaled.lazy)
             bound = claim.across(scaled, task.tol)
             if claim.resolved and self._closes(bound) and not self._contradicts(bound, node):
                 return bound, []
-        claim = claim_on(scaled, solver, task, scaled.spared)
+        claim = claim_on(scaled, solver, task, scaled.lazy)
         self.iterations += claim.iterations
         bound = claim.across(scaled, task.tol)
         if claim.y is None:

@@ -152,7 +152,7 @@ def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
     """Close the gap. Gives the name of the last solver to run, and what went wrong if all did."""
     task = replace(task, options={})
     able = [solver for solver in in_order_for(task.problem) if solver.refusal(task) is None]
-    bounding = [s for s in able if s.dialect.bounds_integers and not s.dialect.brittle]
+    bounding = [s for s in able if s.options.bounds_integers and not s.options.brittle]
     failures, refuted = [], False
     for solver in [*bounding, None]:
         if solver is None and refuted:
@@ -186,7 +186,7 @@ def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
 
 def _named(search: Search, solver: Solver, task: Task) -> Candidate:
     """A solver's own integers. Where its bound is not to be had or trusted, another's is used."""
-    if isinstance(solver, Backend) and solver.dialect.bounds_integers:
+    if isinstance(solver, Backend) and solver.options.bounds_integers:
         try:
             search.run(solver, task)
         except UnboundedError:
@@ -202,7 +202,7 @@ def _named(search: Search, solver: Solver, task: Task) -> Candidate:
         # A second opinion is due if the bound is above the point, or is a brittle solver's.
         closed = search.gap(search.best.value, search.lower) <= task.tol
         above = search.gap(search.lower, search.best.value) > task.tol
-        doubted = above or (closed and solver.dialect.brittle)
+        doubted = above or (closed and solver.options.brittle)
         return _confirmed(search, search.best, task) if doubted else search.best
     return _confirmed(search, _proposed(search, solver, task), task)
 

@@ -103,7 +103,9 @@ def test_programs_beyond_a_solvers_reach(case):
 
 def test_no_claim_counts_beyond_a_solvers_reach(monkeypatch):
     monkeypatch.setattr(bounding, "resolves", lambda *program: False)
-    monkeypatch.setattr(bounding, "of_integers", lambda *program: bounding.Claim(None, np.inf))
+    monkeypatch.setattr(
+        bounding, "of_integers", lambda *program: bounding.NodeSolution(None, np.inf)
+    )
     problem, best = FAMILIES["facilities"](np.random.default_rng(0))
     assert cm.solve(problem).value == pytest.approx(best)
 

@@ -18,7 +18,7 @@ from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 from convexml.certificate.cone import ConeProgram
 from convexml.errors import NotConvexError, SolveError, TooLargeError
 from convexml.expressions import nodes
-from convexml.solvers.backends.compiled import Compiled
+from convexml.solvers.backends.conic_form import ConicForm
 from convexml.solvers.backends.options import BACKEND_OPTIONS, BackendOptions, Call
 from convexml.solvers.backends.quiet import quietly
 from convexml.solvers.backends.refusal import (
@@ -56,7 +56,7 @@ class Backend:
             )
 
     @property
-    def dialect(self) -> BackendOptions:
+    def options(self) -> BackendOptions:
         """What we know of this solver's options and output."""
         return BACKEND_OPTIONS.get(self.name, BackendOptions())
 
@@ -64,11 +64,11 @@ class Backend:
         """Say why this solver cannot take the task, without compiling the problem."""
         if not task.problem.variables():
             return "the problem has no variables"
-        if math.isfinite(task.deadline) and not self.dialect.keeps_time:
+        if math.isfinite(task.deadline) and not self.options.keeps_time:
             return "time_limit cannot be passed to it; use the solver's own option instead"
         with _compiler, quietly():
             _, obstacle = choose_interface(self.name, task.problem)
-        return obstacle or memory_refusal(task.problem, self.dialect)
+        return obstacle or memory_refusal(task.problem, self.options)
 
     def solve(self, task: Task) -> Answer:
         """Solve a private copy of the problem, leaving the user's variables and duals alone."""
@@ -104,10 +104,10 @@ def backends() -> list[Backend]:
     return [Backend(name) for name in _installed()]
 
 
-def best_attempt(solver: Backend, task: Task) -> tuple["Attempt", Answer]:
+def best_attempt(solver: Backend, task: Task) -> tuple["BackendRun", Answer]:
     """Solve, and solve once more if the units of the data may have spoilt the first answer."""
-    aim = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
-    first = Attempt(solver, task, aim)
+    accuracy = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
+    first = BackendRun(solver, task, accuracy)
     answer = first.answer()
     residuals = answer.certificate
     if first.x is None or residuals is None or task.seconds_left <= 0:
@@ -117,11 +117,11 @@ def best_attempt(solver: Backend, task: Task) -> tuple["Attempt", Answer]:
     lopsided = squares_in_cones and _largest_square(task.problem, answer) > 1e3
     if not residuals.ok and answer.claim == "solved":
         # The solvers' tolerances are partly absolute, and so too loose for small numbers.
-        aim *= max(task.tol / residuals.worst / 100, 1e-9)
+        accuracy *= max(task.tol / residuals.worst / 100, 1e-9)
     elif not (lopsided if residuals.ok else squares_in_cones):
         return first, answer
     with suppress(SolveError):
-        second = Attempt(solver, task, aim, near=answer.values)
+        second = BackendRun(solver, task, accuracy, near=answer.values)
         again = second.answer()
         found = again.certificate
         better = found is not None and (found.ok or found.worst < residuals.worst)
@@ -142,10 +142,10 @@ def _largest_square(problem: cp.Problem, answer: Answer) -> float:
     return largest
 
 
-def compiled_for(problem: cp.Problem, interface: Any) -> Compiled:
+def compiled_for(problem: cp.Problem, interface: Any) -> ConicForm:
     """The problem's cone program, in the layout of one of cvxpy's interfaces."""
     with _compiler, quietly():
-        compiled = Compiled(problem, interface, (), None)
+        compiled = ConicForm(problem, interface, (), None)
     _require_finite(compiled.cone)
     return compiled
 
@@ -155,25 +155,25 @@ def _require_finite(cone: ConeProgram) -> None:
         raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
 
 
-class Attempt:
+class BackendRun:
     """One solver at work on one task. After `answer`, `x` is the point it found, if any."""
 
     def __init__(
-        self, solver: Backend, task: Task, aim: float, near: dict[int, Any] | None = None
+        self, solver: Backend, task: Task, accuracy: float, near: dict[int, Any] | None = None
     ) -> None:
         if reason := solver.refusal(task):
             raise SolveError(f"{solver.name} cannot take this problem: {reason}")
         if unset := [p.name() for p in task.problem.parameters() if p.value is None]:
             raise ValueError(f"The parameter {unset[0]} has no value.")
-        self.name, self.dialect, self.task = solver.name, solver.dialect, task
-        self.aim = aim
+        self.name, self.options, self.task = solver.name, solver.options, task
+        self.accuracy = accuracy
         self.x: np.ndarray | None = None
         with _compiler, self._guard():
             interface, _ = choose_interface(self.name, task.problem)
-            self.compiled = Compiled(task.problem, interface, self.dialect.stalled, near)
+            self.compiled = ConicForm(task.problem, interface, self.options.stalled, near)
             cone = self.compiled.cone
         _require_finite(cone)
-        if task.structure is None and self.dialect.conic and not self.compiled.integer:
+        if task.structure is None and self.options.conic and not self.compiled.integer:
             self.compiled.normalise()
 
     def answer(self) -> Answer:
@@ -200,15 +200,17 @@ class Attempt:
                 return Answer(claim=claim), None  # type: ignore[arg-type]
             answer = self._solved(solution)
             answer.iterations = max(int(solution.attr.get(cp.settings.NUM_ITERS) or 0), 0)
-            if self.dialect.bound is None or not self.compiled.integer:
+            if self.options.bound is None or not self.compiled.integer:
                 return answer, None
-            return answer, self.compiled.objective(self.dialect.bound(raw))
+            return answer, self.compiled.objective(self.options.bound(raw))
 
     def _run(self, data: dict[str, Any]) -> tuple[Any, Solution, list[Step]]:
         task, compiled = self.task, self.compiled
-        options = self.dialect.options(self.aim, task.seconds_left, compiled.integer, task.options)
+        options = self.options.arguments(
+            self.accuracy, task.seconds_left, compiled.integer, task.options
+        )
         call = Call(compiled.interface, data, options, task.verbose, task.seconds_left)
-        raw, history = self.dialect.run(call)
+        raw, history = self.options.run(call)
         return raw, compiled.read(raw), history
 
     def _solved(self, solution: Solution) -> Answer:
@@ -236,7 +238,9 @@ class Attempt:
         domain = [c for c in problem.objective.expr.domain if c.is_dcp()]
         nothing = sum(0 * cp.sum(v) for v in problem.variables()[:1] if v.is_real())
         question = cp.Problem(cp.Minimize(nothing), problem.constraints + domain)
-        attempt = Attempt(Backend(self.name), replace(self.task, problem=question), self.aim)
+        attempt = BackendRun(
+            Backend(self.name), replace(self.task, problem=question), self.accuracy
+        )
         _, solution, _ = attempt._run(attempt.compiled.data)
         y = attempt.compiled.multipliers(solution)
         if y is None or solution.status not in _INFEASIBLE:
@@ -255,9 +259,9 @@ class Attempt:
         if solution.status in _INFEASIBLE:
             return self._infeasible()
         x = compiled.point(solution)
-        if x is None or self.dialect.direction is None:
+        if x is None or self.options.direction is None:
             return Answer(claim="unbounded")
-        d = np.asarray(self.dialect.direction(raw), dtype=float)
+        d = np.asarray(self.options.direction(raw), dtype=float)
         d *= max(np.abs(x).max(), 1.0) / np.abs(d).max()
         if not np.isfinite(d).all():
             return Answer(claim="unbounded")
@@ -280,7 +284,7 @@ class Attempt:
         except cp.error.DCPError as error:
             raise NotConvexError(str(error)) from error
         except BaseException as error:  # A panic in Clarabel is not an Exception.
-            given = [*self.task.options, *self.task.options.get(self.dialect.nest or "", ())]
+            given = [*self.task.options, *self.task.options.get(self.options.nest or "", ())]
             words = re.findall(r"\w+", str(error))
             if blamed := [repr(option) for option in given if option in words]:
                 message = f"{self.name} does not accept the option {', '.join(blamed)}: {error}"

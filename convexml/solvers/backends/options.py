@@ -183,14 +183,16 @@ class BackendOptions:
         """Whether we can make the solver stop at a deadline."""
         return self.time_limit is not None or self.run in (_run_ecos, _run_piqp)
 
-    def options(
-        self, aim: float, seconds: float, integer: bool, given: Mapping[str, Any]
+    def arguments(
+        self, accuracy: float, seconds: float, integer: bool, given: Mapping[str, Any]
     ) -> dict[str, Any]:
         """The solver's options for an accuracy and a time limit. Those `given` win."""
-        options: dict[str, Any] = {key: max(aim, least) for key, least in self.tolerances.items()}
+        options: dict[str, Any] = {
+            key: max(accuracy, least) for key, least in self.tolerances.items()
+        }
         options |= self.settings
         if integer and self.integer_settings:
-            options = self.integer_settings(max(aim, 1e-10))
+            options = self.integer_settings(max(accuracy, 1e-10))
         if self.time_limit and math.isfinite(seconds):
             options[self.time_limit] = max(seconds, 1e-6)  # To some solvers, zero means no limit.
         options |= given
@@ -245,7 +247,11 @@ BACKEND_OPTIONS = {
         # The default regularisation of a QP moves its answer, and the QP method can cycle.
         _FEASIBILITY | {"qp_regularization_value": 1e-13},
         {"qp_iteration_limit": 200_000},
-        lambda aim: {"mip_rel_gap": 0.0, "mip_abs_gap": aim, "mip_feasibility_tolerance": aim},
+        lambda accuracy: {
+            "mip_rel_gap": 0.0,
+            "mip_abs_gap": accuracy,
+            "mip_feasibility_tolerance": accuracy,
+        },
         time_limit="time_limit",
         nest="highs_options",
         bound=lambda raw: raw["info"].mip_dual_bound,
@@ -254,7 +260,7 @@ BACKEND_OPTIONS = {
     ),
     cp.SCIPY: BackendOptions(
         _FEASIBILITY,
-        integer_settings=lambda aim: {"mip_rel_gap": 0.0},
+        integer_settings=lambda accuracy: {"mip_rel_gap": 0.0},
         time_limit="time_limit",
         nest="scipy_options",
         bound=lambda raw: raw["mip_dual_bound"],
@@ -272,9 +278,9 @@ BACKEND_OPTIONS = {
         bounds_integers=True,
     ),
     cp.GLPK_MI: BackendOptions(
-        integer_settings=lambda aim: {"tol_int": aim, "tol_obj": 1e-14},
+        integer_settings=lambda accuracy: {"tol_int": accuracy, "tol_obj": 1e-14},
         bounds_integers=True,
         brittle=True,
     ),
-    cp.ECOS_BB: BackendOptions(integer_settings=lambda aim: {"mi_rel_eps": aim}),
+    cp.ECOS_BB: BackendOptions(integer_settings=lambda accuracy: {"mi_rel_eps": accuracy}),
 }

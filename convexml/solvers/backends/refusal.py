@@ -92,9 +92,9 @@ class NoRoom(str):
     n_bytes: float
 
 
-def memory_refusal(problem: cp.Problem, dialect: BackendOptions) -> NoRoom | None:
+def memory_refusal(problem: cp.Problem, options: BackendOptions) -> NoRoom | None:
     """Say which part of the compiled problem would not fit in memory, if there is one."""
-    for n_bytes, what, alternative in _needs(problem, dialect):
+    for n_bytes, what, alternative in _needs(problem, options):
         try:
             require_memory(n_bytes, what, alternative)
         except TooLargeError as error:
@@ -104,7 +104,7 @@ def memory_refusal(problem: cp.Problem, dialect: BackendOptions) -> NoRoom | Non
     return None
 
 
-def _needs(problem: cp.Problem, dialect: BackendOptions) -> Iterator[tuple[float, str, str]]:
+def _needs(problem: cp.Problem, options: BackendOptions) -> Iterator[tuple[float, str, str]]:
     entries = 0
     for node in _nodes([problem.objective, problem.constraints]):
         if isinstance(node, Gram):
@@ -113,7 +113,7 @@ def _needs(problem: cp.Problem, dialect: BackendOptions) -> Iterator[tuple[float
             yield _BYTES_PER_GRAM_ENTRY * n**2, what, "Use fewer rows."
         elif side := _semidefinite_side(node):
             what = f"the {side:,} × {side:,} semidefinite block"
-            yield dialect.psd_bytes(side), what, "Use a smaller matrix."
+            yield options.psd_bytes(side), what, "Use a smaller matrix."
         elif type(node) is MulExpression and not node.is_constant():
             entries += _product_entries(*node.args)
         elif type(node) in CONVOLUTIONS and not node.is_constant():

@@ -13,14 +13,14 @@ from convexml.certificate.cone import ConeProgram
 
 @dataclass
 class Units:
-    """A program whose rows are divided by `rows`, its x by `point` and its prices by `price`.
+    """A program whose rows are divided by `rows`, its x by `point` and its costs by `cost`.
 
     All are powers of two, and 1 where the numbers are moderate already.
     """
 
     rows: np.ndarray
     point: float
-    price: float
+    cost: float
 
     @classmethod
     def of(cls, program: ConeProgram) -> Units:
@@ -31,14 +31,14 @@ class Units:
         levels = np.abs(program.b / rows)[(program.b != 0) & (sizes > 0)]
         # The level nearest to 1, so that a far bound does not shrink all the others.
         point = float(_power(np.clip(1, levels.min(), levels.max()), 100)) if len(levels) else 1.0
-        price = max(np.abs(program.c).max(), point * np.abs(program.P.data).max(initial=0))
-        return cls(rows, point, float(_power(price, 30)))
+        cost = max(np.abs(program.c).max(), point * np.abs(program.P.data).max(initial=0))
+        return cls(rows, point, float(_power(cost, 30)))
 
     def applied(self, data: dict[str, Any]) -> dict[str, Any]:
         """cvxpy's data for a cone solver, in these units."""
-        data, start = data | {"c": data["c"] / self.price}, 0
+        data, start = data | {"c": data["c"] / self.cost}, 0
         if "P" in data:
-            data["P"] = data["P"] * (self.point / self.price)
+            data["P"] = data["P"] * (self.point / self.cost)
         for matrix, side in (("A", "b"), ("G", "h")):
             if data.get(matrix) is not None:
                 rows = self.rows[start : start + len(data[side])]

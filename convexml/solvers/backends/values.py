@@ -10,7 +10,7 @@ import numpy as np
 from convexml.certificate import Certificate
 from convexml.errors import SolveError
 from convexml.inputs.tables import dense
-from convexml.solvers.backends.adapter import Attempt, best_attempt, in_order_for
+from convexml.solvers.backends.adapter import BackendRun, best_attempt, in_order_for
 from convexml.solvers.backends.quiet import quietly
 from convexml.solvers.backends.rewrite import with_values
 from convexml.solvers.protocol import Answer, Task
@@ -64,7 +64,7 @@ def _fill(problem: cp.Problem, given: dict[int, np.ndarray], tol: float) -> dict
     return {} if attempt.x is None else answer.values or {}
 
 
-def _certified_solve(problem: cp.Problem, tol: float) -> tuple[Attempt, Answer]:
+def _certified_solve(problem: cp.Problem, tol: float) -> tuple[BackendRun, Answer]:
     """The first answer, or proof that there is none, whose certificate holds."""
     reasons = []
     for solver in in_order_for(problem):

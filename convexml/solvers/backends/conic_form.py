@@ -25,7 +25,7 @@ from convexml.solvers.backends.units import Units
 from convexml.solvers.backends.violation import worst_violation
 
 
-class Compiled:
+class ConicForm:
     """The solver's `data` for a private copy of a problem."""
 
     def __init__(
@@ -74,12 +74,12 @@ class Compiled:
             if c.id in duals:
                 shape, size = np.shape(duals[c.id]), np.size(duals[c.id])
                 rows = units.rows[start : start + size].reshape(shape, order="F")
-                duals[c.id], start = units.price / rows * duals[c.id], start + size
+                duals[c.id], start = units.cost / rows * duals[c.id], start + size
         return found
 
     def objective(self, reported: float) -> float:
         """The problem's objective, from the one that the solver reports."""
-        unit = 1.0 if self.scaling is None else self.scaling.point * self.scaling.price
+        unit = 1.0 if self.scaling is None else self.scaling.point * self.scaling.cost
         return self.sign * (unit * reported + self.offset)
 
     def point(self, solution: Solution) -> np.ndarray | None:
