@@ -5,7 +5,7 @@ condition is measured normwise, after a scaling that removes the units of rows a
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -15,8 +15,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.certificate.report import Certificate
-
-_EPS = float(np.finfo(float).eps)
+from convexml.linalg.equilibration import equilibrate
+from convexml.structure.core import EPSILON
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,33 @@ class Cones:
     power: Sequence[Sequence[float]] = ()
     triangle: Literal["upper", "lower"] | None = None
 
+    @property
+    def linear(self) -> int:
+        """The number of rows, at the top, that are equations or inequalities."""
+        return self.zero + self.nonneg
+
+    @cached_property
+    def inequalities(self) -> np.ndarray:
+        """Which rows are linear inequalities."""
+        return (self.zero <= self.labels) & (self.labels < self.linear)
+
     @cached_property
     def sizes(self) -> np.ndarray:
         """The number of rows in each cone. Every linear row is a cone of its own."""
         psd = [n * (n + 1) // 2 if self.triangle else n * n for n in self.psd]
         power = [len(alpha) + 1 for alpha in self.power]
-        parts = (np.ones(self.zero + self.nonneg), self.soc, psd, np.full(self.exp, 3), power)
+        parts = (np.ones(self.linear), self.soc, psd, np.full(self.exp, 3), power)
         return np.concatenate(parts).astype(int)
 
     @cached_property
     def starts(self) -> np.ndarray:
         """The first row of each cone."""
         return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The cone of each row."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def violations(self, s: np.ndarray, dual: bool = False) -> np.ndarray:
         """For each cone, how far s must move along an interior direction to enter K, or K*.
@@ -92,35 +107,28 @@ def _exponential_shift(blocks: np.ndarray, dual: bool) -> np.ndarray:
     u, v, w = blocks.T
     if dual:
         u, v = u - v, -u  # This maps the dual cone onto the cone.
-    low, high = _bracket(np.column_stack([u, v, w]))
-    with np.errstate(all="ignore"):
-        for _ in range(_BISECTIONS):
-            t = np.sqrt(low * high)
-            inside = (v + t > 0) & (u - t <= (v + t) * np.log((w + t) / (v + t)))
-            low, high = np.where(inside, low, t), np.where(inside, t, high)
-    return high
+    return _least_shift(
+        np.column_stack([u, v, w]),
+        lambda t: (v + t > 0) & (u - t <= (v + t) * np.log((w + t) / (v + t))),
+    )
 
 
 def _power_shift(blocks: np.ndarray, alpha: np.ndarray, dual: bool) -> np.ndarray:
-    u, w = blocks[:, :-1], blocks[:, -1]
-    weight = alpha if dual else 1.0
-    low, high = _bracket(blocks)
+    u, w, weight = blocks[:, :-1], np.abs(blocks[:, -1]), alpha if dual else 1.0
+    return _least_shift(
+        blocks, lambda t: np.exp((alpha * np.log((u + t[:, None]) / weight)).sum(axis=1)) >= w
+    )
+
+
+def _least_shift(blocks: np.ndarray, enters: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Bisect log t, between a shift that is lost in rounding and one that surely is enough."""
+    size = np.abs(blocks).max(axis=1)
+    low, high = EPSILON * size, 4 * size
     with np.errstate(all="ignore"):
-        for _ in range(_BISECTIONS):
-            t = np.sqrt(low * high)
-            inside = np.exp((alpha * np.log((u + t[:, None]) / weight)).sum(axis=1)) >= np.abs(w)
+        for _ in range(12):  # Twelve halvings of log(4/ε) find t to one per cent.
+            inside = enters(t := np.sqrt(low * high))
             low, high = np.where(inside, low, t), np.where(inside, t, high)
     return high
-
-
-# The logarithm of a shift is bisected, and twelve halvings find the shift to one per cent.
-_BISECTIONS = 12
-
-
-def _bracket(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A shift that is lost in rounding, and one that surely reaches the cone."""
-    size = np.abs(blocks).max(axis=1)
-    return _EPS * size, 4 * size
 
 
 @dataclass(frozen=True)
@@ -153,8 +161,8 @@ class ConeProgram:
         scaled, _, columns = self._scaling
         size = scaled._size(x / columns)
         # A far bound, such as x ≤ 1e9, must not raise the floor.
-        reach = min(_norm(scaled.b), size) or size
-        return max(abs(self.value(x)), 0.01 * scaled._slope(size) * reach)
+        side = min(_norm(scaled.b), size) or size
+        return max(abs(self.value(x)), 0.01 * scaled._slope(size) * side)
 
     def certify(self, x: np.ndarray, y: np.ndarray, tol: float) -> Certificate:
         """Measure how far x and its multipliers y are from optimal."""
@@ -162,7 +170,9 @@ class ConeProgram:
             y = np.zeros_like(y)  # Without an objective, every feasible point is optimal.
         scaled, rows, columns = self._scaling
         scale = self.objective_scale(x)
-        x, y = x / columns, np.where(self._idle, 0.0, y / rows)
+        # The multiplier of a linear row without x may as well be zero.
+        idle = ~self._has_x & (np.arange(len(y)) < self.cones.linear)
+        x, y = x / columns, np.where(idle, 0.0, y / rows)
         curve, pull = scaled.P @ x, scaled.A.T @ y
         gradient = curve + pull + scaled.c
         slope = max(_norm(curve), _norm(pull), scaled._slope(scaled._size(x)))
@@ -198,40 +208,18 @@ class ConeProgram:
     def _has_x(self) -> np.ndarray:
         return abs(self.A).sum(axis=1) > 0
 
-    @property
-    def _idle(self) -> np.ndarray:
-        """The linear rows without x, whose multipliers may as well be zero."""
-        return ~self._has_x & (np.arange(len(self.b)) < self.cones.zero + self.cones.nonneg)
-
     @cached_property
     def _scaling(self) -> tuple["ConeProgram", np.ndarray, np.ndarray]:
-        """The program in which each cone and each column has entries of mean size one.
-
-        Unlike scaling by the largest entry, this has one fixed point, whatever the units were.
-        """
-        A, sizes = self.A, self.cones.sizes
-        cone_of = np.repeat(np.arange(len(sizes)), sizes)
-        members = sp.csr_array(
-            (np.ones(len(cone_of)), (cone_of, np.arange(len(cone_of)))), (len(sizes), len(cone_of))
-        )
-        masses, cost = members @ abs(A), np.abs(self.c)
-        # A semidefinite cone puts its entries in one unit, however unevenly they are priced.
-        first = self.cones.zero + self.cones.nonneg + len(self.cones.soc)
-        for k in range(first, first + len(self.cones.psd)):
-            own = masses[[k]]
-            prices = np.abs(self.c[own.indices]) / _or_one(own.data)
-            cost[own.indices] = np.maximum(cost[own.indices], own.data * _norm(prices))
-        rest = abs(sp.vstack([self.P, sp.csr_array(cost[None])]))
-        entries = sp.vstack([masses, rest], format="csr")
-        counts = sp.vstack([members @ abs(A).sign(), rest.sign()], format="csr")
-        in_row, in_column = counts.sum(axis=1), counts.sum(axis=0)
-        columns, transposed = np.ones(len(self.c)), entries.T
-        for _ in range(200):
-            rows = _or_one(in_row) / _or_one(entries @ columns)
-            before, columns = columns, _or_one(in_column) / _or_one(transposed @ rows)
-            if _norm(np.log(columns / before)) < 1e-3:
-                break
-        rows = rows[cone_of]
+        """The equilibrated program, and the factors of its rows and columns."""
+        A, cones, cost = self.A, self.cones, np.abs(self.c)
+        # A semidefinite cone puts its entries in one unit, however uneven their costs are.
+        first = cones.linear + len(cones.soc)
+        for k in range(first, first + len(cones.psd)):
+            mass = abs(A[cones.starts[k] : cones.starts[k] + cones.sizes[k]]).sum(axis=0)
+            cost = np.maximum(cost, mass * _norm(self.c[mass > 0] / mass[mass > 0]))
+        stacked = sp.vstack([A, self.P, sp.csr_array(cost[None])], format="csr")
+        rows, columns = equilibrate(stacked, np.r_[cones.labels, np.full(len(cost) + 1, -1)])
+        rows = rows[: len(self.b)]
         R, C = sp.diags_array(rows), sp.diags_array(columns)
         scaled = replace(self, P=C @ self.P @ C, c=columns * self.c, A=R @ A @ C, b=rows * self.b)
         return scaled, rows, columns
@@ -262,7 +250,7 @@ def _ray_error(error: float, ray: np.ndarray, cost: np.ndarray) -> float:
     descent = -float(cost @ ray)
     if not descent > 0:
         return math.inf
-    return (error / _norm(ray) + _EPS) * float(np.abs(cost) @ np.abs(ray)) / descent
+    return (error / _norm(ray) + EPSILON) * float(np.abs(cost) @ np.abs(ray)) / descent
 
 
 def _norm(v: np.ndarray) -> float:

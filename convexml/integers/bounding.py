@@ -1,30 +1,32 @@
-"""Ask a solver for a point of a scaled program, and for a lower bound on its objective."""
+"""Find a point and a lower bound for a scaled node, and decide whether that bound counts."""
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate.cone import ConeProgram
 from convexml.certificate.scales import COLUMN_ROUNDING
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
-from convexml.integers.program import Program
+from convexml.integers.program import ROUNDING, Program, Rows
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
-from convexml.integers.trust import MAX_SIZE, resolves, tolerance
 from convexml.solvers.auxiliary import briefly
-from convexml.solvers.backends import Backend
-from convexml.solvers.backends.adapter import BackendRun
+from convexml.solvers.backends.adapter import Backend, BackendRun
 from convexml.solvers.backends.options import BACKEND_OPTIONS, Call
 from convexml.solvers.candidate import Candidate
 from convexml.solvers.protocol import Task
+
+MAX_SIZE = 1e-7 / ROUNDING
+"""About 3e7. The solvers' linear programs hold to 1e-7, which is the rounding of such a number."""
 
 _OTHER_UNITS = 2.0**10
 """Three digits move a row well clear of a tolerance, and a power of two rounds nothing."""
@@ -50,65 +52,96 @@ class NodeSolution:
     resolved: bool = True
     unbounded: bool = False
 
-    def across(self, scaled: Scaled, tol: float) -> float:
+    def over_box(self, scaled: Scaled, tol: float) -> float:
         """The bound on the whole box. Nearly dependent columns put the optimum far from y."""
         width = np.nan_to_num(scaled.width, posinf=0.0)
         return scaled.bound(self.bound - float(np.sum(self.slope * width)), tol)
 
 
-@dataclass
-class _Dims:
-    """The sizes of the cones, as cvxpy's interface to Clarabel reads them."""
+def resolves(
+    scaled: Scaled, cone: ConeProgram, solver: Backend | None, y: np.ndarray | None = None
+) -> bool:
+    """Whether a solver's tolerances tell apart what matters in `cone`, a relaxation of `scaled`.
 
-    zero: int
-    nonneg: int
-    soc: list[int]
-    psd: list[int]
-    exp: int
-    pnd: list[list[float]]
-    p3d: list[float] = field(default_factory=list)
+    No constant and no entry of the solver's point y may exceed `MAX_SIZE`. A coefficient below
+    1/`MAX_SIZE` of its row's largest, or a cost below `ACCURACY` of the largest, may be taken for
+    zero. So over its variable's range it may come to no more than `NEAR` times that threshold,
+    which is what an ordinary variable would make of it. A brittle solver may meet no such
+    coefficient, and no cost below 1/`MAX_SIZE` of the largest. No `solver` stands for Clarabel.
+    """
+    sizes = np.abs(np.r_[cone.b, [] if y is None else y])
+    if not sizes.max(initial=0) <= MAX_SIZE:
+        return False
+    extent = np.where(np.isfinite(scaled.width), scaled.width, MAX_SIZE)
+    rows = Rows(abs(cone.A), cone.b)
+    faint = rows.largest(rows.A.data)[rows.row] / MAX_SIZE
+    if ((rows.A.data < faint) & (rows.A.data * extent[rows.column] > NEAR * faint)).any():
+        return False
+    costs = np.maximum(np.abs(cone.c), cone.P.diagonal())
+    if solver is not None and solver.options.brittle:
+        cheap = MAX_SIZE * costs[costs > 0] < costs.max(initial=0)
+        return not (cheap.any() or (rows.A.data < faint).any())
+    # The objective has no slack in which to lose a term: it must stay below the gap's tolerance.
+    lost = costs < ACCURACY / 2 * costs.max(initial=0)
+    return bool(costs[lost] @ extent[lost] <= NEAR * ACCURACY)
 
 
-def claim_on(scaled: Scaled, solver: Backend | None, task: Task, lazy: np.ndarray) -> NodeSolution:
-    """The claim of an integer solver, or else Clarabel's about the relaxation."""
+def by_solver(scaled: Scaled, solver: Backend | None, task: Task, lazy: np.ndarray) -> NodeSolution:
+    """What an integer solver says of the node, or else Clarabel of its relaxation."""
 
-    def ask(cone: ConeProgram) -> NodeSolution:
+    def solve(cone: ConeProgram) -> NodeSolution:
         if solver is None:
-            claim = of_relaxation(cone, task)
+            found = of_relaxation(cone, task)
         else:
-            claim = of_integers(solver, cone, scaled.integer, task)
-        return replace(claim, resolved=claim.resolved and resolves(scaled, cone, solver, claim.y))
+            found = of_integers(solver, cone, scaled.integer, task)
+        return replace(found, resolved=found.resolved and resolves(scaled, cone, solver, found.y))
 
-    return _sparing(scaled, ask, lazy)
+    return _lazily(scaled, solve, lazy)
 
 
-def _sparing(
-    scaled: Scaled, ask: Callable[[ConeProgram], NodeSolution], lazy: np.ndarray
-) -> NodeSolution:
-    """A claim about the program without the `lazy` rows, unless they turn out to matter."""
+def by_certificate(scaled: Scaled, solve_continuous: SolveContinuous, task: Task) -> NodeSolution:
+    """What our own certificate shows of the node's relaxation."""
+    tol = min(task.tol, 1 / LARGE)
+    # The multipliers balance each cost to rounding only, and branching shrinks what that is worth.
+    slope = 4 * COLUMN_ROUNDING * np.abs(scaled.cone.c) * scaled.integer
+
+    def solve(cone: ConeProgram) -> NodeSolution:
+        problem = _problem(cone, y := cp.Variable(len(cone.c)))
+        try:
+            found = solve_continuous(problem, Task(problem, None, tol, task.deadline))
+        except SolveError as error:
+            bound = math.inf if isinstance(error, InfeasibleError) else -math.inf
+            return NodeSolution(None, bound, unbounded=isinstance(error, UnboundedError))
+        bound = found.certificate.lower if found.certificate.kind == "bound" else -math.inf
+        return NodeSolution(found.values.get(y.id, np.zeros(y.size)), bound, slope=slope)
+
+    return _lazily(scaled, solve, scaled.lazy)
+
+
+def _lazily(scaled: Scaled, solve: Callable[..., NodeSolution], lazy: np.ndarray) -> NodeSolution:
+    """Solve without the `lazy` rows, and add those that turn out to matter."""
     if not len(scaled.cone.c):
         return NodeSolution(np.zeros(0), 0.0)
     iterations = 0
     while True:
-        claim = ask(scaled.without(lazy))
-        iterations += claim.iterations
-        if claim.y is None:
-            needed = lazy & (claim.bound < 0)
+        found = solve(scaled.without(lazy))
+        iterations += found.iterations
+        if found.y is None:
+            needed = lazy & (found.bound < 0)
         else:
-            needed = lazy & scaled.far & (scaled.cone.A @ claim.y > scaled.cone.b)
+            needed = lazy & scaled.far & (scaled.cone.A @ found.y > scaled.cone.b)
         if not needed.any():
-            return replace(claim, iterations=iterations)
+            return replace(found, iterations=iterations)
         lazy = lazy & ~(needed & scaled.far if (needed & scaled.far).any() else needed)
 
 
 def of_relaxation(cone: ConeProgram, task: Task) -> NodeSolution:
-    """Clarabel's claim about the program without its integer conditions."""
-    cones, known = cone.cones, BACKEND_OPTIONS[cp.CLARABEL]
-    powers = [list(alpha) for alpha in cones.power]
-    dims = _Dims(cones.zero, cones.nonneg, list(cones.soc), list(cones.psd), cones.exp, powers)
+    """What Clarabel says of the program without its integer conditions."""
+    clarabel = BACKEND_OPTIONS[cp.CLARABEL]
+    dims = SimpleNamespace(**vars(cone.cones), p3d=[], pnd=cone.cones.power)
     data = {"P": cone.P.tocsc(), "c": cone.c, "A": cone.A.tocsc(), "b": cone.b, "dims": dims}
-    options = known.arguments(ACCURACY / 100, task.seconds_left, False, {})
-    raw, _ = known.run(Call(SOLVER_MAP_CONIC[cp.CLARABEL], data, options, False, math.inf))
+    options = clarabel.arguments(ACCURACY / 100, task.seconds_left, False, {})
+    raw, _ = clarabel.run(Call(SOLVER_MAP_CONIC[cp.CLARABEL], data, options, False, math.inf))
     y, multipliers, status = np.array(raw.x), np.array(raw.z), str(raw.status)
     if status == "PrimalInfeasible":
         # The multipliers refute only the points that are too small to make up their residual.
@@ -117,76 +150,37 @@ def of_relaxation(cone: ConeProgram, task: Task) -> NodeSolution:
     if "DualInfeasible" in status or not np.isfinite(y).all():
         return NodeSolution(None, -math.inf, raw.iterations)
     # Weak duality holds at any iterate, up to what the dual residual is worth at the optimum.
-    residual = cone.P @ y + cone.A.T @ multipliers + cone.c
-    bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - np.abs(residual) @ (1 + 2 * np.abs(y))
-    return NodeSolution(
-        y, bound, raw.iterations, slope=np.abs(residual), resolved="Solved" in status
-    )
+    residual = np.abs(cone.P @ y + cone.A.T @ multipliers + cone.c)
+    bound = -y @ (cone.P @ y) / 2 - cone.b @ multipliers - residual @ (1 + 2 * np.abs(y))
+    return NodeSolution(y, bound, raw.iterations, slope=residual, resolved="Solved" in status)
 
 
-def proved(scaled: Scaled, solve: SolveContinuous, task: Task) -> NodeSolution:
-    """What our own certificate shows of the program without its integer conditions."""
-    claim = _sparing(scaled, lambda cone: _certified(cone, solve, task), scaled.lazy)
-    # The multipliers balance each cost to rounding only, and branching shrinks what that is worth.
-    return replace(claim, slope=4 * COLUMN_ROUNDING * np.abs(scaled.cone.c) * scaled.integer)
-
-
-def _certified(cone: ConeProgram, solve: SolveContinuous, task: Task) -> NodeSolution:
-    y = cp.Variable(len(cone.c))
-    problem = _problem(cone, y)
-    try:
-        found = solve(problem, Task(problem, None, min(task.tol, 1 / LARGE), task.deadline))
-    except SolveError as error:
-        bound = math.inf if isinstance(error, InfeasibleError) else -math.inf
-        return NodeSolution(None, bound, unbounded=isinstance(error, UnboundedError))
-    bound = found.certificate.lower if found.certificate.kind == "bound" else -math.inf
-    return NodeSolution(found.values.get(y.id, np.zeros(y.size)), bound)
-
-
-def below(scaled: Scaled, box: Program, value: float, task: Task) -> Program:
-    """The box, narrowed along the columns of its big-M rows to what costs at most `value`."""
+def tightened(scaled: Scaled, box: Program, cutoff: float, task: Task) -> Program:
+    """The box, narrowed along the columns of its big-M rows to what costs at most `cutoff`."""
     cone, lo, hi = scaled.without(scaled.lazy), box.lo.copy(), box.hi.copy()
-    room, columns = (value - scaled.base) / scaled.cost + 1, np.flatnonzero(scaled.kept)
-    for k in np.unique(scaled.cone.A[scaled.big_m].indices):
-        j = columns[k]
-        for sign, side in ((1, lo), (-1, hi)):
-            if abs(side[j] - scaled.centre[j]) < NEAR * scaled.unit[j]:
-                continue
-            # If f + t·y ≥ L everywhere, then f ≤ U needs t·y ≥ L − U.
-            tilt = sign * max(1.0, abs(room) / NEAR)
-            for t in (tilt, tilt / NEAR):
-                tilted = replace(cone, c=cone.c + t * (np.arange(len(columns)) == k))
-                claim = of_relaxation(tilted, task)
-                if (
-                    claim.resolved
-                    and math.isfinite(claim.bound)
-                    and resolves(scaled, tilted, None, claim.y)
-                ):
-                    end = scaled.centre[j] + scaled.unit[j] * ((claim.bound - room) / t - sign)
-                    side[j] = (np.floor if sign == 1 else np.ceil)(end) if box.integer[j] else end
-                    break
+    upper, columns = (cutoff - scaled.base) / scaled.cost + 1, np.flatnonzero(scaled.kept)
+    in_big_m = columns[np.unique(scaled.cone.A[scaled.big_m].indices)]
+    for j, (sign, side) in itertools.product(in_big_m, [(1, lo), (-1, hi)]):
+        if abs(side[j] - scaled.centre[j]) < NEAR * scaled.unit[j]:
+            continue
+        # If f + t·y ≥ L everywhere, then f ≤ U needs t·y ≥ L − U.
+        tilt = sign * max(1.0, abs(upper) / NEAR)
+        for t in (tilt, tilt / NEAR):
+            found = of_relaxation(tilted := replace(cone, c=cone.c + t * (columns == j)), task)
+            usable = found.resolved and math.isfinite(found.bound)
+            if usable and resolves(scaled, tilted, None, found.y):
+                end = scaled.centre[j] + scaled.unit[j] * ((found.bound - upper) / t - sign)
+                side[j] = (np.floor if sign == 1 else np.ceil)(end) if box.integer[j] else end
+                break
     return box.within(lo, hi)
-
-
-def rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
-    """The relaxation's optimum, sought in units that suit the offsets among its constants."""
-    cone = scaled.cone
-    # A row that the centre breaks shows an offset. One that it meets may be a far bound.
-    sizes = np.abs(cone.b[~scaled.far])
-    size = float(sizes.max(initial=1.0))
-    cone = scaled.without(scaled.big_m | (scaled.far & (cone.b > NEAR * size)))
-    weight = max(np.abs(cone.c).max(initial=0), size * cone.P.diagonal().max(initial=0)) or 1.0
-    shrunk = replace(cone, P=cone.P * (size / weight), c=cone.c / weight, b=cone.b / size)
-    y = of_relaxation(shrunk, task).y if size > NEAR and len(cone.c) else None
-    return None if y is None else size * y
 
 
 def of_integers(
     solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task
 ) -> NodeSolution:
-    """An integer solver's claim about the program, lowered to what a second run finds."""
+    """What an integer solver says of the program, lowered to what a second run finds."""
     began = time.perf_counter()
-    first = _of_one_run(solver, cone, integer, task)
+    first = _one_run(solver, cone, integer, task)
     if solver.options.second_run is None or first.stopped or first.bound == -math.inf:
         return first
     # A solver loses points beside one that misses a row by about its tolerance. In other units,
@@ -195,28 +189,28 @@ def of_integers(
     again = briefly(task, 1 + 2 * (time.perf_counter() - began))
     options = {**solver.options.second_run, **task.options}
     with suppress(SolveError):
-        second = _of_one_run(solver, larger, integer, replace(again, options=options))
+        second = _one_run(solver, larger, integer, replace(again, options=options))
         if second.y is not None and cone.value(second.y) < first.bound - ACCURACY * NEAR:
             return replace(second, stopped=second.stopped and bool(task.options))
     return first
 
 
-def _of_one_run(
-    solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task
-) -> NodeSolution:
+def _one_run(solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task) -> NodeSolution:
     entries = [(j,) for j in np.flatnonzero(integer).tolist()]
     y = cp.Variable(len(integer), integer=entries or False)
-    attempt = BackendRun(solver, replace(task, problem=_problem(cone, y)), tolerance(cone))
-    answer, bound = attempt.bounded()
+    # With a tolerance below the rounding of the constants, it would refute feasible points.
+    accuracy = max(ACCURACY, ROUNDING * min(np.abs(cone.b).max(initial=0), MAX_SIZE))
+    run = BackendRun(solver, replace(task, problem=_problem(cone, y)), accuracy)
+    answer = run.answer(rays=False)
     if answer.values is None:
         return NodeSolution(None, math.inf if answer.claim == "infeasible" else -math.inf)
-    found = answer.values[y.id]
-    value = cone.value(found)
+    value, bound = cone.value(answer.values[y.id]), run.bound
     # A solver that reports no bound has been told to allow no gap.
-    if bound is None or math.isnan(bound):
+    if math.isnan(bound):
         bound = value if answer.claim == "solved" else -math.inf
-    stopped = answer.claim != "solved" or value - bound > (1 + abs(value)) / NEAR
-    return NodeSolution(found, bound, answer.iterations, stopped and bool(task.options))
+    has_gap = answer.claim != "solved" or value - bound > (1 + abs(value)) / NEAR
+    stopped = has_gap and bool(task.options)
+    return NodeSolution(answer.values[y.id], bound, answer.iterations, stopped)
 
 
 def _problem(cone: ConeProgram, y: cp.Variable) -> cp.Problem:
@@ -252,5 +246,5 @@ def _problem(cone: ConeProgram, y: cp.Variable) -> cp.Problem:
             e = cp.multiply(np.sqrt(diagonal[curved] / weight), y[curved])
             cost += weight / 2 * cp.sum_squares(e)
         else:
-            cost += cp.quad_form(y[curved], psd_wrap(cone.P[curved][:, curved].toarray() / 2))
+            cost += cp.quad_form(y[curved], cp.psd_wrap(cone.P[curved][:, curved].toarray() / 2))
     return cp.Problem(cp.Minimize(cost), constraints)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -13,7 +12,7 @@ from convexml.certificate.cone import relative
 from convexml.certificate.misreading import term_sizes
 from convexml.expressions import nodes
 from convexml.integers.program import ROUNDING
-from convexml.solvers.backends.rewrite import twin, with_values
+from convexml.solvers.backends.rewrite import remaining, twin
 from convexml.solvers.backends.violation import violation
 
 Values = Mapping[int, np.ndarray]
@@ -39,47 +38,37 @@ def rounded(problem: cp.Problem, values: Values) -> dict[int, np.ndarray]:
     return found
 
 
-@dataclass
-class Fixed:
-    """What is left of a problem at given integers.
+def fix_integers(problem: cp.Problem, values: Values) -> tuple[cp.Problem, float]:
+    """The problem in its other variables, at the rounded integers of `values`.
 
-    Attributes:
-        rest: the problem in the other variables.
-        broken: the worst relative violation, beyond rounding, of a constraint on integers alone.
+    Also gives the worst relative violation, beyond rounding, of a constraint on integers alone.
     """
-
-    rest: cp.Problem
-    broken: float
-
-    @classmethod
-    def at(cls, problem: cp.Problem, values: Values) -> Fixed:
-        """Fix the integers at their entries of `values`, which have been rounded."""
-        whole = {v.id for v in problem.variables() if entries(v).all()}
-        stand_ins: dict[int, Any] = {key: values[key] for key in whole}
-        held, checks = [], list(problem.constraints)
-        for v in problem.variables():
-            if v.id in whole:
-                checks += v.domain + ([v == v.T] if v.ndim == 2 and v.is_symmetric() else [])
-            elif (mask := entries(v)).any():
-                relaxed = twin(v, boolean=False, integer=False)
-                # As constants, the integers cannot leak through a tolerance into a big-M.
-                stand_ins[v.id] = cp.multiply(1.0 - mask, relaxed) + np.where(mask, values[v.id], 0)
-                held.append(relaxed[mask] == values[v.id][mask])
-        for part in [problem.objective, *problem.constraints]:
-            checks += [c for arg in part.args for c in arg.domain]
-        checks = [c for c in checks if all(v.id in whole for v in c.variables())]
-        broken = max((_broken(c, values) for c in checks), default=0.0)
-        fixed = with_values(problem, stand_ins)
-        rest = [c for c in fixed.constraints if c.variables()]
-        return cls(cp.Problem(fixed.objective, rest + held), broken)
+    whole = {v.id for v in problem.variables() if entries(v).all()}
+    stand_ins: dict[int, Any] = {key: values[key] for key in whole}
+    equations, checks = [], _with_domains(problem)
+    for v in problem.variables():
+        if v.id in whole:
+            checks += v.domain + ([v == v.T] if v.ndim == 2 and v.is_symmetric() else [])
+        elif (mask := entries(v)).any():
+            relaxed = twin(v, boolean=False, integer=False)
+            # As constants, the integers cannot leak through a tolerance into a big-M.
+            stand_ins[v.id] = cp.multiply(1.0 - mask, relaxed) + np.where(mask, values[v.id], 0)
+            equations.append(relaxed[mask] == values[v.id][mask])
+    checks = [c for c in checks if all(v.id in whole for v in c.variables())]
+    broken = max((_broken(c, values) for c in checks), default=0.0)
+    rest = remaining(problem, stand_ins)
+    return cp.Problem(rest.objective, rest.constraints + equations), broken
 
 
 def holds(problem: cp.Problem, values: Values) -> bool:
     """Whether the values meet every constraint and domain, to the rounding of its own terms."""
-    checks = [*problem.constraints, *problem.objective.expr.domain]
-    checks += [c for rule in problem.constraints for arg in rule.args for c in arg.domain]
     # A solver uses up any allowance that its rows were given, so this one must be smaller.
-    return not any(_broken(c, values, ROUNDING / 8) for c in checks)
+    return not any(_broken(c, values, ROUNDING / 8) for c in _with_domains(problem))
+
+
+def _with_domains(problem: cp.Problem) -> list[cp.Constraint]:
+    sides = [arg for part in [problem.objective, *problem.constraints] for arg in part.args]
+    return [*problem.constraints, *(c for side in sides for c in side.domain)]
 
 
 def _broken(constraint: cp.Constraint, values: Values, rounding: float = ROUNDING) -> float:

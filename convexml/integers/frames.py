@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from convexml.integers.bounding import rough_optimum
+from convexml.integers.bounding import of_relaxation
 from convexml.integers.program import Program, Rows
 from convexml.integers.scaling import NEAR, Scaled, natural_units, spread, steps_costing
 from convexml.solvers.protocol import Task
@@ -19,7 +20,6 @@ class Frame:
     """
 
     cost: float
-    least: float
 
     def __init__(self, root: Program, rows: Rows, task: Task) -> None:
         self._root, self._task = root, task
@@ -65,11 +65,24 @@ class Frame:
         scaled = self.view(self._box)
         # Each round leaves about `ACCURACY` of an offset, so two use up its digits.
         for _ in range(2):
-            if (y := rough_optimum(scaled, self._task)) is None:
+            if (y := _rough_optimum(scaled, self._task)) is None:
                 break
             centre = scaled.point(np.where(np.abs(y) < NEAR, 0, np.round(y)))
             if (moved := self.view(self._box, centre)).bulk >= scaled.bulk:
                 break
             self.centre, scaled = moved.centre, moved
-        prices = np.abs(self._root.cone.c * scaled.unit)[scaled.kept]
-        self.cost, self.least = scaled.cost, prices[prices > 0].min(initial=scaled.cost)
+        costs = np.abs(self._root.cone.c * scaled.unit)[scaled.kept]
+        self.cost, self.least = scaled.cost, costs[costs > 0].min(initial=scaled.cost)
+
+
+def _rough_optimum(scaled: Scaled, task: Task) -> np.ndarray | None:
+    """The relaxation's optimum, sought in units that suit the offsets among its constants."""
+    # A row that the centre breaks shows an offset. One that it meets may be a far bound.
+    size = float(np.abs(scaled.cone.b[~scaled.far]).max(initial=1.0))
+    if size <= NEAR or not len(scaled.cone.c):
+        return None
+    cone = scaled.without(scaled.big_m | (scaled.far & (scaled.cone.b > NEAR * size)))
+    weight = max(np.abs(cone.c).max(), size * cone.P.diagonal().max()) or 1.0
+    shrunk = replace(cone, P=cone.P * (size / weight), c=cone.c / weight, b=cone.b / size)
+    y = of_relaxation(shrunk, task).y
+    return None if y is None else size * y

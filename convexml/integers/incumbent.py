@@ -4,65 +4,75 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate import Certificate
 from convexml.certificate.cone import relative
 from convexml.certificate.misreading import term_sizes
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.integers.bounding import SolveContinuous
-from convexml.integers.fixing import Fixed, Values, holds, rounded
+from convexml.integers.fixing import Values, fix_integers, holds, rounded
 from convexml.integers.frames import Frame
+from convexml.integers.offsets import has_offset, without_offsets
 from convexml.integers.program import ROUNDING, Program
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR
+from convexml.solvers.backends.conic_form import COMPILER, ConicForm
 from convexml.solvers.candidate import Candidate, objective_at
 from convexml.solvers.protocol import Task
 
 
 class Incumbent:
-    """Verifies points of the program `root`, whose x gives the problem's values by `read`.
+    """Verifies points x of `root`, the presolved program of a minimisation.
 
     Attributes:
-        best: the best point whose integers are exact and whose other variables are certified.
+        best, best_x: the best point whose integers are exact and whose rest is certified.
+        roundoff: the error in its value.
     """
 
-    def __init__(
-        self,
-        problem: cp.Problem,
-        task: Task,
-        solve_continuous: SolveContinuous,
-        root: Program,
-        read: Callable[[np.ndarray], Values],
-    ) -> None:
-        self.problem, self.task, self._solve = problem, task, solve_continuous
-        self._began, self._rows, self._read = time.perf_counter(), root.inequalities(), read
-        tight = root.propagated(self._rows)
-        self._root = root if tight is None else root.without_idle(tight)
-        self._frame = Frame(self._root, self._rows, task)
+    def __init__(self, problem: cp.Problem, task: Task, solve_continuous: SolveContinuous) -> None:
+        self.problem, self.task, self.solve_continuous = problem, task, solve_continuous
+        interface = copy(SOLVER_MAP_CONIC[cp.CLARABEL])
+        interface.MIP_CAPABLE = True
+        with COMPILER:
+            self._form = form = ConicForm(problem, interface, (), None)
+        form.require_finite()
+        form.cone.A.eliminate_zeros()
+        boolean, integer = form.integers()
+        box = np.where(boolean, 0, -np.inf), np.where(boolean, 1, np.inf)
+        root, self._lift = without_offsets(Program(form.cone, form.offset, boolean | integer, *box))
+        self._began, self.rows = time.perf_counter(), root.inequalities()
+        tight = root.propagated(self.rows)
+        self.root = root if tight is None else root.without_idle(tight)
+        self.root_has_offset = has_offset(self.root)
+        self.frame = Frame(self.root, self.rows, task)
         self.best: Candidate | None = None
-        self._best_x: np.ndarray | None = None
+        self.best_x: np.ndarray | None = None
+        self.roundoff, self._incurred = 0.0, 0.0
         self._verified: dict[bytes, Candidate | float] = {}
-        # The error in the best value, and the costs that the best point incurs.
-        self._noise, self._spent = 0.0, 0.0
+
+    def values(self, x: np.ndarray) -> Values:
+        """The problem's variables at x."""
+        return self._form.values(self._lift @ x)
 
     def completed(self, values: Values) -> Candidate | None:
         """The certified best point that has these integers, or None if no point has them."""
         values = rounded(self.problem, values)
-        fixed = Fixed.at(self.problem, values)
-        if fixed.broken:
+        rest, broken = fix_integers(self.problem, values)
+        if broken:
             return None
         found = Candidate({}, {}, 0.0, Certificate(0.0, 0.0, 0.0, self.task.tol))
-        if fixed.rest.variables():
+        if rest.variables():
             # A solver that stops at the time limit has left no time to verify its point.
             now = time.perf_counter()
             deadline = max(self.task.deadline, now + 1 + (now - self._began) / 2)
             try:
-                found = self._closely(Task(fixed.rest, None, self.task.tol, deadline))
+                found = self._closely(Task(rest, None, self.task.tol, deadline))
             except InfeasibleError:
                 return None
         values = rounded(self.problem, values | found.values)
@@ -71,12 +81,12 @@ class Incumbent:
 
     def _closely(self, task: Task) -> Candidate:
         """Solve, and again more closely if a step of the least cost could hide in the gap."""
-        found = self._solve(task.problem, task)
+        found = self.solve_continuous(task.problem, task)
         size, gap = abs(found.value), _slack(found)
-        wanted = max(self._frame.least / NEAR, NEAR * ROUNDING * size)
+        wanted = max(self.frame.least / NEAR, NEAR * ROUNDING * size)
         if wanted < min(gap, task.tol * size):
             with suppress(SolveError):
-                again = self._solve(task.problem, replace(task, tol=wanted / size))
+                again = self.solve_continuous(task.problem, replace(task, tol=wanted / size))
                 if _slack(again) < gap:
                     return replace(again, certificate=replace(again.certificate, tol=task.tol))
         return found
@@ -84,19 +94,19 @@ class Incumbent:
     def offer(self, candidate: Candidate, x: np.ndarray | None = None) -> None:
         """Keep a verified point if it is the best so far."""
         if self.best is None or candidate.value < self.best.value:
-            self.best, self._best_x = candidate, x
+            self.best, self.best_x = candidate, x
             # Rounding explains at most all of a value, so a penalty that is zero excuses nothing.
             sizes = term_sizes(self.problem.objective.expr, candidate.values, 1 / ROUNDING)
-            self._noise = ROUNDING * float(sizes) + self._excused(candidate)
-            if x is not None and (box := self._box(self._root)) is not None:
-                self._frame.narrow(box)
-                cone, centre = box.cone, np.clip(self._frame.centre, box.lo, box.hi)
+            self.roundoff = ROUNDING * float(sizes) + self._excused(candidate)
+            if x is not None and (box := self.propagated(self.root)) is not None:
+                self.frame.narrow(box)
+                cone, centre = box.cone, np.clip(self.frame.centre, box.lo, box.hi)
                 step, slope = np.abs(x - centre), np.abs(cone.c + cone.P @ centre)
-                self._spent = float(slope @ step + cone.P.diagonal() @ step**2)
+                self._incurred = float(slope @ step + cone.P.diagonal() @ step**2)
 
     def _excused(self, candidate: Candidate) -> float:
         """The part of a continuous answer's own gap in which no other choice could hide."""
-        return min(_slack(candidate), self._frame.least / NEAR)
+        return min(_slack(candidate), self.frame.least / NEAR)
 
     def gap(self, value: float, bound: float) -> float:
         """How far a value lies above a bound, beyond rounding, against the problem's least cost.
@@ -106,57 +116,57 @@ class Incumbent:
         """
         assert self.best is not None
         size, share = abs(self.best.value), min(1.0, ACCURACY / self.task.tol)
-        scale = min(size, max(self._frame.cost, share * self._spent))
-        if size <= 2 * self._noise:
-            scale = max(scale, share * self._frame.cost)  # Zero has no relative gap.
-        return relative(max(value - bound - self._noise, 0.0), scale)
+        scale = min(size, max(self.frame.cost, share * self._incurred))
+        if size <= 2 * self.roundoff:
+            scale = max(scale, share * self.frame.cost)  # Zero has no relative gap.
+        return relative(max(value - bound - self.roundoff, 0.0), scale)
 
-    def _closes(self, bound: float) -> bool:
-        return self.best is not None and self.gap(self.best.value, bound) <= self.task.tol
+    def rescaled_at(self, x: np.ndarray) -> bool:
+        """Whether the value of a new incumbent at x has led to smaller units."""
+        size = 0.0 if self.best is None else abs(self.best.value)
+        return size > self.roundoff and self.frame.refined(x, size)
 
-    def _box(self, node: Program) -> Program | None:
+    def propagated(self, node: Program) -> Program | None:
         """The part of a node that may hold a point about as good as the best."""
         if self.best is None:
-            return node.propagated(self._rows)
+            return node.propagated(self.rows)
         # The quadratic part is never negative. The margin leaves the box an interior.
-        cost = self._frame.cost
-        margin = min(abs(self.best.value), cost) + cost / LARGE + 2 * self._noise
+        cost = self.frame.cost
+        margin = min(abs(self.best.value), cost) + cost / LARGE + 2 * self.roundoff
         cutoff = self.best.value - node.offset + margin + ROUNDING * abs(node.offset)
-        return node.propagated(self._rows.plus(node.cone.c, cutoff))
+        return node.propagated(self.rows.plus(node.cone.c, cutoff))
 
-    def _contradicts(self, bound: float, node: Program) -> bool:
+    def contradicts(self, bound: float, node: Program) -> bool:
         """Whether the best point lies in a node, and below this bound on it."""
-        if self.best is None or (x := self._best_x) is None:
+        if self.best is None or (x := self.best_x) is None:
             return False
         inside = ((node.lo <= x) & (x <= node.hi))[node.integer].all()
         return bool(inside) and self.gap(bound, self.best.value) > self.task.tol
 
-    def _verify(self, x: np.ndarray) -> float:
+    def verify(self, x: np.ndarray) -> float:
         """Round the integers of x and solve the rest. Gives a bound on what they allow."""
-        root = self._root
+        root = self.root
         x = np.where(root.integer, np.round(x) + 0.0, x)
         if (key := x[root.integer].tobytes()) not in self._verified:
-            self._verified[key] = self._judged(x)
+            self._verified[key] = self._completed_at(x)
         if not isinstance(found := self._verified[key], Candidate):
             return found
         # Under a large offset, a certified value may lie whole steps above the solver's own.
-        if root.offset + root.cone.value(x) < found.value - self._frame.cost / NEAR:
-            values = rounded(self.problem, self._read(x))
+        if root.offset + root.cone.value(x) < found.value - self.frame.cost / NEAR:
+            values = rounded(self.problem, self.values(x))
             value = objective_at(self.problem, values)
             if -math.inf < value < found.value and holds(self.problem, values):
                 found = self._verified[key] = Candidate(values, {}, value, found.certificate)
         self.offer(found, x)
         return found.value - self._excused(found)
 
-    def _judged(self, x: np.ndarray) -> Candidate | float:
+    def _completed_at(self, x: np.ndarray) -> Candidate | float:
         """The best point with x's integers, or else +∞ if there is none and −∞ if it is unknown."""
-        root, integer = self._root, self._root.integer
-        box = root.within(np.where(integer, x, -np.inf), np.where(integer, x, np.inf))
         # Propagation refutes most bad points for much less than a solve.
-        if box.propagated(self._rows) is None:
+        if self.root.within(x, x, self.root.integer).propagated(self.rows) is None:
             return math.inf
         try:
-            found = self.completed(self._read(x))
+            found = self.completed(self.values(x))
         except SolveError as error:
             if self.best is None or isinstance(error, UnboundedError):
                 raise

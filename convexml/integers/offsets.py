@@ -23,14 +23,13 @@ def without_offsets(program: Program) -> tuple[Program, sp.csr_array]:
     return program, lift
 
 
-def unresolved(program: Program) -> bool:
+def has_offset(program: Program) -> bool:
     """Whether an offset is left on the variables that the box does not fix."""
     A = program.cone.A
     if A[program.counts :][:, program.free_counts].nnz:
         return True
     # Down the column of a boolean, numbers that are close are big-Ms.
-    wide = ~program.integer | (program.hi - program.lo > 1)
-    lines = A[:, program.free | ~program.integer], sp.csr_array(A[:, wide].T)
+    lines = A[:, program.free | ~program.integer], sp.csr_array(A[:, ~program.binary].T)
     return any(_crowded(part, 1 / LARGE).any() for part in lines)
 
 
@@ -77,13 +76,6 @@ def _multiples(A: sp.csr_array, targets: np.ndarray, pivots: np.ndarray) -> sp.c
     return sp.csr_array(M)
 
 
-def _less(A: sp.csr_array, M: sp.csr_array) -> sp.csr_array:
-    """A − MA, which is exact where the pivots' entries are powers of two."""
-    found = sp.csr_array(A - M @ A)
-    found.eliminate_zeros()
-    return found
-
-
 def _stacked(program: Program) -> tuple[sp.csr_array, np.ndarray]:
     """A and b with a last row, whose b − Ax is minus the linear part of the objective."""
     cone = program.cone
@@ -99,17 +91,18 @@ def _unstacked(program: Program, A: sp.csr_array, b: np.ndarray) -> Program:
 def _reduced(program: Program) -> Program:
     """Subtract multiples of the equations, such as Σx = 1, from the other rows and the cost."""
     A, b = _stacked(program)
-    index, zero = np.arange(len(b)), program.cone.cones.zero
+    cones = program.cone.cones
     targets, costs = _crowded(A, 1 / NEAR), np.abs(program.cone.c[program.cone.c != 0])
     targets[-1] |= costs.max(initial=0) > LARGE * costs.min(initial=np.inf)
-    if not targets.any() or not (M := _multiples(A, targets, index < zero)).nnz:
+    if not targets.any() or not (M := _multiples(A, targets, np.arange(len(b)) < cones.zero)).nnz:
         return program
     # A row of integers holds to the rounding of its terms as written, unless they are whole.
     rows = Rows(A, b)
     rounded = (rows.sum(A.data % 1 != 0) > 0) | (b % 1 != 0)
-    rounded &= (rows.sum(~program.integer[rows.column]) == 0) & (zero <= index)
-    slack = ROUNDING / 4 * (abs(M) @ np.abs(b)) * (rounded & (index < program.linear))
-    return _unstacked(program, _less(A, M), b - M @ b + slack)
+    rounded &= (rows.sum(~program.integer[rows.column]) == 0) & np.r_[cones.inequalities, False]
+    slack = ROUNDING / 4 * (abs(M) @ np.abs(b)) * rounded
+    # This is exact where the pivots' entries are powers of two.
+    return _unstacked(program, A - M @ A, b - M @ b + slack)
 
 
 def _centred(program: Program) -> tuple[Program, sp.csr_array]:
@@ -121,19 +114,16 @@ def _centred(program: Program) -> tuple[Program, sp.csr_array]:
     pivots = ~program.integer & (cone.P.diagonal() == 0)
     if not targets.any() or not (M := _multiples(columns, targets, pivots)).nnz:
         return program, lift
-    A = sp.csr_array(_less(columns, M).T)
-    cone = replace(cone, A=A, c=cone.c - M @ cone.c)
+    cone = replace(cone, A=sp.csr_array((columns - M @ columns).T), c=cone.c - M @ cone.c)
     return replace(program, cone=cone), sp.csr_array(lift - M.T)
 
 
 def _counted(program: Program) -> Program:
     """Write Σ(T + dⱼ)xⱼ over integers as Tk + Σdⱼxⱼ, with a new integer k = Σxⱼ to branch on."""
     A, b = _stacked(program)
-    if not (targets := _crowded(A, 1 / LARGE)).any():
-        return program
     counts: dict[tuple[int, ...], int] = {}
     offsets = []
-    for i in np.flatnonzero(targets):
+    for i in np.flatnonzero(_crowded(A, 1 / LARGE)):
         at, a = (part[A.indptr[i] : A.indptr[i + 1]] for part in (A.indices, A.data))
         order = np.flatnonzero(program.integer[at])
         order = order[np.argsort(a[order])]

@@ -7,10 +7,12 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from convexml.certificate.cone import ConeProgram
+from convexml.structure.core import EPSILON
 
-ROUNDING = 16 * float(np.finfo(float).eps)
+ROUNDING = 16 * EPSILON
 """The relative error of a sum: √n roundings for a few hundred terms, the data's own included."""
 
 _ROUNDS = 20
@@ -32,9 +34,9 @@ class Program:
     counts: int = 0
 
     @property
-    def linear(self) -> int:
-        """The number of rows, at the top, that are equations or inequalities."""
-        return self.cone.cones.zero + self.cone.cones.nonneg
+    def binary(self) -> np.ndarray:
+        """The integers that the box allows two values at most."""
+        return self.integer & ~(self.hi - self.lo > 1)
 
     @property
     def free(self) -> np.ndarray:
@@ -49,25 +51,25 @@ class Program:
     def without_idle(self, box: Program) -> Program:
         """The program with each integer that nothing but its `box` holds at its cheapest value."""
         A, c = self.cone.A, self.cone.c
-        joint = (np.diff(A.indptr) > 1) | (np.arange(A.shape[0]) >= self.linear)
+        joint = (np.diff(A.indptr) > 1) | (np.arange(A.shape[0]) >= self.cone.cones.linear)
         idle = self.integer & (self.cone.P.diagonal() == 0)
         idle[A[joint].indices] = False
         best = np.select([c > 0, c < 0], [box.lo, box.hi], np.clip(0, box.lo, box.hi))
         idle &= np.isfinite(best)
-        return self.within(np.where(idle, best, -np.inf), np.where(idle, best, np.inf))
+        return self.within(best, best, idle)
 
-    def within(self, lo: np.ndarray, hi: np.ndarray) -> Program:
-        """The program on the part of its box that lies in another."""
+    def within(self, lo: ArrayLike, hi: ArrayLike, where: ArrayLike = True) -> Program:
+        """The program on the part of its box that lies in another, along some columns."""
+        lo, hi = np.where(where, lo, -np.inf), np.where(where, hi, np.inf)
         return replace(self, lo=np.maximum(self.lo, lo), hi=np.minimum(self.hi, hi))
 
     def inequalities(self) -> Rows:
         """The linear rows, each equation as two, and the signs that second-order cones imply."""
         A, b, cones = self.cone.A, self.cone.b, self.cone.cones
-        heads = cones.starts[self.linear : self.linear + len(cones.soc)]
-        rows = np.r_[: self.linear, heads]
-        return Rows(
-            sp.vstack([A[rows], -A[: cones.zero]], format="csr"), np.r_[b[rows], -b[: cones.zero]]
-        )
+        heads = cones.starts[cones.linear : cones.linear + len(cones.soc)]
+        rows = np.r_[: cones.linear, heads]
+        stacked = sp.vstack([A[rows], -A[: cones.zero]], format="csr")
+        return Rows(stacked, np.r_[b[rows], -b[: cones.zero]])
 
     def propagated(self, rows: Rows, rounding: float = ROUNDING) -> Program | None:
         """The program in the smaller box that these rows imply, or None if that is empty."""
@@ -76,23 +78,22 @@ class Program:
             least = a * np.where(a > 0, lo[j], hi[j])
             endless = np.isinf(least)
             least[endless] = 0
-            room = rows.b - rows.sum(least) + rounding * (np.abs(rows.b) + rows.sum(np.abs(least)))
-            count = rows.sum(endless)
-            if (room[count == 0] < 0).any():
+            error = rounding * (np.abs(rows.b) + rows.sum(np.abs(least)))
+            slack, count = rows.b - rows.sum(least) + error, rows.sum(endless)
+            if (slack[count == 0] < 0).any():
                 return None
-            limit, known = (room[rows.row] + least) / a, count[rows.row] == endless
+            limit, known = (slack[rows.row] + least) / a, count[rows.row] == endless
             low, high = lo.copy(), hi.copy()
             np.minimum.at(high, j[known & (a > 0)], limit[known & (a > 0)])
             np.maximum.at(low, j[known & (a < 0)], limit[known & (a < 0)])
-            low, high = (
-                np.where(self.integer, f(x), x) for f, x in ((np.ceil, low), (np.floor, high))
-            )
+            np.ceil(low, out=low, where=self.integer)
+            np.floor(high, out=high, where=self.integer)
             if (low > high).any():
                 return None
-            settled = np.array_equal(np.isinf([lo, hi]), np.isinf([low, high]))
-            settled = settled and not (high - low < 0.9 * (hi - lo)).any()
+            stalled = np.array_equal(np.isinf([lo, hi]), np.isinf([low, high]))
+            stalled = stalled and not (high - low < 0.9 * (hi - lo)).any()
             lo, hi = low, high
-            if settled:
+            if stalled:
                 break
         return replace(self, lo=lo, hi=hi)
 
@@ -110,8 +111,7 @@ class Program:
         # Twice what is needed, and no less than the row's other terms, keeps clear of rounding.
         enough = 2 * (rows.sum(a * worst) - rows.b + error)
         enough = np.maximum(enough, -rows.largest(-np.abs(a) * unit[j], -np.inf))[i]
-        big = self.free[j] & (np.abs(a) > 2 * enough) & (self.cone.cones.zero <= i)
-        big &= i < self.linear
+        big = self.free[j] & (np.abs(a) > 2 * enough) & self.cone.cones.inequalities[i]
         taken = np.where(big, a * worst, 0)
         # Whole numbers add up exactly, as does one term that is its own coefficient.
         exact = (rows.sum(taken % 1) == 0) & (rows.sum(np.abs(taken)) < 2.0**53)

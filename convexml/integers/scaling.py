@@ -76,10 +76,10 @@ def _lower_medians(terms: np.ndarray, row: np.ndarray, count: int) -> np.ndarray
     return ordered[np.where(sizes > 0, np.cumsum(sizes) - sizes + (sizes - 1) // 2, -1)]
 
 
-def _shifted(cone: ConeProgram, centre: np.ndarray, loose: slice) -> np.ndarray:
-    """b − A·centre, less what is only the rounding of a cancellation. `loose` rows keep any slack.
+def _shifted(cone: ConeProgram, centre: np.ndarray) -> np.ndarray:
+    """b − A·centre, less what is only the rounding of a cancellation. Inequalities keep any slack.
 
-    A term far below its neighbours may have a price far above theirs, so none of it is lost.
+    A term far below its neighbours may have a cost far above theirs, so none of it is lost.
     """
     rows, count = Rows(cone.A, cone.b), len(cone.b)
     a, x = np.r_[cone.b, -cone.A.data], np.r_[np.ones(count), centre[rows.column]]
@@ -87,8 +87,7 @@ def _shifted(cone: ConeProgram, centre: np.ndarray, loose: slice) -> np.ndarray:
     rounding = ROUNDING * np.bincount(row, np.abs(a * x), count)
     faint = np.abs(a * x) <= rounding[row]
     main = accurate_dots(a * ~faint, x, row, count)
-    kept = np.abs(main) > rounding
-    kept[loose] |= main[loose] > 0
+    kept = (np.abs(main) > rounding) | (cone.cones.inequalities & (main > 0))
     return main * kept + np.bincount(row, a * x * faint, count)
 
 
@@ -96,6 +95,30 @@ def _value(program: Program, x: np.ndarray) -> float:
     """The objective, whose large terms may cancel."""
     a = np.r_[program.offset, program.cone.c, program.cone.P @ x / 2]
     return float(accurate_dots(a, np.r_[1.0, x, x], np.zeros(len(a), int), 1)[0])
+
+
+def _column_units(box: Program, centre: np.ndarray, natural: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each column's unit for sizing its rows, its own unit, and whether that is the smaller."""
+    width = box.hi - box.lo
+    # Propagation hands the rounding of the largest entry to the bounds of all the others. A
+    # width that is only that must not become a unit, or rounding would make rows contradict.
+    roundoff = NEGLIGIBLE * (1 + (np.abs(centre) / natural).max(initial=0)) * natural
+    wide = ~box.integer & (width > roundoff)
+    unit = _power(np.where(wide, np.minimum(natural, width), natural))
+    # A prohibitive cost that the box has shut out would drown the rest. Its column shrinks to
+    # its width or to the least cost.
+    costs = np.abs(box.cone.c * unit)
+    least = costs[(box.free | wide) & (costs > 0)].min(initial=np.inf)
+    shut = ~box.integer & ~wide & (costs > LARGE * least)
+    return unit, np.where(shut, _power(np.maximum(width, unit * least / costs)), unit), shut
+
+
+def _cost_unit(linear: np.ndarray, curvature: np.ndarray) -> float:
+    """The least cost of a step, as far as the largest then leaves `ACCURACY` of it any digits."""
+    # Units err downwards, and squares would square that error.
+    typical = np.median(curvature[curvature > 0]) if curvature.any() else 0.0
+    costs = np.maximum(linear, typical * (curvature > 0))
+    return float(_power(max(costs[costs > 0].min(initial=np.inf), ACCURACY * costs.max(initial=0))))
 
 
 @dataclass(frozen=True)
@@ -128,64 +151,38 @@ class Scaled:
         program, used = program.without_big_m(natural)
         cone, integer, lo, hi = program.cone, program.integer, program.lo, program.hi
         centre, kept = np.clip(centre, lo, hi), program.free | ~integer
-        # Propagation hands the rounding of the largest entry to the bounds of all the others. A
-        # width that is only that must not become a unit, or rounding would make rows contradict.
-        roundoff = NEGLIGIBLE * (1 + (np.abs(centre) / natural).max(initial=0)) * natural
-        narrow = ~integer & (hi - lo > roundoff)
-        # Powers of two scale without rounding.
-        unit = _power(np.where(narrow, np.minimum(natural, hi - lo), natural))
-        # A prohibitive cost that the box has shut out would drown the rest. Its column shrinks to
-        # its width or to the least price, but the rows keep the size that they had.
-        prices, shut, usual = np.abs(cone.c * unit), ~integer & ~narrow, unit
-        least = prices[kept & ~shut & (prices > 0)].min(initial=np.inf)
-        shut &= prices > LARGE * least
-        unit = np.where(shut, _power(np.maximum(hi - lo, unit * least / prices)), unit)
-        # A solver takes a range within its tolerance for a point, at either end.
-        pad = (~integer & (NEAR * (hi - lo) < unit)) * unit / NEAR
-        top, bottom, used = hi + pad, lo - pad, used | shut
+        usual, unit, shut = _column_units(program, centre, natural)
         columns = sp.diags_array(unit, format="csr")[:, kept]
         P, c = columns.T @ cone.P @ columns, columns.T @ (cone.c + cone.P @ centre)
-        curvature = P.diagonal()
-        # Units err downwards, and squares would square that error.
-        typical = np.median(curvature[curvature > 0]) if curvature.any() else 0.0
-        costs = np.maximum(np.abs(cone.c * unit)[kept], typical * (curvature > 0))
-        # The least cost is 1, as far as the largest then leaves `ACCURACY` of it any digits.
-        cost = max(costs[costs > 0].min(initial=np.inf), ACCURACY * costs.max(initial=0))
-        cost = float(_power(cost))
+        cost = _cost_unit(np.abs(cone.c * unit)[kept], P.diagonal())
 
-        upper, lower = ((used | integer)[kept] & np.isfinite(side[kept]) for side in (hi, lo))
-        eye, end = sp.eye_array(len(c), format="csr"), program.linear
-        A, b = cone.A @ columns, _shifted(cone, centre, slice(cone.cones.zero, end))
-        rows = Rows(
-            sp.vstack([A[:end], eye[upper], -eye[lower], A[end:]], format="csr"),
-            np.r_[
-                b[:end],
-                ((top - centre) / unit)[kept][upper],
-                ((centre - bottom) / unit)[kept][lower],
-                b[end:],
-            ],
-        )
-        cones = replace(cone.cones, nonneg=cone.cones.nonneg + int(upper.sum() + lower.sum()))
-        terms, j = np.abs(rows.A.data), rows.column
-        joint = np.diff(rows.A.indptr)[rows.row] > 1
-        terms = terms * np.where(joint, (usual / unit)[kept][j], 1.0)
+        # The box becomes rows where the program rests on it. A solver takes a range within its
+        # tolerance for a point, at either end, so such a range is padded.
+        pad = (~integer & (NEAR * (hi - lo) < unit)) * unit / NEAR
+        eye, end = sp.eye_array(len(c), format="csr"), cone.cones.linear
+        sides = np.r_[((hi + pad - centre) / unit)[kept], ((centre - (lo - pad)) / unit)[kept]]
+        boxed = np.tile((used | shut | integer)[kept], 2) & np.isfinite(sides)
+        A, box = cone.A @ columns, sp.vstack([eye, -eye], format="csr")[boxed]
+        A = sp.vstack([A[:end], box, A[end:]], format="csr")
+        rows = Rows(A, np.insert(_shifted(cone, centre), end, sides[boxed]))
+        cones = replace(cone.cones, nonneg=cone.cones.nonneg + int(boxed.sum()))
+
+        terms, j = np.abs(A.data), np.flatnonzero(kept)[rows.column]
+        terms = terms * np.where(np.diff(A.indptr)[rows.row] > 1, (usual / unit)[j], 1.0)
         largest = rows.largest(terms)
         # What an integer switches is the continuous terms, or else the integers of wide range.
-        size = rows.largest(terms * ~integer[kept][j])
-        size = np.where(size > 0, size, rows.largest(terms * (hi - lo > 1)[kept][j]))
+        size = rows.largest(terms * ~integer[j])
+        size = np.where(size > 0, size, rows.largest(terms * (hi - lo > 1)[j]))
         size = np.where(size > 0, size, largest)
-        index = np.arange(len(size))
-        linear = index < cones.zero + cones.nonneg
-        big_m = linear & (index >= cones.zero) & (largest > LARGE * size)
+        big_m = cones.inequalities & (largest > LARGE * size)
         size = np.maximum(size, largest / LARGE)
-        size = np.where(linear & (size == 0), np.abs(rows.b), size)
+        size = np.where((cones.labels < cones.linear) & (size == 0), np.abs(rows.b), size)
         if len(size):
-            size = _power(np.maximum.reduceat(size, cones.starts).repeat(cones.sizes))
-        A, b = sp.csr_array(sp.diags_array(1 / size) @ rows.A), rows.b / size
-        far = linear & (index >= cones.zero) & (b > LARGE * np.maximum(largest / size, 1))
+            size = _power(np.maximum.reduceat(size, cones.starts))[cones.labels]
+        A, b = sp.csr_array(sp.diags_array(1 / size) @ A), rows.b / size
+        far = cones.inequalities & (b > LARGE * np.maximum(largest / size, 1))
         scaled = ConeProgram(sp.csr_array(P / cost), c / cost, A, b, cones)
-        base = _value(program, centre)
-        width = ((hi - lo) / unit)[kept]
+        base, width = _value(program, centre), ((hi - lo) / unit)[kept]
         return cls(scaled, kept, integer[kept], centre, unit, cost, base, big_m, far, width)
 
     @property
@@ -193,13 +190,12 @@ class Scaled:
         """The digits that its constants take up, beyond those of numbers `NEAR` 1."""
         cone = self.cone
         # A bound that the centre meets is added to nothing, so its size costs no digits.
-        idle = (np.diff(cone.A.indptr) == 1) & (cone.b > 0)
-        idle[: cone.cones.zero] = idle[cone.cones.zero + cone.cones.nonneg :] = False
+        idle = cone.cones.inequalities & (np.diff(cone.A.indptr) == 1) & (cone.b > 0)
         return float(np.log1p(np.abs(np.r_[cone.b[~(self.far | idle)], cone.c]) / NEAR).sum())
 
     @property
     def lazy(self) -> np.ndarray:
-        """The rows that a solver is not given at first."""
+        """The lazy constraints, which a solver is given only once they turn out to matter."""
         return self.big_m | self.far
 
     def without(self, rows: np.ndarray) -> ConeProgram:
@@ -220,5 +216,5 @@ class Scaled:
 
 
 def _power(sizes: np.ndarray | float) -> np.ndarray:
-    """The powers of two just below these sizes, and 1 for a size that is zero or infinite."""
+    """The powers of two just below these sizes, which scale without rounding. 1 for 0 and ∞."""
     return np.where((sizes > 0) & np.isfinite(sizes), np.ldexp(0.5, np.frexp(sizes)[1]), 1.0)

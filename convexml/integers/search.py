@@ -1,28 +1,22 @@
-"""Branch and bound around an integer solver, in which only a verified point counts."""
+"""Branch and bound, in which a node's bound may come from an integer solver."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
 import math
-from copy import copy
-from dataclasses import replace
 
-import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.errors import SolveError, UnboundedError
-from convexml.integers.bounding import SolveContinuous, below, claim_on, proved
-from convexml.integers.branching import most_at_fault, split
+from convexml.integers.bounding import by_certificate, by_solver, resolves, tightened
+from convexml.integers.branching import branch
 from convexml.integers.fixing import Values
 from convexml.integers.incumbent import Incumbent
-from convexml.integers.offsets import unresolved, without_offsets
+from convexml.integers.offsets import has_offset
 from convexml.integers.program import Program
 from convexml.integers.scaling import NEAR, Scaled
-from convexml.integers.trust import resolves
 from convexml.solvers.backends import Backend
-from convexml.solvers.backends.adapter import compiled_for
 from convexml.solvers.protocol import Task
 
 _MOST_NODES = 50_000
@@ -31,187 +25,164 @@ _MOST_NODES = 50_000
 _PROOF = 10
 """A certified relaxation takes about as long as this many of Clarabel's."""
 
+Visit = tuple[float, list[Program]]
+"""A lower bound on a node, and its children if that bound does not prune it."""
+
 
 class _ContradictedError(SolveError):
     """A bound lies above a verified point."""
 
 
 class Search(Incumbent):
-    """The best verified point of a minimisation, and the bounds that solvers give on it.
+    """The incumbent, and the `lower` bound on the optimum from the last `run`."""
 
-    Attributes:
-        lower: the bound on the optimum from the last `run`.
-    """
+    lower, iterations = -math.inf, 0
 
-    def __init__(self, problem: cp.Problem, task: Task, solve_continuous: SolveContinuous) -> None:
-        interface = copy(SOLVER_MAP_CONIC[cp.CLARABEL])
-        interface.MIP_CAPABLE = True
-        compiled = compiled_for(problem, interface)
-        boolean, integer = compiled.integers()
-        A = compiled.cone.A.copy()
-        A.eliminate_zeros()
-        box = np.where(boolean, 0, -np.inf), np.where(boolean, 1, np.inf)
-        stated = Program(replace(compiled.cone, A=A), compiled.offset, boolean | integer, *box)
-        root, lift = without_offsets(stated)
-        super().__init__(problem, task, solve_continuous, root, lambda x: compiled.values(lift @ x))
-        self.lower, self.iterations = -math.inf, 0
-        self._has_offset, self._wary, self._visits = unresolved(self._root), False, 0
-
-    def run(self, solver: Backend | None, task: Task) -> None:
-        """Close the gap with an integer solver, or else with continuous relaxations alone."""
-        self._wary = False
+    def run(self, solver: Backend | None, task: Task) -> str | None:
+        """Close the gap with an integer solver, or else with relaxations. Gives any failure."""
+        self._solver, self._task, self._trusting = solver, task, True
         try:
-            self._branch(solver, task)
-        except _ContradictedError:
-            if solver is not None:
-                raise
-            # No other solver is left to ask, so only proofs count.
-            self._wary = True
-            self._branch(None, task)
+            try:
+                self._branch_and_bound()
+            except _ContradictedError:
+                if solver is not None:
+                    raise
+                # No other solver is left to ask, so only certificates count.
+                self._trusting = False
+                self._branch_and_bound()
+        except UnboundedError:
+            raise
+        except SolveError as error:
+            return str(error)
+        return None
 
-    def _branch(self, solver: Backend | None, task: Task) -> None:
-        self.lower, closed, order = -math.inf, math.inf, itertools.count(0, -1)
-        # Depth first until there is a point, and from then on the least bound first.
-        nodes, self._visits = [(-math.inf, next(order), self._root)], 0
-        while nodes and task.seconds_left > 0:
+    def _branch_and_bound(self) -> None:
+        self.lower, pruned, newest = -math.inf, math.inf, itertools.count(0, -1)
+        queue, self._visits = [(-math.inf, next(newest), -math.inf, self.root)], 0
+        most = _MOST_NODES if math.isinf(self._task.deadline) else math.inf
+        while queue and self._task.seconds_left > 0 and self._visits < most:
             self._visits += 1
-            if self._visits > _MOST_NODES and math.isinf(task.deadline):
-                break
-            diving = self.best is None
-            bound, _, node = nodes.pop() if diving else heapq.heappop(nodes)
-            children: list[Program] = []
-            if not self._closes(bound):
-                found, children = self._visit(node, solver, task)
-                bound = max(bound, found)
+            _, _, inherited, node = heapq.heappop(queue)
+            bound, children = (inherited, []) if self._prunes(inherited) else self._visit(node)
+            bound = max(bound, inherited)
             if not children:
-                closed = min(closed, bound)
-            if diving:
-                nodes += [(bound, next(order), child) for child in children]
-                if self.best is not None:
-                    heapq.heapify(nodes)
-            else:
-                for child in children:
-                    heapq.heappush(nodes, (bound, next(order), child))
-        self.lower = min([closed, *(node[0] for node in nodes)])
+                pruned = min(pruned, bound)
+            # Depth first until there is an incumbent, and from then on the least bound first.
+            priority = -math.inf if self.best is None else bound
+            for child in children:
+                heapq.heappush(queue, (priority, next(newest), bound, child))
+        self.lower = min([pruned, *(bound for _, _, bound, _ in queue)])
 
-    def propose(self, solver: Backend, task: Task) -> Values | None:
-        """The point of a solver whose bound is not wanted."""
-        box = self._root.propagated(self._rows)
-        x = None if box is None else self._guess(box, solver, task)
-        return None if x is None else self._read(x)
-
-    def _guess(self, box: Program, solver: Backend, task: Task) -> np.ndarray | None:
-        """A solver's point, sought first near the centre if that makes big-Ms small."""
-        frame = self._frame
-        scaled, near, x = frame.view(box), None, None
-        if scaled.big_m.any():
-            radius = np.where(box.integer & (box.hi - box.lo <= 1), np.inf, NEAR * frame.unit)
-            near = box.within(scaled.centre - radius, scaled.centre + radius).propagated(self._rows)
-        for tried in [frame.view(near), scaled] if near else [scaled]:
-            claim = claim_on(tried, solver, task, tried.far)
-            self.iterations += claim.iterations
-            if claim.y is None:
-                continue
-            value = self._verify(x := tried.point(claim.y))
-            if tried.big_m.any():
-                # A switch that is open by less than the tolerance was probably meant to be open.
-                self._verify(np.where(box.hi - box.lo == 1, np.clip(np.ceil(x), box.lo, box.hi), x))
-            if value < math.inf:
-                break
-        return x
-
-    def _trusted(self, box: Program, solver: Backend | None) -> Scaled | None:
-        """A view of a box in which a solver's word counts, if there is one."""
-        if self._wary or (self._has_offset and unresolved(box)):
-            return None
-        views = self._frame.views(box, self._best_x)
-        return next((v for v in views if resolves(v, v.without(v.lazy), solver)), None)
-
-    def _visit(
-        self, node: Program, solver: Backend | None, task: Task
-    ) -> tuple[float, list[Program]]:
-        """A bound on a node, and its parts if that does not settle it."""
-        box = self._box(node)
-        if box is not None and node is self._root:
-            box = self._box(self._defused(box, solver, task))
+    def _visit(self, node: Program) -> Visit:
+        box = self.propagated(node)
+        if box is not None and node is self.root:
+            box = self.propagated(self._with_smaller_big_ms(box))
         if box is None:
-            return self._credible(math.inf, node), []
-        if not box.free.any() and (solver is None or self.best is not None):
-            return self._verify(np.clip(self._frame.centre, box.lo, box.hi)), []
+            return self._checked(math.inf, node), []
+        if not box.free.any() and (self._solver is None or self.best is not None):
+            return self.verify(np.clip(self.frame.centre, box.lo, box.hi)), []
+        return self._visit_by_solver(node, box) or self._visit_by_certificate(box)
+
+    def _visit_by_solver(self, node: Program, box: Program) -> Visit | None:
+        """None where the solver's word does not count."""
+        solver, task = self._solver, self._task
         if (scaled := self._trusted(box, solver)) is None:
-            return self._visit_with_proof(box, task)
-        if solver is not None and node is not self._root and self.best is not None:
-            # Most parts of a node that was almost settled need no more than their relaxation.
-            claim = claim_on(scaled, None, task, scaled.lazy)
-            bound = claim.across(scaled, task.tol)
-            if claim.resolved and self._closes(bound) and not self._contradicts(bound, node):
+            return None
+        if solver is not None and node is not self.root and self.best is not None:
+            # Most children of a node that was almost pruned need no more than their relaxation.
+            relaxed = by_solver(scaled, None, task, scaled.lazy)
+            bound = relaxed.over_box(scaled, task.tol)
+            if relaxed.resolved and self._prunes(bound) and not self.contradicts(bound, node):
                 return bound, []
-        claim = claim_on(scaled, solver, task, scaled.lazy)
-        self.iterations += claim.iterations
-        bound = claim.across(scaled, task.tol)
-        if claim.y is None:
-            if claim.resolved and claim.bound > 0:
-                return self._credible(bound, node), []
-            return self._visit_with_proof(box, task)
-        x, before = scaled.point(claim.y), self.best
+        found = by_solver(scaled, solver, task, scaled.lazy)
+        self.iterations += found.iterations
+        bound = found.over_box(scaled, task.tol)
+        if found.y is None:
+            return (self._checked(bound, node), []) if found.resolved and found.bound > 0 else None
+        x, before = scaled.point(found.y), self.best
         if solver is not None or _nearly_whole(box, x):
-            value = self._verify(x)
-            if self.best is not None and self.best is not before:
-                size = abs(self.best.value)
-                if size > self._noise and self._frame.refined(x, size):
-                    return -math.inf, [node]
+            value = self.verify(x)
+            if self.best is not before and self.rescaled_at(x):
+                return -math.inf, [node]
             if not box.free.any():
                 return value, []
-        if not claim.resolved:
-            return (-math.inf, []) if claim.stopped else self._visit_with_proof(box, task)
-        if self._closes(self._credible(bound, node)) or claim.stopped:
+        if not found.resolved:
+            return (-math.inf, []) if found.stopped else None
+        if self._prunes(self._checked(bound, node)) or found.stopped:
             return bound, []
-        if self._closes(scaled.bound(claim.bound, task.tol)):
-            return self._visit_with_proof(box, task)
-        return bound, split(box, x, most_at_fault(box, self._rows, self._frame.unit, x))
+        if self._prunes(scaled.bound(found.bound, task.tol)):
+            return None  # Only the solver's dual residual keeps the node open.
+        return bound, branch(box, self.rows, self.frame.unit, x)
 
-    def _visit_with_proof(self, box: Program, task: Task) -> tuple[float, list[Program]]:
-        """The same, where no solver's word counts."""
+    def _visit_by_certificate(self, box: Program) -> Visit:
         self._visits += _PROOF
-        # A certificate's gap is relative, so it is finest where the best point's value is zero.
-        scaled = self._frame.view(box, self._best_x)
+        # A certificate's gap is relative, so it is finest where the incumbent's value is zero.
+        scaled = self.frame.view(box, self.best_x)
         if not box.free.any():
-            return self._verify(scaled.centre), []
-        claim = proved(scaled, self._solve, task)
-        if (bound := claim.across(scaled, task.tol)) == math.inf:
-            return self._credible(bound, box), []
-        endless = np.isinf(box.hi - box.lo)[box.free]
-        if claim.y is None and claim.unbounded and endless.any():
+            return self.verify(scaled.centre), []
+        found = by_certificate(scaled, self.solve_continuous, self._task)
+        if (bound := found.over_box(scaled, self._task.tol)) == math.inf:
+            return self._checked(bound, box), []
+        if found.unbounded and np.isinf(box.hi - box.lo)[box.free].any():
             raise SolveError("it says that the objective is unbounded, unconfirmed")
-        x = scaled.centre if claim.y is None else scaled.point(claim.y)
+        x = scaled.centre if found.y is None else scaled.point(found.y)
         if _nearly_whole(box, x):
-            self._verify(x)
-        if self._closes(self._credible(bound, box)):
+            self.verify(x)
+        if self._prunes(self._checked(bound, box)):
             return bound, []
-        return bound, split(box, x, most_at_fault(box, self._rows, self._frame.unit, x))
+        return bound, branch(box, self.rows, self.frame.unit, x)
 
-    def _credible(self, bound: float, node: Program) -> float:
-        if self._contradicts(bound, node):
+    def _prunes(self, bound: float) -> bool:
+        return self.best is not None and self.gap(self.best.value, bound) <= self.task.tol
+
+    def _checked(self, bound: float, node: Program) -> float:
+        if self.contradicts(bound, node):
             raise _ContradictedError("a verified point contradicts its bound")
         return bound
 
-    def _defused(self, box: Program, solver: Backend | None, task: Task) -> Program:
+    def _trusted(self, box: Program, solver: Backend | None) -> Scaled | None:
+        """A view of a box in which a solver's word counts, if there is one."""
+        if not self._trusting or (self.root_has_offset and has_offset(box)):
+            return None
+        views = self.frame.views(box, self.best_x)
+        return next((v for v in views if resolves(v, v.without(v.lazy), solver)), None)
+
+    def _with_smaller_big_ms(self, box: Program) -> Program:
         """Where numbers are extreme, find a point, and from its value bounds that temper them."""
-        scaled = self._trusted(box, solver)
+        scaled = self._trusted(box, self._solver)
         if scaled is not None and not scaled.big_m.any():
             return box
-        if self.best is None and solver is not None:
+        if self.best is None and self._solver is not None:
             try:
-                self._guess(box, solver, task)
+                self.propose(box, self._solver, self._task)
             except SolveError as error:
-                # A solver may fail on what it does not resolve, and the proofs do without it.
+                # A solver may fail on what it does not resolve, and certificates do without it.
                 if scaled is not None or isinstance(error, UnboundedError):
                     raise
-        if self.best is None or (cut := self._box(box)) is None:
+        if self.best is None or (cut := self.propagated(box)) is None:
             return box
         if (scaled := self._trusted(cut, None)) is None:
             return cut
-        return below(scaled, cut, self.best.value + self._noise, task)
+        return tightened(scaled, cut, self.best.value + self.roundoff, self._task)
+
+    def propose(self, box: Program, solver: Backend, task: Task) -> Values | None:
+        """A solver's point without its bound, sought first near the centre if there are big-Ms."""
+        scaled, near, x = self.frame.view(box), None, None
+        if scaled.big_m.any():
+            radius = np.where(box.binary, np.inf, NEAR * self.frame.unit)
+            near = box.within(scaled.centre - radius, scaled.centre + radius).propagated(self.rows)
+        for tried in [self.frame.view(near), scaled] if near else [scaled]:
+            found = by_solver(tried, solver, task, tried.far)
+            self.iterations += found.iterations
+            if found.y is None:
+                continue
+            value = self.verify(x := tried.point(found.y))
+            if tried.big_m.any():
+                # A switch that is open by less than the tolerance was probably meant to be open.
+                self.verify(np.where(box.hi - box.lo == 1, np.clip(np.ceil(x), box.lo, box.hi), x))
+            if value < math.inf:
+                break
+        return None if x is None else self.values(x)
 
 
 def _nearly_whole(box: Program, x: np.ndarray) -> bool:

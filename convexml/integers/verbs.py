@@ -15,7 +15,7 @@ from convexml.certificate import Certificate
 from convexml.errors import SolveError, UnboundedError
 from convexml.expressions import nodes
 from convexml.integers.bounding import SolveContinuous
-from convexml.integers.fixing import Fixed, Values, entries, rounded
+from convexml.integers.fixing import Values, entries, fix_integers, rounded
 from convexml.integers.search import Search
 from convexml.solvers.backends import Backend, in_order_for
 from convexml.solvers.backends.quiet import quietly
@@ -45,12 +45,12 @@ def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None =
     with quietly():
         search = Search(_minimisation(task.problem), task, solve_continuous)
         if solver is None:
-            (name, failure), candidate = _automatic(search, task), search.best
+            (name, failure), candidate = _automatic(search), search.best
         else:
-            name, failure, candidate = solver.name, None, _named(search, solver, task)
+            name, failure, candidate = solver.name, None, _named(search, solver)
         if candidate is None:
             raise SolveError(failure)
-        _require_attained(search.problem, task, solve_continuous)
+        _require_attained(search)
         values = {v.id: candidate.values[v.id] for v in task.problem.variables()}
         certificate = _certificate(search, candidate.value, candidate.certificate)
         value, answer = objective_at(task.problem, values), Answer(iterations=search.iterations)
@@ -72,7 +72,7 @@ def certify(
         return failed
     with quietly():
         search = Search(_minimisation(task.problem), task, solve_continuous)
-        _, failure = _automatic(search, task)
+        _, failure = _automatic(search)
         if search.best is None and search.lower == math.inf:
             return failed
         if failure is not None:
@@ -80,24 +80,26 @@ def certify(
         problem, whole = search.problem, rounded(search.problem, values)
         fraction = max((np.abs(whole[key] - values[key]).max() for key in values), default=0.0)
         found = []
-        for point in _fillings(search, whole, solve_continuous):
-            fixed = Fixed.at(problem, point)
+        for point in _fillings(search, whole):
+            rest, broken = fix_integers(problem, point)
+            given = {v.id: whole[v.id] for v in rest.variables() if v.id in whole}
             own = Certificate(0.0, 0.0, 0.0, task.tol)
-            if fixed.rest.variables() and not fixed.broken:
-                given = {v.id: whole[v.id] for v in fixed.rest.variables() if v.id in whole}
-                own = certify_continuous(fixed.rest, given, task) if given else own
-            # The continuous certificate measures the rest against the best for these integers.
-            best = search.completed(point)
-            own = replace(own, primal=max(own.primal, fraction, _failing(fixed.broken, task.tol)))
+            if broken:
+                # Integers are exact, so a violation beyond rounding fails, however small it is.
+                own = replace(own, primal=max(broken, 2 * task.tol))
+            elif given:
+                # This measures the rest against the best that these integers allow.
+                own = certify_continuous(rest, given, task)
+            own, best = replace(own, primal=max(own.primal, fraction)), search.completed(point)
             found.append(_certificate(search, math.inf if best is None else best.value, own))
             if found[-1].ok:
                 break
     return min(found, key=lambda certificate: (not certificate.ok, certificate.primal))
 
 
-def _require_attained(problem: cp.Problem, task: Task, solve_continuous: SolveContinuous) -> None:
+def _require_attained(search: Search) -> None:
     """Raise if a smooth loss falls for ever along a ray, which whole steps can follow too."""
-    losses = (cp.exp, cp.logistic, cp.log_sum_exp)
+    problem, losses = search.problem, (cp.exp, cp.logistic, cp.log_sum_exp)
     if not any(type(node) in losses for node in nodes.every([problem.objective])):
         return
     twins = {v.id: twin(v, boolean=False, integer=False) for v in problem.variables()}
@@ -106,30 +108,23 @@ def _require_attained(problem: cp.Problem, task: Task, solve_continuous: SolveCo
     relaxed = with_values(problem, twins)
     relaxed = cp.Problem(relaxed.objective, relaxed.constraints + boxes)
     try:
-        solve_continuous(relaxed, task)
-    except UnboundedError:
-        raise
-    except SolveError:
-        return
+        search.solve_continuous(relaxed, search.task)
+    except SolveError as error:
+        if isinstance(error, UnboundedError):
+            raise
 
 
-def _fillings(search: Search, given: Values, solve_continuous: SolveContinuous) -> Iterator[Values]:
+def _fillings(search: Search, given: Values) -> Iterator[Values]:
     """The given values, with integers that are left out from the optimum, then from a search."""
     assert search.best is not None
     yield {**search.best.values, **given}
     problem = search.problem
     if any(entries(v).any() and v.id not in given for v in problem.variables()):
-        held = [v == given[v.id] for v in problem.variables() if v.id in given]
-        task = replace(
-            search.task, problem=cp.Problem(problem.objective, problem.constraints + held)
-        )
+        equations = [v == given[v.id] for v in problem.variables() if v.id in given]
+        restricted = cp.Problem(problem.objective, problem.constraints + equations)
         with suppress(SolveError):
-            yield {**solve(task, solve_continuous).values, **given}
-
-
-def _failing(broken: float, tol: float) -> float:
-    """Integers are exact, so a violation beyond rounding fails, however far below `tol` it is."""
-    return max(broken, 2 * tol) if broken else 0.0
+            found = solve(replace(search.task, problem=restricted), search.solve_continuous)
+            yield {**found.values, **given}
 
 
 def _minimisation(problem: cp.Problem) -> cp.Problem:
@@ -148,9 +143,9 @@ def _varying(cost: cp.Expression) -> cp.Expression:
     return nodes.Add([_varying(term) for term in cost.args if not term.is_constant()])
 
 
-def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
+def _automatic(search: Search) -> tuple[str, str | None]:
     """Close the gap. Gives the name of the last solver to run, and what went wrong if all did."""
-    task = replace(task, options={})
+    task = replace(search.task, options={})
     able = [solver for solver in in_order_for(task.problem) if solver.refusal(task) is None]
     bounding = [s for s in able if s.options.bounds_integers and not s.options.brittle]
     failures, refuted = [], False
@@ -158,16 +153,13 @@ def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
         if solver is None and refuted:
             break
         name = FALLBACK if solver is None else solver.name
+        # The solvers whose bounds do not count may still give our own search a start.
         for other in able if solver is None else ():
             if other not in bounding and search.best is None:
                 with suppress(SolveError):
                     _proposed(search, other, task)
-        try:
-            search.run(solver, task)
-        except UnboundedError:
-            raise
-        except SolveError as error:
-            failures.append(str(error) if str(error).startswith(name) else f"{name}: {error}")
+        if (failure := search.run(solver, task)) is not None:
+            failures.append(_blamed(name, failure))
             continue
         if search.best is None:
             refuted = search.lower == math.inf
@@ -178,39 +170,33 @@ def _automatic(search: Search, task: Task) -> tuple[str, str | None]:
             failures.append(f"{name}: {found}")
         if task.seconds_left <= 0:
             break
-    late = task.seconds_left <= 0
-    lines = ["The time limit passed with no" if late else "No solver reached a", *failures]
-    lines[0] += " certified answer."
-    return name, "\n  ".join(lines + [_INSTALL] * (not bounding and not refuted))
+    outcome = "The time limit passed with no" if task.seconds_left <= 0 else "No solver reached a"
+    advice = [] if bounding or refuted else [_INSTALL]
+    return name, "\n  ".join([f"{outcome} certified answer.", *failures, *advice])
 
 
-def _named(search: Search, solver: Solver, task: Task) -> Candidate:
+def _blamed(name: str, failure: str) -> str:
+    return failure if failure.startswith(name) else f"{name}: {failure}"
+
+
+def _named(search: Search, solver: Solver) -> Candidate:
     """A solver's own integers. Where its bound is not to be had or trusted, another's is used."""
+    task = search.task
     if isinstance(solver, Backend) and solver.options.bounds_integers:
-        try:
-            search.run(solver, task)
-        except UnboundedError:
-            raise
-        except SolveError as error:
-            if search.best is None:
-                named = str(error).startswith(solver.name)
-                raise SolveError(str(error) if named else f"{solver.name}: {error}.") from error
-            return _confirmed(search, search.best, task)
-        if search.best is None:
+        failure = search.run(solver, task)
+        if (candidate := search.best) is None:
             why = _UNCONFIRMED if search.lower == math.inf else "it stopped before it found one"
-            raise SolveError(f"{solver.name} gave no point: {why}.")
+            failure = failure or f"{solver.name} gave no point: {why}."
+            raise SolveError(_blamed(solver.name, failure))
         # A second opinion is due if the bound is above the point, or is a brittle solver's.
-        closed = search.gap(search.best.value, search.lower) <= task.tol
-        above = search.gap(search.lower, search.best.value) > task.tol
-        doubted = above or (closed and solver.options.brittle)
-        return _confirmed(search, search.best, task) if doubted else search.best
-    return _confirmed(search, _proposed(search, solver, task), task)
-
-
-def _confirmed(search: Search, candidate: Candidate, task: Task) -> Candidate:
-    """The same point, once the search has another solver's bound to hold it to."""
+        closed = search.gap(candidate.value, search.lower) <= task.tol
+        above = search.gap(search.lower, candidate.value) > task.tol
+        if failure is None and not above and not (closed and solver.options.brittle):
+            return candidate
+    else:
+        candidate = _proposed(search, solver, task)
     iterations = search.iterations
-    _automatic(search, task)
+    _automatic(search)
     search.iterations = iterations
     return candidate
 
@@ -218,7 +204,8 @@ def _confirmed(search: Search, candidate: Candidate, task: Task) -> Candidate:
 def _proposed(search: Search, solver: Solver, task: Task) -> Candidate:
     """A solver's point, verified if it can be, and offered to the search."""
     if isinstance(solver, Backend):
-        values = search.propose(solver, task)
+        box = search.root.propagated(search.rows)
+        values = None if box is None else search.propose(box, solver, task)
     else:
         answer = solver.solve(replace(task, problem=search.problem))
         values, search.iterations = answer.values, answer.iterations

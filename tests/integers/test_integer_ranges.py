@@ -95,13 +95,13 @@ def test_data_over_many_decades(family, solver):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_programs_beyond_a_solvers_reach(case):
+def test_programs_that_no_solver_resolves(case):
     build, *data, error = CASES[case]
     problem, best = build(*data)
     assert cm.solve(problem).value == pytest.approx(best, rel=0, abs=error)
 
 
-def test_no_claim_counts_beyond_a_solvers_reach(monkeypatch):
+def test_no_bound_counts_that_a_solver_has_not_resolved(monkeypatch):
     monkeypatch.setattr(bounding, "resolves", lambda *program: False)
     monkeypatch.setattr(
         bounding, "of_integers", lambda *program: bounding.NodeSolution(None, np.inf)

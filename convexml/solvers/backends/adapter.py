@@ -2,7 +2,6 @@
 
 import math
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -11,28 +10,18 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.constraints import PSD
 from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
-from convexml.certificate.cone import ConeProgram
 from convexml.errors import NotConvexError, SolveError, TooLargeError
 from convexml.expressions import nodes
-from convexml.solvers.backends.conic_form import ConicForm
+from convexml.solvers.backends.conic_form import COMPILER, ConicForm
 from convexml.solvers.backends.options import BACKEND_OPTIONS, BackendOptions, Call
 from convexml.solvers.backends.quiet import quietly
-from convexml.solvers.backends.refusal import (
-    choose_interface,
-    form_of,
-    has_integers,
-    memory_refusal,
-)
+from convexml.solvers.backends.refusal import choose_interface, form_of, has_integers, obstacle
 from convexml.solvers.protocol import Answer, Step, Task
 
 _INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
-
-# cvxpy numbers its variables and constraints from one counter, which has no lock.
-_compiler = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -49,11 +38,10 @@ class Backend:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name.upper())
+        require_installed(self.name)
         if self.name not in _installed():
-            require_installed(self.name)
-            raise ValueError(
-                f"cvxpy finds no solver {self.name}. It has {', '.join(_installed())}."
-            )
+            found = ", ".join(_installed())
+            raise ValueError(f"cvxpy finds no solver {self.name}. It has {found}.")
 
     @property
     def options(self) -> BackendOptions:
@@ -62,13 +50,8 @@ class Backend:
 
     def refusal(self, task: Task) -> str | None:
         """Say why this solver cannot take the task, without compiling the problem."""
-        if not task.problem.variables():
-            return "the problem has no variables"
-        if math.isfinite(task.deadline) and not self.options.keeps_time:
-            return "time_limit cannot be passed to it; use the solver's own option instead"
-        with _compiler, quietly():
-            _, obstacle = choose_interface(self.name, task.problem)
-        return obstacle or memory_refusal(task.problem, self.options)
+        with COMPILER, quietly():
+            return obstacle(self.name, self.options, task)
 
     def solve(self, task: Task) -> Answer:
         """Solve a private copy of the problem, leaving the user's variables and duals alone."""
@@ -79,9 +62,7 @@ class Backend:
 def _installed() -> list[str]:
     """The solvers that we know come first, the most dependable at the head."""
     names = [n for n in cp.installed_solvers() if n in SOLVER_MAP_CONIC or n in SOLVER_MAP_QP]
-    return [n for n in BACKEND_OPTIONS if n in names] + [
-        n for n in names if n not in BACKEND_OPTIONS
-    ]
+    return [name for name in dict.fromkeys([*BACKEND_OPTIONS, *names]) if name in names]
 
 
 def require_installed(name: str) -> None:
@@ -132,31 +113,17 @@ def best_attempt(solver: Backend, task: Task) -> tuple["BackendRun", Answer]:
 
 def _largest_square(problem: cp.Problem, answer: Answer) -> float:
     """The largest value of a sum of squares in the objective."""
-    largest, stack = 0.0, [problem.objective.expr]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, cp.quad_over_lin):
-            largest = max(largest, float(np.max(nodes.evaluate(node, answer.values))))
-        else:
-            stack.extend(node.args)
-    return largest
-
-
-def compiled_for(problem: cp.Problem, interface: Any) -> ConicForm:
-    """The problem's cone program, in the layout of one of cvxpy's interfaces."""
-    with _compiler, quietly():
-        compiled = ConicForm(problem, interface, (), None)
-    _require_finite(compiled.cone)
-    return compiled
-
-
-def _require_finite(cone: ConeProgram) -> None:
-    if not all(np.isfinite(part).all() for part in (cone.P.data, cone.c, cone.A.data, cone.b)):
-        raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
+    squares = (n for n in nodes.every([problem.objective]) if isinstance(n, cp.quad_over_lin))
+    return max((np.max(nodes.evaluate(n, answer.values)) for n in squares), default=0.0)
 
 
 class BackendRun:
-    """One solver at work on one task. After `answer`, `x` is the point it found, if any."""
+    """One backend at work on one task.
+
+    Attributes:
+        x: the point of the cone program that `answer` found, if any.
+        bound: the lower bound that came with it, if there are integers and the backend gives one.
+    """
 
     def __init__(
         self, solver: Backend, task: Task, accuracy: float, near: dict[int, Any] | None = None
@@ -168,48 +135,39 @@ class BackendRun:
         self.name, self.options, self.task = solver.name, solver.options, task
         self.accuracy = accuracy
         self.x: np.ndarray | None = None
-        with _compiler, self._guard():
+        self.bound = math.nan
+        with COMPILER, self._guard():
             interface, _ = choose_interface(self.name, task.problem)
             self.compiled = ConicForm(task.problem, interface, self.options.stalled, near)
-            cone = self.compiled.cone
-        _require_finite(cone)
+        self.compiled.require_finite()
         if task.structure is None and self.options.conic and not self.compiled.integer:
             self.compiled.normalise()
 
-    def answer(self) -> Answer:
-        """Run the solver. Raise `SolveError` if it has neither a point nor a verdict."""
+    def answer(self, rays: bool = True) -> Answer:
+        """Run the solver. Raise `SolveError` if it has neither a point nor a verdict.
+
+        With `rays`, look for the evidence of a claim that there is no optimum.
+        """
         compiled = self.compiled
         with self._guard():
             raw, solution, history = self._run(compiled.data)
             if solution.status in _INFEASIBLE:
-                answer = self._infeasible()
+                answer = self._infeasible() if rays else Answer(claim="infeasible")
             elif solution.status in cp.settings.INF_OR_UNB:
-                answer = self._unbounded(raw)
+                answer = self._unbounded(raw) if rays else Answer(claim="unbounded")
             else:
                 answer = self._solved(solution)
+                if compiled.integer and self.options.bound:
+                    self.bound = compiled.objective(self.options.bound(raw))
         answer.iterations = max(int(solution.attr.get(cp.settings.NUM_ITERS) or 0), 0)
         answer.history = [step._replace(value=compiled.objective(step.value)) for step in history]
         return answer
 
-    def bounded(self) -> tuple[Answer, float | None]:
-        """Run the solver on an integer problem: its unchecked answer, and any bound it reports."""
-        with self._guard():
-            raw, solution, _ = self._run(self.compiled.data)
-            if solution.status in cp.settings.INF_OR_UNB:
-                claim = "infeasible" if solution.status in _INFEASIBLE else "unbounded"
-                return Answer(claim=claim), None  # type: ignore[arg-type]
-            answer = self._solved(solution)
-            answer.iterations = max(int(solution.attr.get(cp.settings.NUM_ITERS) or 0), 0)
-            if self.options.bound is None or not self.compiled.integer:
-                return answer, None
-            return answer, self.compiled.objective(self.options.bound(raw))
-
     def _run(self, data: dict[str, Any]) -> tuple[Any, Solution, list[Step]]:
         task, compiled = self.task, self.compiled
-        options = self.options.arguments(
-            self.accuracy, task.seconds_left, compiled.integer, task.options
-        )
-        call = Call(compiled.interface, data, options, task.verbose, task.seconds_left)
+        seconds = task.seconds_left
+        options = self.options.arguments(self.accuracy, seconds, compiled.integer, task.options)
+        call = Call(compiled.interface, data, options, task.verbose, seconds)
         raw, history = self.options.run(call)
         return raw, compiled.read(raw), history
 
@@ -223,7 +181,10 @@ class BackendRun:
         y = None if compiled.integer else compiled.multipliers(solution)
         certificate = None if y is None else compiled.cone.certify(x, y, self.task.tol)
         if certificate is not None and self.task.structure is None:
-            certificate = compiled.confirm(certificate, x)
+            # It may be no better than the user's own expressions bear out.
+            violation, error = compiled.measure(compiled.values(x), x)
+            primal, gap = max(certificate.primal, violation), max(certificate.gap, error)
+            certificate = replace(certificate, primal=primal, gap=gap)
         return Answer(
             values=compiled.values(x),
             duals=compiled.duals(solution),
@@ -238,19 +199,15 @@ class BackendRun:
         domain = [c for c in problem.objective.expr.domain if c.is_dcp()]
         nothing = sum(0 * cp.sum(v) for v in problem.variables()[:1] if v.is_real())
         question = cp.Problem(cp.Minimize(nothing), problem.constraints + domain)
-        attempt = BackendRun(
-            Backend(self.name), replace(self.task, problem=question), self.accuracy
-        )
-        _, solution, _ = attempt._run(attempt.compiled.data)
-        y = attempt.compiled.multipliers(solution)
+        run = BackendRun(Backend(self.name), replace(self.task, problem=question), self.accuracy)
+        _, solution, _ = run._run(run.compiled.data)
+        y = run.compiled.multipliers(solution)
         if y is None or solution.status not in _INFEASIBLE:
             return Answer(claim="infeasible")
-        duals = attempt.compiled.duals(solution) or {}
-        return Answer(
-            duals={c.id: duals[c.id] for c in problem.constraints if c.id in duals},
-            certificate=attempt.compiled.cone.certify_infeasible(y, self.task.tol),
-            claim="infeasible",
-        )
+        found = run.compiled.duals(solution) or {}
+        duals = {c.id: found[c.id] for c in problem.constraints if c.id in found}
+        certificate = run.compiled.cone.certify_infeasible(y, self.task.tol)
+        return Answer(duals=duals, certificate=certificate, claim="infeasible")
 
     def _unbounded(self, raw: Any) -> Answer:
         """An infeasible problem can have a ray too, so look for a point from which it starts."""
@@ -267,11 +224,9 @@ class BackendRun:
             return Answer(claim="unbounded")
         # cvxpy projects values onto the variables' bounds, so a direction cannot be mapped alone.
         here, there = compiled.values(x), compiled.values(x + d)
-        return Answer(
-            values={key: np.asarray(there[key] - here[key]) for key in here},
-            certificate=compiled.cone.certify_unbounded(x, d, self.task.tol),
-            claim="unbounded",
-        )
+        ray = {key: np.asarray(there[key] - here[key]) for key in here}
+        certificate = compiled.cone.certify_unbounded(x, d, self.task.tol)
+        return Answer(values=ray, certificate=certificate, claim="unbounded")
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
@@ -299,7 +254,7 @@ def in_order_for(problem: cp.Problem) -> list[Backend]:
         # ECOS_BB gives wrong answers to problems of a few variables.
         names = [cp.HIGHS, cp.SCIP, cp.GLPK_MI, *_installed()]
         names = [name for name in dict.fromkeys(names) if name != cp.ECOS_BB]
-    elif PSD in (cones := form_of(problem).cones(True)):
+    elif cp.PSD in (cones := form_of(problem).cones(True)):
         names = [cp.SCS, cp.CLARABEL]
     elif cones <= {cp.Zero, cp.NonNeg}:
         names = [cp.PIQP, *names]

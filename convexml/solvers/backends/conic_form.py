@@ -1,9 +1,9 @@
-"""A problem compiled for one solver, and the ways between it and its cone program."""
+"""A problem compiled for one backend, and the ways between it and its cone program."""
 
 import math
+import threading
+from collections.abc import Iterable
 from copy import copy
-from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -11,51 +11,67 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.problems.problem_form import make_problem_form
 from cvxpy.reductions.cone_format import format_cone_prog
+from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeMatrixStuffing
 from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.solver_inverse_data import SolverInverseData
 from cvxpy.reductions.solvers.solving_chain import _build_solving_chain
 from cvxpy.reductions.solvers.utilities import expcone_permutor
 
-from convexml.certificate import Certificate
 from convexml.certificate.cone import ConeProgram, Cones
 from convexml.inputs.tables import dense
-from convexml.solvers.backends.lifting import with_lifting
+from convexml.solvers.backends.lifting import Lifting
 from convexml.solvers.backends.rewrite import private_copy
 from convexml.solvers.backends.units import Units
 from convexml.solvers.backends.violation import worst_violation
 
+COMPILER = threading.Lock()
+"""Held while compiling: cvxpy takes its ids from one counter, which has no lock."""
+
 
 class ConicForm:
-    """The solver's `data` for a private copy of a problem."""
+    """A backend's `data` for a private copy of a problem, whose squares are scaled for `near`."""
 
     def __init__(
         self,
         problem: cp.Problem,
         interface: Any,
-        stalled: tuple[Any, ...],
-        near: dict[int, np.ndarray] | None,
+        stalled: Iterable[Any],
+        near: dict[int, Any] | None,
     ) -> None:
         self.problem = private_copy(problem, interface.supports_quad_obj(), near)
-        self.interface = _mended(interface, stalled)
+        self.interface = interface = copy(interface)
+        # The backend gets bounds as constraints, since those that cvxpy infers can be wrong.
+        interface.BOUNDED_VARIABLES = False
+        if stalled:
+            interface.STATUS_MAP = interface.STATUS_MAP | dict.fromkeys(stalled, cp.USER_LIMIT)
         self.sign = 1 if isinstance(problem.objective, cp.Minimize) else -1
         program = self.problem
         if interface.REQUIRES_CONSTR:  # SCS refuses a program without rows.
             program = cp.Problem(program.objective, [*program.constraints, cp.Constant(0) <= 1])
         # The public route takes no changed interface under the solver's own name.
         form = make_problem_form(program, gp=False, ignore_dpp=True)
-        self._chain = _build_solving_chain(program, self.interface, form, ignore_dpp=True)
-        self._chain.reductions = with_lifting(self._chain.reductions)
+        self._chain = _build_solving_chain(program, interface, form, ignore_dpp=True)
+        # Stuffing turns the trees into matrices, so it is the last chance to lift a sum.
+        steps = self._chain.reductions
+        steps.insert([type(step) for step in steps].index(ConeMatrixStuffing), Lifting())
         self.data, self._inverse = self._chain.apply(program)
         self._program = self.data[cp.settings.PARAM_PROB]
         self.integer = bool(self._program.is_mixed_integer())
         self.scaling: Units | None = None
         self.offset = float(np.sum(self._inverse[-1].get(cp.settings.OFFSET, 0.0)))
+        self.cone = self._cone_program()
+
+    def require_finite(self) -> None:
+        """Raise `ValueError` if the data are not all finite."""
+        cone = self.cone
+        if not all(np.isfinite(part).all() for part in (cone.P.data, cone.c, cone.A.data, cone.b)):
+            raise ValueError("The problem's data hold NaN, or an infinity that is not a bound.")
 
     def normalise(self) -> None:
         """Take the units out of a cone solver's `data`. `read` puts them back."""
         if len(self.cone.b):
             self.scaling = Units.of(self.cone)
-            self.data = self.scaling.applied(self.data)
+            self.data = self.scaling.apply(self.data)
 
     def without_objective(self) -> dict[str, Any]:
         """The data of the question whether any point is feasible."""
@@ -90,9 +106,8 @@ class ConicForm:
 
     def integers(self) -> tuple[np.ndarray, np.ndarray]:
         """Which entries of x are boolean, and which are integer."""
-        x = self._program.x
-        boolean, integer = (np.isin(np.arange(x.size), at) for at in (x.boolean_idx, x.integer_idx))
-        return boolean, integer
+        x, index = self._program.x, np.arange(self._program.x.size)
+        return np.isin(index, x.boolean_idx), np.isin(index, x.integer_idx)
 
     def multipliers(self, solution: Solution) -> np.ndarray | None:
         """The y of a solution, if it has a finite one."""
@@ -102,7 +117,9 @@ class ConicForm:
 
     def values(self, x: np.ndarray) -> dict[int, np.ndarray]:
         """The user's variables at x, by id."""
-        values = self._lift(Solution(cp.OPTIMAL, 0.0, {self._program.x.id: x}, {}, {})).primal_vars
+        values = self._invert(
+            Solution(cp.OPTIMAL, 0.0, {self._program.x.id: x}, {}, {})
+        ).primal_vars
         return {v.id: np.array(dense(values[v.id])) for v in self.problem.variables()}
 
     def duals(self, solution: Solution) -> dict[int, Any] | None:
@@ -110,10 +127,10 @@ class ConicForm:
         if self.multipliers(solution) is None:
             return None
         x = {self._program.x.id: np.zeros(self._program.x.size)}
-        duals = self._lift(Solution(cp.OPTIMAL, 0.0, x, solution.dual_vars, {})).dual_vars
+        duals = self._invert(Solution(cp.OPTIMAL, 0.0, x, solution.dual_vars, {})).dual_vars
         return {c.id: duals[c.id] for c in self.problem.constraints if c.id in duals}
 
-    def _lift(self, solution: Solution) -> Solution:
+    def _invert(self, solution: Solution) -> Solution:
         steps = list(zip(self._chain.reductions, self._inverse, strict=True))[:-1]
         for reduction, inverse in reversed(steps):
             solution = reduction.invert(solution, inverse)
@@ -133,12 +150,6 @@ class ConicForm:
         scale = self.cone.objective_scale(x)
         return violation, error / scale if scale > 0 and math.isfinite(error) else math.inf
 
-    def confirm(self, certificate: Certificate, x: np.ndarray) -> Certificate:
-        """The certificate of x, made no better than the user's own expressions bear out."""
-        violation, error = self.measure(self.values(x), x)
-        primal, gap = max(certificate.primal, violation), max(certificate.gap, error)
-        return replace(certificate, primal=primal, gap=gap)
-
     def _units(self, x: np.ndarray) -> dict[int, float]:
         """For each of the user's variables, the size that the cone program's scaling gives it."""
         units, program = self.cone.units(x), self._program
@@ -152,8 +163,7 @@ class ConicForm:
             for v in self.problem.variables()
         }
 
-    @cached_property
-    def cone(self) -> ConeProgram:
+    def _cone_program(self) -> ConeProgram:
         """The program in one layout, whichever the solver was given."""
         program = format_cone_prog(self._program, [0, 1, 2])
         *P, c, _, A, b = program.apply_parameters(quad_obj=program.has_quad_obj)
@@ -168,15 +178,6 @@ class ConicForm:
             rows[start : start + len(order)] = start + order
         quadratic = sp.csr_array(P[0] if P else (len(c), len(c)))
         return ConeProgram(quadratic, c, -sp.csr_array(A)[rows], b[rows], cones)
-
-
-def _mended(interface: Any, stalled: tuple[Any, ...]) -> Any:
-    """The interface, taking bounds as constraints: those that cvxpy infers can be wrong."""
-    mended = copy(interface)
-    mended.BOUNDED_VARIABLES = False
-    if stalled:
-        mended.STATUS_MAP = interface.STATUS_MAP | dict.fromkeys(stalled, cp.USER_LIMIT)
-    return mended
 
 
 def _finite(parts: list[Any], size: int) -> np.ndarray | None:

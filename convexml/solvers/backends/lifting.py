@@ -8,25 +8,17 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.reductions.dcp2cone.cone_matrix_stuffing import ConeMatrixStuffing
 from cvxpy.reductions.reduction import Reduction
 
 from convexml.expressions import nodes
 from convexml.inputs.tables import dense
-from convexml.solvers.backends.refusal import BYTES_PER_ENTRY, require_entries
+from convexml.runtime.memory import require_memory
+from convexml.solvers.backends.refusal import BYTES_PER_ENTRY, compiled_need
+from convexml.solvers.backends.rewrite import PRODUCTS, rebuilt
 
 _FEW = 3e7 / BYTES_PER_ENTRY
 """So many entries take 30 MB, which is not worth changing a problem for."""
-
-_PRODUCTS = (nodes.MatMul, nodes.Divide, nodes.Kron, *nodes.CONVOLUTIONS)
-
-
-def with_lifting(reductions: list[Reduction]) -> list[Reduction]:
-    """cvxpy's chain, with `Lifting` at the last point at which the problem is still trees."""
-    at = [type(reduction) for reduction in reductions].index(ConeMatrixStuffing)
-    return [*reductions[:at], Lifting(), *reductions[at:]]
 
 
 class Lifting(Reduction):
@@ -68,11 +60,11 @@ class _Lifter:
             node = type(node)(node.expr, cp.Constant(0.0), node.id)
         args = [self.visit(arg) for arg in node.args]
         self.count(sum(counts.sum() for _, counts in args))
-        return _rebuilt(node, args)
+        return rebuilt(node, [arg for arg, _ in args])
 
     def count(self, entries: float) -> None:
         self.entries += entries
-        require_entries(int(self.entries))
+        require_memory(*compiled_need(int(self.entries)))
 
     def visit(self, node: Any) -> tuple[Any, np.ndarray]:
         if node.is_constant() or not isinstance(node, AffAtom):
@@ -90,14 +82,14 @@ class _Lifter:
             # X @ (u − v) has twice the entries of X @ t, which a solver takes in its stride.
             if counts.sum() > 4 * (fewer.sum() + own.sum()):
                 args[i], counts = (self.lifted(arg, own), ones), fewer
-        rebuilt = _rebuilt(node, args)
+        new = rebuilt(node, [arg for arg, _ in args])
         # A loop over the rows broadcasts a sum too, by meeting it again and again.
         if type(node) in (nodes.Sum, nodes.MatMul) and node.size == 1 and counts.sum() > 4:
-            if key in self.sums and self.entries > _FEW and rebuilt.is_affine():
-                self.sums[key] = self.lifted(rebuilt, counts)
+            if key in self.sums and self.entries > _FEW and new.is_affine():
+                self.sums[key] = self.lifted(new, counts)
                 return self.sums[key], np.ones(node.shape)
             self.sums[key] = None
-        return rebuilt, counts
+        return new, counts
 
     def lifted(self, node: Any, counts: np.ndarray) -> cp.Variable:
         variable = cp.Variable(node.shape)
@@ -106,17 +98,9 @@ class _Lifter:
         return variable
 
 
-def _rebuilt(node: Any, args: list[tuple[Any, np.ndarray]]) -> Any:
-    new = [arg for arg, _ in args]
-    return node if all(a is b for a, b in zip(new, node.args, strict=True)) else node.copy(new)
-
-
 def _counts(node: Any, args: list[tuple[Any, np.ndarray]]) -> np.ndarray:
     """An affine atom adds up its arguments' counts as it does their values, if factors are 1."""
-    product = isinstance(node, _PRODUCTS)
-    values = [_pattern(arg.value) if product and arg.is_constant() else n for arg, n in args]
+    values = [counts for _, counts in args]
+    if isinstance(node, PRODUCTS):
+        values = [1.0 * (arg.value != 0) if arg.is_constant() else n for arg, n in args]
     return np.abs(dense(node.numeric(values))).reshape(node.shape)
-
-
-def _pattern(value: Any) -> Any:
-    return (value != 0).astype(float) if sp.issparse(value) else np.asarray(value != 0, float)

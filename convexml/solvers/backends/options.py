@@ -1,4 +1,4 @@
-"""What differs from one outside solver to the next: its options, and where it puts its evidence."""
+"""What differs from one backend to the next: its options, and where it puts its evidence."""
 
 import math
 import os
@@ -64,14 +64,10 @@ class Call:
         return raw
 
 
-def _run(call: Call) -> tuple[Any, list[Step]]:
-    return call.run(), []
-
-
 def _run_ecos(call: Call) -> tuple[Any, list[Step]]:
     """ECOS has no time limit, so time a few iterations and allow as many as will fit."""
     if math.isinf(call.seconds):
-        return _run(call)
+        return call.run(), []
     most, start = call.options["max_iters"], time.perf_counter()
     raw = call.run(max_iters=min(most, 2))
     spent = time.perf_counter() - start
@@ -164,7 +160,8 @@ class BackendOptions:
     """The raw statuses that cvxpy calls errors, although they come with the best point found."""
     conic: bool = False
     """Whether its data are the rows of the cone program, in order, so that we can scale them."""
-    run: Callable[[Call], tuple[Any, list[Step]]] = _run
+    run: Callable[[Call], tuple[Any, list[Step]]] = lambda call: (call.run(), [])
+    """Gives the raw output, and the history of the iterations if the solver has one."""
     direction: Callable[[Any], Any] | None = None
     """Reads the ray of an unbounded problem from the raw output."""
     bound: Callable[[Any], float] | None = None
@@ -187,10 +184,8 @@ class BackendOptions:
         self, accuracy: float, seconds: float, integer: bool, given: Mapping[str, Any]
     ) -> dict[str, Any]:
         """The solver's options for an accuracy and a time limit. Those `given` win."""
-        options: dict[str, Any] = {
-            key: max(accuracy, least) for key, least in self.tolerances.items()
-        }
-        options |= self.settings
+        options: dict[str, Any] = dict(self.settings)
+        options |= {key: max(accuracy, least) for key, least in self.tolerances.items()}
         if integer and self.integer_settings:
             options = self.integer_settings(max(accuracy, 1e-10))
         if self.time_limit and math.isfinite(seconds):
@@ -247,11 +242,7 @@ BACKEND_OPTIONS = {
         # The default regularisation of a QP moves its answer, and the QP method can cycle.
         _FEASIBILITY | {"qp_regularization_value": 1e-13},
         {"qp_iteration_limit": 200_000},
-        lambda accuracy: {
-            "mip_rel_gap": 0.0,
-            "mip_abs_gap": accuracy,
-            "mip_feasibility_tolerance": accuracy,
-        },
+        lambda tol: {"mip_rel_gap": 0.0, "mip_abs_gap": tol, "mip_feasibility_tolerance": tol},
         time_limit="time_limit",
         nest="highs_options",
         bound=lambda raw: raw["info"].mip_dual_bound,
@@ -260,7 +251,7 @@ BACKEND_OPTIONS = {
     ),
     cp.SCIPY: BackendOptions(
         _FEASIBILITY,
-        integer_settings=lambda accuracy: {"mip_rel_gap": 0.0},
+        integer_settings=lambda tol: {"mip_rel_gap": 0.0},
         time_limit="time_limit",
         nest="scipy_options",
         bound=lambda raw: raw["mip_dual_bound"],
@@ -278,9 +269,9 @@ BACKEND_OPTIONS = {
         bounds_integers=True,
     ),
     cp.GLPK_MI: BackendOptions(
-        integer_settings=lambda accuracy: {"tol_int": accuracy, "tol_obj": 1e-14},
+        integer_settings=lambda tol: {"tol_int": tol, "tol_obj": 1e-14},
         bounds_integers=True,
         brittle=True,
     ),
-    cp.ECOS_BB: BackendOptions(integer_settings=lambda accuracy: {"mi_rel_eps": accuracy}),
+    cp.ECOS_BB: BackendOptions(integer_settings=lambda tol: {"mi_rel_eps": tol}),
 }

@@ -10,19 +10,16 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.affine.binary_operators import BinaryOperator
-from cvxpy.atoms.affine.wraps import psd_wrap
 from cvxpy.atoms.elementwise.logic import LogicExpression
-from cvxpy.atoms.elementwise.power import Power
-from cvxpy.atoms.pnorm import Pnorm
-from cvxpy.atoms.quad_form import QuadForm
-from cvxpy.atoms.quad_over_lin import quad_over_lin
-from cvxpy.constraints import Inequality
 from cvxpy.transforms.partial_optimize import PartialProblem
 
+from convexml.expressions import nodes
 from convexml.inputs.tables import dense
+from convexml.linalg.curvature import square_root
 
-_PRODUCTS = (BinaryOperator, cp.kron, cp.convolve)
+PRODUCTS = (nodes.MatMul, nodes.Divide, nodes.Kron, *nodes.CONVOLUTIONS)
+"""The affine atoms whose constant argument is a coefficient."""
+
 _INFINITY = np.array([0.0, np.inf, -np.inf])  # Indexed by a sign.
 
 
@@ -50,6 +47,12 @@ def with_values(problem: cp.Problem, values: Mapping[int, Any]) -> cp.Problem:
     return _Copier(values).problem(problem)
 
 
+def remaining(problem: cp.Problem, values: Mapping[int, Any]) -> cp.Problem:
+    """The same, without the constraints that have no variable left."""
+    fixed = with_values(problem, values)
+    return cp.Problem(fixed.objective, [c for c in fixed.constraints if c.variables()])
+
+
 class _Rewriter:
     def problem(self, problem: cp.Problem) -> cp.Problem:
         objective = type(problem.objective)(self.visit(problem.objective.expr, top=True))
@@ -70,12 +73,16 @@ class _Rewriter:
         return node
 
     def branch(self, node: Any, args: list[Any], top: bool) -> Any:
-        if isinstance(node, Power) and node.p.value == 2:
-            norm = args[0]
-            if isinstance(norm, Pnorm) and norm.p == 2 and norm.shape == ():
-                return cp.sum_squares(norm.args[0])
-        unchanged = all(new is old for new, old in zip(args, node.args, strict=True))
-        return node if unchanged else node.copy(args)
+        squared = type(node) in nodes.POWERS and node.p.value == 2
+        if squared and type(norm := args[0]) in nodes.PNORMS and norm.p == 2 and norm.shape == ():
+            return cp.sum_squares(norm.args[0])
+        return rebuilt(node, args)
+
+
+def rebuilt(node: Any, args: list[Any]) -> Any:
+    """The node on these arguments, which is a copy only if one of them is new."""
+    unchanged = all(new is old for new, old in zip(args, node.args, strict=True))
+    return node if unchanged else node.copy(args)
 
 
 class _Copier(_Rewriter):
@@ -91,7 +98,7 @@ class _Copier(_Rewriter):
         return self.leaves[node.id]
 
     def branch(self, node: Any, args: list[Any], top: bool) -> Any:
-        if isinstance(node, Inequality):
+        if isinstance(node, nodes.Inequality):
             return _finite_inequality(args[0], args[1], node.id)
         if isinstance(node, cp.maximum | cp.minimum):
             args = _finite_pieces(args, 1 if isinstance(node, cp.maximum) else -1)
@@ -106,23 +113,25 @@ class _Copier(_Rewriter):
             inner, outer = (self.visit(list(vs)) for vs in (node.opt_vars, node.dont_opt_vars))
             free = [v for v in outer if isinstance(v, cp.Variable)]
             return PartialProblem(args[0], inner, free, node.solver, **node._solve_kwargs)
-        if isinstance(node, QuadForm) and not node.args[1].is_complex():
+        if isinstance(node, nodes.QuadForm) and not node.args[1].is_complex():
             sign = 1 if node.args[1].is_psd() else -1
             return sign * self.convex_form(args[0], sign * args[1].value, top)
         return self.balanced(super().branch(node, args, top))
 
     def convex_form(self, x: cp.Expression, P: Any, top: bool) -> cp.Expression:
+        P = (P + P.T) / 2
         if (top and self.near is None) or sp.issparse(P):
-            return QuadForm(x, psd_wrap(cp.Constant((P + P.T) / 2)))
+            return nodes.QuadForm(x, cp.psd_wrap(cp.Constant(P)))
         # cvxpy's own factorisation takes a matrix that is singular to rounding for indefinite.
-        return self.balanced(cp.sum_squares(_root(P) @ x))
+        root = square_root(P)
+        return self.balanced(cp.sum_squares((root if len(root) else 0 * P) @ x))
 
     def balanced(self, node: Any) -> Any:
         """‖e‖² as s·(‖e‖²/s): the cone for ‖e‖² ≤ t adds t to 1, which loses digits if t is large.
 
         s = √‖e‖ shares the imbalance between the cone and the objective, which suits ECOS best.
         """
-        if self.near is None or not isinstance(node, quad_over_lin):
+        if self.near is None or not isinstance(node, cp.quad_over_lin):
             return node
         e, divisor = node.args
         s = np.sqrt(np.linalg.norm(dense(self.near.visit(e).value)))
@@ -141,13 +150,13 @@ def twin(leaf: cp.Variable | cp.Parameter, **changes: Any) -> cp.Expression:
     return cp.Variable(leaf.shape, leaf.name(), var_id=leaf.id, **attributes)
 
 
-def _finite_inequality(low: cp.Expression, high: cp.Expression, key: int) -> Inequality:
+def _finite_inequality(low: cp.Expression, high: cp.Expression, key: int) -> cp.Constraint:
     """low ≤ high, with 0 ≤ 1 in the rows that an infinite side makes true, 0 ≤ −1 if false."""
     (low, below), (high, above) = _infinities(low), _infinities(high)
     if not (below.any() or above.any()):
-        return Inequality(low, high, key)
+        return nodes.Inequality(low, high, key)
     kept = 1.0 * ((below == 0) & (above == 0))
-    return Inequality(cp.multiply(kept, low - high), cp.Constant(np.sign(above - below)), key)
+    return nodes.Inequality(cp.multiply(kept, low - high), cp.Constant(np.sign(above - below)), key)
 
 
 def _finite_pieces(args: list[Any], sign: int) -> list[Any]:
@@ -155,13 +164,10 @@ def _finite_pieces(args: list[Any], sign: int) -> list[Any]:
     for k, arg in enumerate(args):
         finite, level = _infinities(arg)
         if level.any() and (idle := sign * level < 0).sum() == np.count_nonzero(level):
-            others = [_infinities(other) for other in args[:k] + args[k + 1 :]]
-            for other, its_level in others:
+            for other, its_level in map(_infinities, args[:k] + args[k + 1 :]):
                 taken = idle & (its_level == 0)
-                finite, idle = (
-                    cp.multiply(1.0 * ~taken, finite) + cp.multiply(1.0 * taken, other),
-                    idle & ~taken,
-                )
+                finite = cp.multiply(1.0 * ~taken, finite) + cp.multiply(1.0 * taken, other)
+                idle = idle & ~taken
             args = args if idle.any() else [*args[:k], finite, *args[k + 1 :]]
     return args
 
@@ -173,7 +179,7 @@ def _infinities(node: Any) -> tuple[Any, np.ndarray]:
             return cp.Constant(np.where(infinite, 0.0, value)), np.sign(value) * infinite
     elif isinstance(node, AffAtom):
         # The constant of a product is a coefficient, which carries the other side's infinities.
-        factors = [isinstance(node, _PRODUCTS) and arg.is_constant() for arg in node.args]
+        factors = [isinstance(node, PRODUCTS) and arg.is_constant() for arg in node.args]
         pairs = list(zip(node.args, factors, strict=True))
         found = [(arg, np.zeros(())) if factor else _infinities(arg) for arg, factor in pairs]
         if any(level.any() for _, level in found):
@@ -187,13 +193,3 @@ def _infinities(node: Any) -> tuple[Any, np.ndarray]:
             if not np.isnan(level).any():
                 return node.copy([arg for arg, _ in found]), level
     return node, np.zeros(())
-
-
-def _root(P: np.ndarray) -> np.ndarray:
-    """F with FᵀF = P, without the eigenvalues that are lost in rounding."""
-    # With a unit diagonal, small features are not mistaken for rounding.
-    scale = np.sqrt(np.abs(np.diag(P)))
-    scale[scale == 0] = 1.0
-    values, vectors = np.linalg.eigh((P + P.T) / 2 / np.outer(scale, scale))
-    keep = values >= len(P) * np.finfo(float).eps * values[-1]
-    return (vectors[:, keep] * np.sqrt(values[keep])).T * scale

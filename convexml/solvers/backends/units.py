@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.certificate.cone import ConeProgram
+from convexml.linalg.equilibration import largest_entries
 
 
 @dataclass
@@ -25,8 +26,7 @@ class Units:
     @classmethod
     def of(cls, program: ConeProgram) -> Units:
         """The units that bring a program's numbers near 1."""
-        cones, sizes = program.cones, abs(program.A).max(axis=1).toarray().ravel()
-        sizes = np.maximum.reduceat(sizes, cones.starts).repeat(cones.sizes)
+        sizes = largest_entries(program.A, program.cones.labels)
         rows = _power(sizes, 1e3)
         levels = np.abs(program.b / rows)[(program.b != 0) & (sizes > 0)]
         # The level nearest to 1, so that a far bound does not shrink all the others.
@@ -34,7 +34,7 @@ class Units:
         cost = max(np.abs(program.c).max(), point * np.abs(program.P.data).max(initial=0))
         return cls(rows, point, float(_power(cost, 30)))
 
-    def applied(self, data: dict[str, Any]) -> dict[str, Any]:
+    def apply(self, data: dict[str, Any]) -> dict[str, Any]:
         """cvxpy's data for a cone solver, in these units."""
         data, start = data | {"c": data["c"] / self.cost}, 0
         if "P" in data:

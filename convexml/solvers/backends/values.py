@@ -12,7 +12,7 @@ from convexml.errors import SolveError
 from convexml.inputs.tables import dense
 from convexml.solvers.backends.adapter import BackendRun, best_attempt, in_order_for
 from convexml.solvers.backends.quiet import quietly
-from convexml.solvers.backends.rewrite import with_values
+from convexml.solvers.backends.rewrite import remaining
 from convexml.solvers.protocol import Answer, Task
 
 
@@ -29,18 +29,22 @@ def certify_values(
     (True, False)
     """
     given = {v.id: shaped(v, values[v.id]) for v in problem.variables() if v.id in values}
-    attempt, best = _certified_solve(problem, tol)
+    run, best = _certified_solve(problem, tol)
     finite = all(np.isfinite(value).all() for value in given.values())
-    if attempt.x is None or not finite:
+    if run.x is None or not finite:
         return Certificate(math.inf, 0.0, math.inf, tol, "residuals")
     assert best.values is not None and best.certificate is not None
     # Where the given values are infeasible by a hair, only the optimum can fill in the others.
     candidates = [best.values | given]
     if 0 < len(given) < len(best.values):
         with suppress(SolveError, ValueError):
-            candidates.append(best.values | _fill(problem, given, tol) | given)
+            with quietly():
+                rest = remaining(problem, given)
+            filled, answer = _certified_solve(rest, tol)
+            if filled.x is not None and answer.values:
+                candidates.append(best.values | answer.values | given)
     with quietly():
-        figures = [attempt.compiled.measure(candidate, attempt.x) for candidate in candidates]
+        figures = [run.compiled.measure(candidate, run.x) for candidate in candidates]
     violation, gap = min(figures, key=lambda pair: (max(pair[0], tol), pair[1]))
     return Certificate(violation, best.certificate.dual, gap, tol, "residuals")
 
@@ -55,25 +59,16 @@ def shaped(variable: cp.Variable, value: np.ndarray) -> np.ndarray:
     return array.reshape(variable.shape).astype(complex if variable.is_complex() else float)
 
 
-def _fill(problem: cp.Problem, given: dict[int, np.ndarray], tol: float) -> dict[int, np.ndarray]:
-    """The best values of the other variables, or none if the given ones allow none."""
-    with quietly():
-        fixed = with_values(problem, given)
-    rest = cp.Problem(fixed.objective, [c for c in fixed.constraints if c.variables()])
-    attempt, answer = _certified_solve(rest, tol)
-    return {} if attempt.x is None else answer.values or {}
-
-
 def _certified_solve(problem: cp.Problem, tol: float) -> tuple[BackendRun, Answer]:
     """The first answer, or proof that there is none, whose certificate holds."""
     reasons = []
     for solver in in_order_for(problem):
         try:
-            attempt, answer = best_attempt(solver, Task(problem, tol=tol))
+            run, answer = best_attempt(solver, Task(problem, tol=tol))
         except SolveError as error:
             reasons.append(str(error))
             continue
         if answer.certificate:
-            return attempt, answer
+            return run, answer
         reasons.append(f"{solver.name}: {answer.claim}, but not certified")
     raise SolveError("\n  ".join(["No solver found an optimum to compare with.", *reasons]))

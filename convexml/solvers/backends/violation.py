@@ -6,10 +6,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
-from cvxpy.constraints import ExpCone, PowCone3D, PowConeND
 
 from convexml.certificate.cone import Cones, relative
+from convexml.expressions import nodes
 from convexml.inputs.tables import dense
 
 
@@ -27,7 +26,12 @@ def worst_violation(
         value = values[variable.id]
         variable.save_value(value)
         constraints += variable.domain
-        errors += _attribute_errors(variable, value, _size(variable, units))
+        # These are the attributes that `Variable.domain` leaves out.
+        symmetric = variable.is_symmetric() and variable.ndim > 1
+        attributes = variable.attributes | {"symmetric": symmetric}
+        for name in filter(attributes.get, ("symmetric", "hermitian", "diag", "sparsity")):
+            nearest = cp.Variable(variable.shape, **{name: attributes[name]}).project(value)
+            errors.append(relative(_largest(dense(nearest) - value), _size(variable, units)))
     for constraint in constraints:
         size = max(_size(arg, units) for arg in constraint.args)
         errors.append(relative(violation(constraint), size))
@@ -36,46 +40,30 @@ def worst_violation(
 
 def violation(constraint: cp.Constraint) -> float:
     """cvxpy measures the exponential and power cones by a loose solve, so we do not ask it."""
-    if not isinstance(constraint, ExpCone | PowCone3D | PowConeND):
+    if not isinstance(constraint, cp.ExpCone | cp.PowCone3D | cp.PowConeND):
         return constraint.violation()
-    if isinstance(constraint, PowConeND):
-        W, alpha = (
-            np.moveaxis(part.value, constraint.axis, -1)
-            for part in (constraint.W, constraint.alpha)
-        )
-        blocks = np.column_stack([np.atleast_2d(W), np.ravel(constraint.z.value)])
-        cones = Cones(power=np.atleast_2d(alpha).tolist())
+    columns = [np.ravel(arg.value) for arg in constraint.args]
+    if isinstance(constraint, cp.ExpCone):
+        cones = Cones(exp=len(columns[0]))
+    elif isinstance(constraint, cp.PowCone3D):
+        cones = Cones(power=[(a, 1 - a) for a in np.ravel(constraint.alpha.value)])
     else:
-        blocks = np.column_stack([np.ravel(arg.value) for arg in constraint.args])
-        if isinstance(constraint, ExpCone):
-            cones = Cones(exp=len(blocks))
-        else:
-            cones = Cones(power=[(a, 1 - a) for a in np.ravel(constraint.alpha.value)])
-    return _largest(cones.violations(blocks.ravel()))
-
-
-def _attribute_errors(variable: cp.Variable, value: np.ndarray, size: float) -> list[float]:
-    """The distance to each attribute that `Variable.domain` leaves out."""
-    errors = []
-    symmetric = variable.is_symmetric() and variable.ndim > 1
-    attributes = variable.attributes | {"symmetric": symmetric}
-    for name in ("symmetric", "hermitian", "diag", "sparsity"):
-        if attributes[name]:
-            nearest = cp.Variable(variable.shape, **{name: attributes[name]}).project(value)
-            errors.append(relative(_largest(dense(nearest) - value), size))
-    return errors
+        columns[0] = np.atleast_2d(np.moveaxis(constraint.W.value, constraint.axis, -1))
+        alpha = np.atleast_2d(np.moveaxis(constraint.alpha.value, constraint.axis, -1))
+        cones = Cones(power=alpha.tolist())
+    return _largest(cones.violations(np.column_stack(columns).ravel()))
 
 
 def _size(node: Any, units: Mapping[int, float]) -> float:
-    """The size of an expression's terms before they cancel."""
+    """The size of an expression's largest term, in norms, with no variable below its unit."""
     if isinstance(node, cp.Variable):
         return max(_largest(node.value), units.get(node.id, 0.0))
     if node.is_constant() or not isinstance(node, cp.atoms.atom.Atom):
         return _largest(node.value)
     sizes = [_size(arg, units) for arg in node.args]
-    if isinstance(node, DivExpression):
+    if isinstance(node, nodes.Divide):
         return sizes[0] / sizes[1]
-    if isinstance(node, MulExpression):
+    if isinstance(node, nodes.MatMul):
         return sizes[0] * sizes[1]
     # The argument of a curved function may be in other units, so it gives only a floor.
     return max(sizes) if node.is_atom_affine() else max(_largest(node.value), 1e-3 * sizes[0])
