@@ -66,7 +66,7 @@ def spread(program: Program, unit: np.ndarray, sides: np.ndarray) -> np.ndarray:
 
 
 def _lower_medians(terms: np.ndarray, row: np.ndarray, count: int) -> np.ndarray:
-    """For each row, the lower median of its finite terms that are not dust, or else infinity."""
+    """For each row, the lower median of its terms that are finite and not negligible, or else ∞."""
     terms, largest = np.where(np.isfinite(terms), terms, 0), np.zeros(count)
     np.maximum.at(largest, row, terms)
     kept = terms > NEGLIGIBLE * largest[row]

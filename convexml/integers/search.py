@@ -38,21 +38,17 @@ class Search(Incumbent):
 
     lower, iterations = -math.inf, 0
 
-    def run(self, solver: Backend | None, task: Task) -> str | None:
+    def run(self, solver: Backend | None, task: Task, trusting: bool = True) -> str | None:
         """Close the gap with an integer solver, or else with relaxations. Gives any failure."""
-        self._solver, self._task, self._trusting = solver, task, True
+        self._solver, self._task, self._trusting = solver, task, trusting
         try:
-            try:
-                self._branch_and_bound()
-            except _ContradictedError:
-                if solver is not None:
-                    raise
-                # No other solver is left to ask, so only certificates count.
-                self._trusting = False
-                self._branch_and_bound()
+            self._branch_and_bound()
         except UnboundedError:
             raise
         except SolveError as error:
+            if isinstance(error, _ContradictedError) and solver is None and trusting:
+                # No other solver is left to ask, so only certificates count.
+                return self.run(None, task, trusting=False)
             return str(error)
         return None
 

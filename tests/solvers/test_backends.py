@@ -123,6 +123,12 @@ def test_a_gram_matrix_that_is_singular_to_rounding(name):
     assert value_at(problem, answer.values) == pytest.approx(reference(problem), rel=1e-6)
 
 
+def test_a_quadratic_form_that_is_zero_binds_nothing():
+    x = cp.Variable(2)
+    problem = cp.Problem(cp.Minimize(cp.norm(x - 1)), [cp.quad_form(x, np.zeros((2, 2))) <= 1])
+    assert solve("CLARABEL", problem).values[x.id] == pytest.approx([1, 1], abs=1e-6)
+
+
 @each_solver
 def test_infinite_bounds_bind_nothing(name):
     top = cp.Parameter(nonneg=True, value=math.inf)

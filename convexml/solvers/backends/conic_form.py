@@ -80,17 +80,8 @@ class ConicForm:
     def read(self, raw: Any) -> Solution:
         """A solver's raw output as a solution of the cone program."""
         found = self.interface.invert(raw, SolverInverseData(self._inverse[-1], self.interface, {}))
-        if (units := self.scaling) is None:
-            return found
-        found.primal_vars = {
-            key: units.point * np.asarray(x) for key, x in found.primal_vars.items()
-        }
-        start, duals = 0, found.dual_vars
-        for c in self._program.constraints:
-            if c.id in duals:
-                shape, size = np.shape(duals[c.id]), np.size(duals[c.id])
-                rows = units.rows[start : start + size].reshape(shape, order="F")
-                duals[c.id], start = units.cost / rows * duals[c.id], start + size
+        if self.scaling is not None:
+            self.scaling.invert(found, self._program.constraints)
         return found
 
     def objective(self, reported: float) -> float:

@@ -22,7 +22,10 @@ _FEW = 3e7 / BYTES_PER_ENTRY
 
 
 class Lifting(Reduction):
-    """A step of cvxpy's chain, by which all is affine but the objective's quadratic forms."""
+    """A step of cvxpy's chain, by which all is affine but the objective's quadratic forms.
+
+    It counts the coefficients in each entry of each expression, from the leaves up.
+    """
 
     def accepts(self, problem: cp.Problem) -> bool:
         return True
@@ -32,47 +35,35 @@ class Lifting(Reduction):
         roots = [problem.objective, *problem.constraints]
         if sum(v.size for v in problem.variables()) * sum(map(_rows, roots)) <= _FEW:
             return problem, None
-        lifter = _Lifter()
-        objective, *constraints = map(lifter.root, roots)
-        return cp.Problem(objective, constraints + lifter.equations), None
+        self.equations: list[cp.Constraint] = []
+        self.entries = 0.0
+        self.sums: dict[Hashable, cp.Variable | None] = {}
+        objective, *constraints = map(self._root, roots)
+        return cp.Problem(objective, constraints + self.equations), None
 
     def invert(self, solution: Any, inverse_data: Any) -> Any:
         """The steps before this one pick out the variables and constraints that they know."""
         return solution
 
-
-def _rows(node: Any) -> int:
-    """The size of the largest expression in a tree."""
-    return max([getattr(node, "size", 1), *map(_rows, node.args)]) if node.args else 1
-
-
-class _Lifter:
-    """Counts the coefficients in each entry of each expression, from the leaves up."""
-
-    def __init__(self) -> None:
-        self.equations: list[cp.Constraint] = []
-        self.entries = 0.0
-        self.sums: dict[Hashable, cp.Variable | None] = {}
-
-    def root(self, node: Any) -> Any:
+    def _root(self, node: Any) -> Any:
         if isinstance(node, nodes.Equality | nodes.Inequality):
             # Only the difference of the two sides shows how they are broadcast.
             node = type(node)(node.expr, cp.Constant(0.0), node.id)
-        args = [self.visit(arg) for arg in node.args]
-        self.count(sum(counts.sum() for _, counts in args))
+        args = [self._visit(arg) for arg in node.args]
+        self._count(sum(counts.sum() for _, counts in args))
         return rebuilt(node, [arg for arg, _ in args])
 
-    def count(self, entries: float) -> None:
+    def _count(self, entries: float) -> None:
         self.entries += entries
         require_memory(*compiled_need(int(self.entries)))
 
-    def visit(self, node: Any) -> tuple[Any, np.ndarray]:
+    def _visit(self, node: Any) -> tuple[Any, np.ndarray]:
         if node.is_constant() or not isinstance(node, AffAtom):
             return node, np.broadcast_to(float(not node.is_constant()), node.shape)
         key = (type(node), *map(id, node.args), node.shape)
         if (known := self.sums.get(key)) is not None:
             return known, np.ones(node.shape)
-        args = [self.visit(arg) for arg in node.args]
+        args = [self._visit(arg) for arg in node.args]
         counts = _counts(node, args)
         for i, (arg, own) in enumerate(args):
             if counts.sum() <= _FEW or own.max(initial=0) <= 1 or not arg.is_affine():
@@ -81,21 +72,26 @@ class _Lifter:
             fewer = _counts(node, [*args[:i], (arg, ones), *args[i + 1 :]])
             # X @ (u − v) has twice the entries of X @ t, which a solver takes in its stride.
             if counts.sum() > 4 * (fewer.sum() + own.sum()):
-                args[i], counts = (self.lifted(arg, own), ones), fewer
+                args[i], counts = (self._lifted(arg, own), ones), fewer
         new = rebuilt(node, [arg for arg, _ in args])
         # A loop over the rows broadcasts a sum too, by meeting it again and again.
         if type(node) in (nodes.Sum, nodes.MatMul) and node.size == 1 and counts.sum() > 4:
             if key in self.sums and self.entries > _FEW and new.is_affine():
-                self.sums[key] = self.lifted(new, counts)
+                self.sums[key] = self._lifted(new, counts)
                 return self.sums[key], np.ones(node.shape)
             self.sums[key] = None
         return new, counts
 
-    def lifted(self, node: Any, counts: np.ndarray) -> cp.Variable:
+    def _lifted(self, node: Any, counts: np.ndarray) -> cp.Variable:
         variable = cp.Variable(node.shape)
         self.equations.append(cp.Zero(variable - node))
-        self.count(counts.sum())
+        self._count(counts.sum())
         return variable
+
+
+def _rows(node: Any) -> int:
+    """The size of the largest expression in a tree."""
+    return max([getattr(node, "size", 1), *map(_rows, node.args)]) if node.args else 1
 
 
 def _counts(node: Any, args: list[tuple[Any, np.ndarray]]) -> np.ndarray:

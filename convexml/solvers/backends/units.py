@@ -47,6 +47,15 @@ class Units:
                 data[side], start = data[side] / rows / self.point, start + len(rows)
         return data
 
+    def invert(self, found: Any, constraints: list[Any]) -> None:
+        """Put the units back into a cvxpy `Solution` of the program with these constraints."""
+        found.primal_vars = {k: self.point * np.asarray(x) for k, x in found.primal_vars.items()}
+        start, duals = 0, found.dual_vars
+        for key in (c.id for c in constraints if c.id in duals):
+            shape, size = np.shape(duals[key]), np.size(duals[key])
+            rows = self.rows[start : start + size].reshape(shape, order="F")
+            duals[key], start = self.cost / rows * duals[key], start + size
+
 
 def _power(sizes: Any, moderate: float) -> np.ndarray:
     extreme = (sizes > moderate) | ((sizes > 0) & (sizes < 1 / moderate))
