@@ -253,8 +253,8 @@ def sum_over_rows(gram_of: Any, height: int, width: int) -> np.ndarray:
     if width > 1500:
         with ONE_BLAS_THREAD.lifted(height * width**2):
             return reduce(np.add, map(gram_of, pieces))
-    held = max(4, 10**7 // width**2)
-    batches = (pieces[start : start + held] for start in range(0, len(pieces), held))
+    batch_size = max(4, 10**7 // width**2)
+    batches = (pieces[start : start + batch_size] for start in range(0, len(pieces), batch_size))
     return reduce(np.add, (gram for batch in batches for gram in in_parallel(gram_of, batch)))
 
 

@@ -28,8 +28,8 @@ def certified(
         except TooLargeError:
             return None
         assert answer.z is not None
-        settled = polished(structure, answer.z, answer.multipliers)
-        for point in (settled, answer) if settled else (answer,):
+        found = polished(structure, answer.z, answer.multipliers)
+        for point in (found, answer) if found else (answer,):
             assert point.z is not None
             if (bracket := prove(structure, point.z, point.multipliers, tol)).certificate.ok:
                 return point.z, bracket

@@ -38,11 +38,11 @@ class Direct:
             answer = progress.answer(*found, solved=True, polish=False)
         else:
             zeros = [np.zeros(term.height) for term in structure.terms]
-            settled = polish_active_set(structure, np.zeros(structure.width), zeros)
-            if settled is None:
+            found = polish_active_set(structure, np.zeros(structure.width), zeros)
+            if found is None:
                 raise SolveError("direct overflowed")
-            answer = progress.answer(settled.z, settled.multipliers, solved=True, polish=False)
-            answer.tied, answer.error = not settled.unique, settled.error
+            answer = progress.answer(found.z, found.multipliers, solved=True, polish=False)
+            answer.tied, answer.error = not found.unique, found.error
         answer.iterations = 1
         return answer
 

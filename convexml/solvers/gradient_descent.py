@@ -54,8 +54,8 @@ class GradientDescent:
             for v in canonical.variables
         }
         z = presolved.apply(points[-1, canonical.kept])
-        prices = presolved.structure.gradients(presolved.structure.residuals(z))
-        answer = replace(descent.progress.answer(z, prices, solved), iterates=iterates)
+        multipliers = presolved.structure.gradients(presolved.structure.residuals(z))
+        answer = replace(descent.progress.answer(z, multipliers, solved), iterates=iterates)
         if solved:
             return answer
         # An answer in the problem's own variables has its history in the problem's own sign.
@@ -111,8 +111,8 @@ class _Descent:
             moved, turned = new.z - here.z, slope - gradient
             # Backtracking from the inverse of the last step's curvature (Barzilai and Borwein's
             # length) takes far fewer steps along a narrow valley than from a constant.
-            bend = moved @ turned
-            length = bend / (turned @ turned) if bend > 0 else min(2 * length, 1e100)
+            curvature = moved @ turned
+            length = curvature / (turned @ turned) if curvature > 0 else min(2 * length, 1e100)
             here, gradient = new, slope
             error = float(np.max(np.abs(gradient) / (size + floor)))
             self._keep(here.z)
@@ -130,8 +130,8 @@ class _Descent:
 
     def _slope(self, point: _Point) -> tuple[np.ndarray, np.ndarray]:
         """The gradient, and the size of what was added up in each of its entries."""
-        prices = self.structure.gradients(point.residuals)
-        return self.structure.pull(prices), self.structure.pull_size(prices)
+        multipliers = self.structure.gradients(point.residuals)
+        return self.structure.pull(multipliers), self.structure.pull_size(multipliers)
 
     def _armijo(self, here: _Point, gradient: np.ndarray, length: float) -> _Point:
         """Halve t until f(z − t∇f) ≤ f(z) − 10⁻⁴ t ‖∇f‖², give or take rounding."""

@@ -24,14 +24,22 @@ def unfactorable(structure: Structure, iterative: bool = False) -> str | None:
     """Why a Newton step on the whole structure is out of reach, if it is."""
     if structure.width <= 1000:
         return None
-    is_held = [term.function.quadratic and not term.function.smooth for term in structure.terms]
-    curved = [term for term, held in zip(structure.terms, is_held, strict=True) if not held]
-    held = [term.matrix for term, held in zip(structure.terms, is_held, strict=True) if held]
+    is_equality = [term.function.quadratic and not term.function.smooth for term in structure.terms]
+    curved = [
+        term
+        for term, equalities in zip(structure.terms, is_equality, strict=True)
+        if not equalities
+    ]
+    equalities = [
+        term.matrix
+        for term, equalities in zip(structure.terms, is_equality, strict=True)
+        if equalities
+    ]
     try:
         system(
             [t.matrix for t in curved],
             [_like(t) for t in curved],
-            held,
+            equalities,
             structure.width,
             iterative=iterative,
         )

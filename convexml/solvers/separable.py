@@ -1,4 +1,4 @@
-"""The terms that each variable has to itself: squares, a kink at zero, and bounds."""
+"""The terms that each variable has to itself: squares, a breakpoint at zero, and bounds."""
 
 from __future__ import annotations
 
@@ -89,5 +89,5 @@ class Separable:
         return np.where(z < self.upper, up, np.inf), np.where(z > self.lower, -down, np.inf)
 
     def is_free(self, z: np.ndarray) -> np.ndarray:
-        """Whether each variable is off its kink and its bounds."""
+        """Whether each variable is off its breakpoint and its bounds."""
         return ((z != 0) | (self.left == self.right)) & (z > self.lower) & (z < self.upper)

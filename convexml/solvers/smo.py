@@ -7,7 +7,7 @@ import numpy as np
 from convexml.errors import SolveError
 from convexml.linalg.operators import Selection
 from convexml.runtime.jit import Compiled
-from convexml.solvers.coordinate.subproblem import GramBowl
+from convexml.solvers.coordinate.subproblem import GramSubproblem
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.refusals import unreadable
@@ -53,10 +53,10 @@ def move_pairs(
         if steep == 0:
             return
         j = int(np.argmax(gains))
-        room_i, room_j = upper[i] - x[i], x[j] - lower[j]
-        move = min(gains[j] / (g[j] - least), room_i, room_j)
-        x[i] = upper[i] if move == room_i else x[i] + move
-        x[j] = lower[j] if move == room_j else x[j] - move
+        rise, fall = upper[i] - x[i], x[j] - lower[j]
+        move = min(gains[j] / (g[j] - least), rise, fall)
+        x[i] = upper[i] if move == rise else x[i] + move
+        x[j] = lower[j] if move == fall else x[j] - move
         for k in (i, j):
             no_rise[k] = 0.0 if x[k] < upper[k] else np.inf
             no_fall[k] = 0.0 if x[k] > lower[k] else np.inf
@@ -94,9 +94,11 @@ class SMO:
             if (solved := gap <= 1e-2 * task.tol) or progress.out_of_time or not np.isfinite(value):
                 break
             box.improve(1e-2 * task.tol, progress)
-        prices = [np.array([-box.level]) if term is parts[1] else None for term in structure.terms]
+        multipliers = [
+            np.array([-box.threshold]) if term is parts[1] else None for term in structure.terms
+        ]
         polish = int(box.own.is_free(box.x).sum()) <= _POLISHED
-        return progress.answer(box.z, prices, solved, polish)
+        return progress.answer(box.z, multipliers, solved, polish)
 
 
 def _parts(structure: Structure) -> tuple[Term, Term | None] | None:
@@ -141,11 +143,11 @@ class _Box:
 
     def _balance(self, missing: float) -> None:
         """Meet the equation, by moving as few variables as can be."""
-        room = self.own.upper - self.x if missing > 0 else self.x - self.own.lower
-        room = np.minimum(room, abs(missing))
-        if room.sum() < abs(missing) * (1 - 1e-12) or (self.own.lower > self.own.upper).any():
+        distance = self.own.upper - self.x if missing > 0 else self.x - self.own.lower
+        distance = np.minimum(distance, abs(missing))
+        if distance.sum() < abs(missing) * (1 - 1e-12) or (self.own.lower > self.own.upper).any():
             raise SolveError("the bounds and the equation cannot all hold")
-        taken = np.clip(abs(missing) - (np.cumsum(room) - room), 0, room)
+        taken = np.clip(abs(missing) - (np.cumsum(distance) - distance), 0, distance)
         self.x = self.own.clip(self.x + np.sign(missing) * taken)
 
     @property
@@ -154,35 +156,38 @@ class _Box:
         return np.clip(self.x / self.e, *self.bounds) + 0.0
 
     def assess(self) -> tuple[float, float]:
-        """The objective and the relative gap, with the gradient and the equation's price."""
+        """The objective and the relative gap, with the gradient and the equation's multiplier."""
         z, x, own = self.z, self.x, self.own
         r = self.form.residual(z)
-        force = self.form.function.as_gradient(r)
-        value, self.size = self.structure.total(z, [0.5 * float(r @ force)])
-        self.g = g = self.form.matrix.rmatvec(force) / self.e + own.slope
-        self.level = 0.0
+        gradient = self.form.function.as_gradient(r)
+        value, self.size = self.structure.total(z, [0.5 * float(r @ gradient)])
+        self.g = g = self.form.matrix.rmatvec(gradient) / self.e + own.slope
+        self.threshold = 0.0
         if self.paired:
             free = own.is_free(x)
             ends = [g[x < own.upper].min(initial=np.inf), g[x > own.lower].max(initial=-np.inf)]
             finite = [end for end in ends if np.isfinite(end)] or [0.0]
-            self.level = float(np.median(g[free] if free.any() else finite))
+            self.threshold = float(np.median(g[free] if free.any() else finite))
         self.typical = np.abs(x).max() or 1.0
-        room = np.where(g < self.level, own.upper - x, x - own.lower)
-        gap = np.abs(g - self.level) @ np.where(np.isinf(room), self.typical, room)
+        distance = np.where(g < self.threshold, own.upper - x, x - own.lower)
+        gap = np.abs(g - self.threshold) @ np.where(np.isinf(distance), self.typical, distance)
         return value, gap / self.size if self.size else float(gap > 0)
 
     def improve(self, aim: float, progress: Progress) -> None:
         """Solve on one block, as exactly as the variables outside it warrant."""
-        x, own, slope = self.x, self.own, self.g - self.level
+        x, own, slope = self.x, self.own, self.g - self.threshold
         free = own.is_free(x)
-        keen = [np.where(x < own.upper, -slope, -np.inf), np.where(x > own.lower, slope, -np.inf)]
+        violations = [
+            np.where(x < own.upper, -slope, -np.inf),
+            np.where(x > own.lower, slope, -np.inf),
+        ]
         chosen = np.zeros(len(x), bool)
         chosen[_largest(np.where(free, np.abs(slope), -np.inf), _LARGEST_BLOCK - _NEWCOMERS)] = True
-        for side in keen:
+        for side in violations:
             # The very worst violators lie together and overshoot. A spread of them does more.
             spread = np.where(side > 0, side * self.random.random(len(x)) ** 8, side)
             chosen[_largest(np.where(chosen, -np.inf, spread), _NEWCOMERS // 2)] = True
-        block, worst = np.flatnonzero(chosen), np.maximum(*keen)
+        block, worst = np.flatnonzero(chosen), np.maximum(*violations)
         if not len(block):
             return
         final = 0.5 * aim * self.size / (self.typical * max(1, int(free.sum())))
@@ -203,7 +208,7 @@ class _Box:
             )
         else:
             gain = enough**2 / max(Q.diagonal().max(), 1e-300)
-            local = GramBowl(part, local, g - part.slope, Q).minimize(gain, progress)
+            local = GramSubproblem(part, local, g - part.slope, Q).minimize(gain, progress)
         x[block] = local
 
 

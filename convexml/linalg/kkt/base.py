@@ -35,13 +35,13 @@ class Factor:
 
 @dataclass(eq=False)
 class System(ABC):
-    """H = Σ AᵀDA over the `curved` matrices, and E stacks the `held` ones.
+    """H = Σ AᵀDA over the `curved` matrices, and E stacks the `equalities`.
 
     Only the `free` entries of z move. The curvatures D may change from one factor to the next.
     """
 
     curved: list[Matrix]
-    held: list[Matrix]
+    equalities: list[Matrix]
     free: np.ndarray
     width: int
 

@@ -22,7 +22,7 @@ _ALWAYS_DENSE = 100
 def system(
     curved: list[Matrix],
     curvatures: list[Curvature],
-    held: list[Matrix],
+    equalities: list[Matrix],
     width: int,
     free: np.ndarray | None = None,
     budget: float = MOST_OPERATIONS,
@@ -33,14 +33,14 @@ def system(
     Raises `TooLargeError` if it would not fit in memory, or one factor would exceed `budget`
     floating-point operations. `iterative` says that a rough solve will do.
     """
-    parts = (curved, held, np.arange(width) if free is None else free, width)
+    parts = (curved, equalities, np.arange(width) if free is None else free, width)
     count = len(parts[2])
     if count <= _ALWAYS_DENSE:
         return DenseSystem(*parts)
     designs = [matrix for matrix in curved if isinstance(matrix, Design)]
-    equations = sum(matrix.height for matrix in held)
+    equations = sum(matrix.height for matrix in equalities)
     rows = equations + sum(matrix.height for matrix in designs)
-    entries = sum(_entries(matrix, count) for matrix in [*designs, *held])
+    entries = sum(_entries(matrix, count) for matrix in [*designs, *equalities])
     options: list[tuple[float, System]] = []
     if fits(32 * count * (count + equations)):
         grams = sum(_entries(matrix, count) ** 2 / matrix.height for matrix in designs)
@@ -49,8 +49,8 @@ def system(
     if not any(isinstance(curvature, Form) for curvature in curvatures):
         if all(map(_adds_one_row, curved, curvatures)) and fits(32 * rows**2):
             # Columns with no term of their own take a singular value decomposition.
-            loose = max(count - sum(m.height for m in curved if isinstance(m, Selection)), 0)
-            cost = rows**3 / 3 + rows * entries + 10 * rows * loose * min(rows, loose)
+            flat = max(count - sum(m.height for m in curved if isinstance(m, Selection)), 0)
+            cost = rows**3 / 3 + rows * entries + 10 * rows * flat * min(rows, flat)
             options.append((cost + 1e6, WideSystem(*parts)))
         if iterative and equations <= 10 and entries < 0.2 * rows * count:
             options.append((3000 * (entries + count), IterativeSystem(*parts)))

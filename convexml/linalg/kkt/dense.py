@@ -24,7 +24,7 @@ class DenseSystem(System):
 
     @cached_property
     def _equations(self) -> Equations | None:
-        blocks = [storage.to_dense(matrix.explicit(self.free)) for matrix in self.held]
+        blocks = [storage.to_dense(matrix.explicit(self.free)) for matrix in self.equalities]
         return Equations(np.concatenate(blocks)) if blocks else None
 
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:

@@ -27,11 +27,11 @@ def conjugate_gradients(
     for _ in range(steps):
         if (
             size <= accuracy**2 * first
-            or not (bend := direction @ (image := matvec(direction))) > 0
+            or not (curvature := direction @ (image := matvec(direction))) > 0
         ):
             break
-        x += (size / bend) * direction
-        left -= (size / bend) * image
+        x += (size / curvature) * direction
+        left -= (size / curvature) * image
         turned = precondition(left)
         size, before = left @ turned, size
         direction = turned + (size / before) * direction
@@ -48,22 +48,24 @@ class IterativeSystem(System):
         for matrix, curvature in pairs:
             assert isinstance(curvature, Diagonal)
             diagonal += matrix.column_squares(curvature.weights)
-        give = 1 / np.where(diagonal > 0, diagonal, np.inf)[self.free]
-        blocks = [storage.to_dense(matrix.explicit(self.free)) for matrix in self.held]
-        E = np.concatenate([np.zeros((0, len(give))), *blocks])
-        prices = np.linalg.pinv((E * give) @ E.T) @ (E * give)
+        inverse_h = 1 / np.where(diagonal > 0, diagonal, np.inf)[self.free]
+        blocks = [storage.to_dense(matrix.explicit(self.free)) for matrix in self.equalities]
+        E = np.concatenate([np.zeros((0, len(inverse_h))), *blocks])
+        to_multipliers = np.linalg.pinv((E * inverse_h) @ E.T) @ (E * inverse_h)
 
         def matvec(v: np.ndarray) -> np.ndarray:
             z = self.widened(v)
             return sum(m.rmatvec(c.matvec(m.matvec(z))) for m, c in pairs)[self.free]  # type: ignore[index]
 
         def precondition(v: np.ndarray) -> np.ndarray:
-            return give * (v - (prices @ v) @ E if len(E) else v)
+            return inverse_h * (v - (to_multipliers @ v) @ E if len(E) else v)
 
         def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            step = -e @ prices
+            step = -e @ to_multipliers
             left = g[self.free] + matvec(step) if step.any() else g[self.free]
             step += conjugate_gradients(matvec, precondition, -left, ACCURACY, _MOST_STEPS)
-            return self.widened(step), -prices @ (g[self.free] + matvec(step)) if len(E) else e
+            return self.widened(step), -to_multipliers @ (g[self.free] + matvec(step)) if len(
+                E
+            ) else e
 
         return Factor(solve, ACCURACY, exact=False)

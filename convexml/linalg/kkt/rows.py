@@ -21,14 +21,14 @@ Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 class Saddle:
     """[diag(h) Bᵀ; B −diag(soft)] (Δz, y) = −(g, e), where B = diag(scale) · rows.
 
-    `soft` is 0 on the `held` rows, which come last, and ±1 on the others.
+    `soft` is 0 on the `equalities`, which come last, and ±1 on the others.
     """
 
     h: np.ndarray
     rows: Storage
     scale: np.ndarray
     soft: np.ndarray
-    held: int
+    equalities: int
 
     def matvec(self, step: np.ndarray) -> np.ndarray:
         """B Δz."""
@@ -45,7 +45,7 @@ class RowSystem(System):
 
     @cached_property
     def _fixed_rows(self) -> Storage:
-        matrices = [m for m in self.curved if isinstance(m, Design)] + self.held
+        matrices = [m for m in self.curved if isinstance(m, Design)] + self.equalities
         blocks = [matrix.explicit(self.free) for matrix in matrices]
         return self._stacked(blocks or [np.zeros((0, len(self.free)))])
 
@@ -64,16 +64,16 @@ class RowSystem(System):
             if isinstance(curvature, Stretched):
                 blocks.append(curvature.directions(matrix, self.free))
                 stretches.append(curvature.stretch - 1)
-        held = sum(matrix.height for matrix in self.held)
-        weight = np.concatenate([*stretches, *weights, np.ones(held)])
+        equalities = sum(matrix.height for matrix in self.equalities)
+        weight = np.concatenate([*stretches, *weights, np.ones(equalities)])
         soft = np.where(weight < 0, -1.0, 1.0)
-        soft[len(soft) - held :] = 0
+        soft[len(soft) - equalities :] = 0
         rows = self._stacked([*blocks, self._fixed_rows]) if blocks else self._fixed_rows
-        return Saddle(h[self.free], rows, np.sqrt(np.abs(weight)), soft, held)
+        return Saddle(h[self.free], rows, np.sqrt(np.abs(weight)), soft, equalities)
 
     def refined(self, saddle: Saddle, approximate: Solve, steps: int) -> Solve:
         """A solve of the whole system, from an approximate one of the saddle."""
-        first = len(saddle.soft) - saddle.held
+        first = len(saddle.soft) - saddle.equalities
 
         def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             g, e = g[self.free], saddle.scale * np.concatenate([np.zeros(first), e])

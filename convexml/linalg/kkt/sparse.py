@@ -20,7 +20,7 @@ from convexml.linalg.storage import Storage
 
 _WIDEST_BAND = 40
 _STIFF = 1e7
-"""A held row is factored as a square whose root is this much larger than its neighbours'."""
+"""An equality is factored as a square whose root is this much larger than its neighbours'."""
 
 
 class Pattern:
@@ -39,10 +39,10 @@ class Pattern:
         graph = sp.csr_array((ones, (self.i[thin], self.j[thin])), shape)
         self.order = reverse_cuthill_mckee(graph, symmetric_mode=True)
         self.place = np.argsort(self.order)
-        reach = np.zeros(self.size)
-        np.maximum.at(reach, self.i[thin], 1.0 * (self.place[self.i] - self.place[self.j])[thin])
-        self.band = None if full.any() or reach.max() > _WIDEST_BAND else int(reach.max())
-        self.operations = float(np.sum((reach + np.count_nonzero(full)) ** 2))
+        profile = np.zeros(self.size)
+        np.maximum.at(profile, self.i[thin], 1.0 * (self.place[self.i] - self.place[self.j])[thin])
+        self.band = None if full.any() or profile.max() > _WIDEST_BAND else int(profile.max())
+        self.operations = float(np.sum((profile + np.count_nonzero(full)) ** 2))
 
     def factor(self, diagonal: np.ndarray, entries: np.ndarray) -> Callable[..., np.ndarray]:
         """LU with pivoting, banded if the pattern is."""
@@ -77,15 +77,15 @@ class SparseSystem(RowSystem):
 
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
         saddle = self.saddle(curvatures)
-        pattern, is_held = self.pattern(saddle.rows), saddle.soft == 0
-        squares = storage.squares_matvec(saddle.rows.T, saddle.scale**2 * ~is_held)
+        pattern, is_equality = self.pattern(saddle.rows), saddle.soft == 0
+        squares = storage.squares_matvec(saddle.rows.T, saddle.scale**2 * ~is_equality)
         size = np.where(saddle.h > 0, saddle.h, squares)
         size = np.where(size > 0, size, 1e-6 * (np.median(size[size > 0]) if size.any() else 1))
         unit = size**-0.5
-        if saddle.held:
+        if saddle.equalities:
             norms = safe_roots(storage.squares_matvec(saddle.rows, unit**2))
-            saddle.scale[is_held] = _STIFF / norms[is_held]
-        diagonal = np.concatenate([np.maximum(saddle.h / size, 1e-14), -saddle.soft - is_held])
+            saddle.scale[is_equality] = _STIFF / norms[is_equality]
+        diagonal = np.concatenate([np.maximum(saddle.h / size, 1e-14), -saddle.soft - is_equality])
         entries = pattern.entries * saddle.scale[pattern.row] * unit[pattern.column]
         inverse, count = pattern.factor(diagonal, entries), len(unit)
 
@@ -93,6 +93,6 @@ class SparseSystem(RowSystem):
             both = inverse(np.concatenate([-unit * g, -e]))
             return unit * both[:count], both[count:]
 
-        regular = not saddle.held and bool((saddle.h > 0).all())
+        regular = not saddle.equalities and bool((saddle.h > 0).all())
         solve = self.refined(saddle, approximate, 0 if regular else 2)
         return Factor(solve, 1e-3, regular)

@@ -24,24 +24,26 @@ class WideSystem(RowSystem):
         saddle = self.saddle(curvatures)
         h, squares = saddle.h, storage.squares_matvec(saddle.rows.T, saddle.scale**2)
         data = storage.squares_matvec(saddle.rows.T, saddle.scale**2 * saddle.soft)
-        loose = h <= 1e-8 * data
-        if np.count_nonzero(loose) > len(saddle.soft):
+        flat = h <= 1e-8 * data
+        if np.count_nonzero(flat) > len(saddle.soft):
             # Dividing by an h that is lost beside the data would leave only rounding.
             if exact and len(h) <= _WIDEST_DENSE and ((h > 0) & (h < 1e-13 * data)).any():
-                return DenseSystem(self.curved, self.held, self.free, self.width).factor(curvatures)
-            loose = h == 0
-        give = 1 / np.where(loose, np.inf, h)
-        # Counting the loose columns in as well changes no solution, and keeps the matrix regular.
-        extra = loose * (np.median((give * squares)[~loose]) if (~loose).any() else 1.0)
-        extra = np.minimum(extra, 1.0) / np.where(squares > 0, squares, 1) * (saddle.held > 0)
-        inverse = _row_inverse(saddle, give + extra, exact)
-        last = _Loose(saddle, np.flatnonzero(loose), inverse)
+                return DenseSystem(self.curved, self.equalities, self.free, self.width).factor(
+                    curvatures
+                )
+            flat = h == 0
+        inverse_h = 1 / np.where(flat, np.inf, h)
+        # Counting the flat columns in as well changes no solution, and keeps the matrix regular.
+        extra = flat * (np.median((inverse_h * squares)[~flat]) if (~flat).any() else 1.0)
+        extra = np.minimum(extra, 1.0) / np.where(squares > 0, squares, 1) * (saddle.equalities > 0)
+        inverse = _row_inverse(saddle, inverse_h + extra, exact)
+        last = _Flat(saddle, np.flatnonzero(flat), inverse)
 
         def approximate(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            y = inverse.solve(e - saddle.matvec((give + extra) * g))
+            y = inverse.solve(e - saddle.matvec((inverse_h + extra) * g))
             moves = last.solve(-g[last.columns] - y @ last.block)
             y += inverse.solve(last.block @ moves)
-            step = -give * (g + saddle.rmatvec(y))
+            step = -inverse_h * (g + saddle.rmatvec(y))
             step[last.columns] = moves
             return step, y
 
@@ -49,12 +51,12 @@ class WideSystem(RowSystem):
         return Factor(solve, 1e-3, exact, last.singular)
 
 
-def _row_inverse(saddle: Saddle, give: np.ndarray, exact: bool) -> Inverse:
-    S = storage.weighted_gram([saddle.rows.T], give) * saddle.scale * saddle.scale[:, None]
+def _row_inverse(saddle: Saddle, inverse_h: np.ndarray, exact: bool) -> Inverse:
+    S = storage.weighted_gram([saddle.rows.T], inverse_h) * saddle.scale * saddle.scale[:, None]
     S.flat[:: len(S) + 1] += saddle.soft
     if not exact and len(S):
         return rough_inverse(S, S.diagonal())
-    root, count = np.sqrt(give), len(S)
+    root, count = np.sqrt(inverse_h), len(S)
     products = Root(
         lambda y: np.concatenate([saddle.soft * y, root * saddle.rmatvec(y)]),
         lambda v: saddle.soft * v[:count] + saddle.matvec(root * v[count:]),
@@ -62,7 +64,7 @@ def _row_inverse(saddle: Saddle, give: np.ndarray, exact: bool) -> Inverse:
     return exact_inverse(S, S.diagonal(), np.zeros(count), products)
 
 
-class _Loose:
+class _Flat:
     """Solves (BᵀS⁻¹B + diag(h)) x = v on a few columns, or on many that have no h."""
 
     def __init__(self, saddle: Saddle, columns: np.ndarray, inverse: Inverse) -> None:

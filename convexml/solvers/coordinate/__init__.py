@@ -1,4 +1,4 @@
-"""Coordinate descent, on the variables for smooth losses and on the rows for kinked ones."""
+"""Coordinate descent, on the variables for smooth losses and on the rows for nonsmooth ones."""
 
 from convexml.solvers.coordinate.solver import CoordinateDescent
 

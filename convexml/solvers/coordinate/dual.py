@@ -1,4 +1,4 @@
-"""A kinked loss with a ridge penalty: ascent on the dual, one row at a time."""
+"""A nonsmooth loss with a ridge penalty: ascent on the dual, one row at a time."""
 
 from __future__ import annotations
 
@@ -28,21 +28,27 @@ def ascend_rows(
     own, f, matrix = Separable.of(structure), term.function.pieces, term.matrix
     assert f is not None and isinstance(matrix, Design)
     square, slope = own.square[matrix.columns], own.slope[matrix.columns]
-    bare, squares = np.flatnonzero(square == 0), matrix.norms[matrix.columns] ** 2
-    give = 1 / np.where(square > 0, square, np.inf)
-    give[bare] = 0.1 * (squares @ give or 1.0) / np.where(squares > 0, squares, np.inf)[bare]
+    unpenalised, squares = np.flatnonzero(square == 0), matrix.norms[matrix.columns] ** 2
+    inverse_square = 1 / np.where(square > 0, square, np.inf)
+    inverse_square[unpenalised] = (
+        0.1
+        * (squares @ inverse_square or 1.0)
+        / np.where(squares > 0, squares, np.inf)[unpenalised]
+    )
     # In units where every penalty is ½z², the loop has one array fewer to reach into.
-    unit, B = np.sqrt(give), sp.csr_array(matrix.blocks[0])
+    unit, B = np.sqrt(inverse_square), sp.csr_array(matrix.blocks[0])
     B = sp.csr_array((B.data * unit[B.indices], B.indices, B.indptr), B.shape)
     dense = np.concatenate(
         [np.zeros((term.height, 0)), *map(storage.to_dense, matrix.blocks[1:])], 1
     )
     dense *= unit[B.shape[1] :]
-    bend = matrix.row_norms(np.bincount(matrix.columns, unit, matrix.width)) ** 2 + f.m + 1e-300
+    curvature = (
+        matrix.row_norms(np.bincount(matrix.columns, unit, matrix.width)) ** 2 + f.m + 1e-300
+    )
     a = term.function.clip(np.zeros(term.height))
-    rows = np.column_stack([matrix.scale, term.offset, f.lo, f.hi, f.m, bend, a, dense])
+    rows = np.column_stack([matrix.scale, term.offset, f.lo, f.hi, f.m, curvature, a, dense])
     local = -unit * (matrix.rmatvec(a)[matrix.columns] + slope)
-    centre = np.zeros(len(bare))
+    centre = np.zeros(len(unpenalised))
     z = -own.slope / np.where(own.square > 0, own.square, np.inf)
     arrays = unsigned(B.indptr), unsigned(B.indices), B.data
     sweep, random = sweep_rows.unless(B.nnz <= _SMALL), np.random.default_rng(0)
@@ -52,8 +58,8 @@ def ascend_rows(
         order = order if count % 2 else _shuffled(order, random)
         kept, steepest, gap = sweep(arrays, rows, order, local, patience)
         order, patience = order[:kept], 2 * steepest
-        drift = local[bare] - centre
-        centre, local[bare] = local[bare], local[bare] + drift
+        drift = local[unpenalised] - centre
+        centre, local[unpenalised] = local[unpenalised], local[unpenalised] + drift
         if progress.out_of_time:
             break
         if gap <= target or count % 200 == 0:
@@ -67,8 +73,8 @@ def ascend_rows(
                 break
             target = max(0.03 * whole, 0.5 * aim * size)
             excess = r - f.m * a
-            held = ((a == f.lo) & (excess < -patience)) | ((a == f.hi) & (excess > patience))
-            order = np.flatnonzero(~held)
+            shrunk = ((a == f.lo) & (excess < -patience)) | ((a == f.hi) & (excess > patience))
+            order = np.flatnonzero(~shrunk)
     z[matrix.columns] = unit * local
     return z, rows[:, 6].copy(), solved
 

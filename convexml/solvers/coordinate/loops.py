@@ -29,19 +29,21 @@ def sweep_columns(
     for _ in range(sweeps):
         gain = 0.0
         for j in range(len(z)):
-            bend, g = diagonal[j] + square[j], gradient[j]
-            if bend <= 0:
+            curvature, g = diagonal[j] + square[j], gradient[j]
+            if curvature <= 0:
                 continue
             if len(G) == 0:
                 for k in range(starts[j], starts[j + 1]):
                     g += entries[k] * image[rows[k]]
             pull = diagonal[j] * z[j] - g - slope[j]
-            new = min(max((pull - min(max(pull, left[j]), right[j])) / bend, lower[j]), upper[j])
+            new = min(
+                max((pull - min(max(pull, left[j]), right[j])) / curvature, lower[j]), upper[j]
+            )
             move = new - z[j]
             if move == 0:
                 continue
             z[j] = new
-            gain += bend * move * move
+            gain += curvature * move * move
             if len(G) == 0:
                 for k in range(starts[j], starts[j + 1]):
                     image[rows[k]] += move * entries[k] * weights[rows[k]]
@@ -66,7 +68,15 @@ def sweep_rows(
     kept, steepest, gap, shift = 0, 0.0, 0.0, len(z) - rows.shape[1]
     for i in order:
         row, first, last = rows[i], int(starts[i]), int(starts[i + 1])
-        scale, offset, lo, hi, m, bend, a = row[0], row[1], row[2], row[3], row[4], row[5], row[6]
+        scale, offset, lo, hi, m, curvature, a = (
+            row[0],
+            row[1],
+            row[2],
+            row[3],
+            row[4],
+            row[5],
+            row[6],
+        )
         at, values = columns[first:last], entries[first:last]
         # Two sums, so that each addition need not wait for the one before.
         total, other = values[-1] * z[at[-1]] if len(at) % 2 else 0.0, 0.0
@@ -80,7 +90,7 @@ def sweep_rows(
             continue
         order[kept] = i
         kept += 1
-        new = min(max(a + slope / bend, lo), hi)
+        new = min(max(a + slope / curvature, lo), hi)
         if new == a:
             continue
         steepest = max(steepest, abs(slope))

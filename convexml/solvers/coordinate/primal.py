@@ -8,14 +8,19 @@ import scipy.sparse as sp
 from convexml.linalg import storage
 from convexml.linalg.curvature import Diagonal
 from convexml.linalg.operators import Design, design
-from convexml.solvers.coordinate.subproblem import SMALL, GramBowl, QuadraticSubproblem, SparseBowl
+from convexml.solvers.coordinate.subproblem import (
+    SMALL,
+    GramSubproblem,
+    QuadraticSubproblem,
+    SparseSubproblem,
+)
 from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
 from convexml.structure import Structure, Term
 
 _WIDEST_GRAM = 6000
 _NEWTON_STEPS = 50
-MOST_BARE = 10
+MOST_UNPENALISED = 10
 
 
 class WorkingSet:
@@ -27,7 +32,7 @@ class WorkingSet:
         self.columns, self.G = np.zeros(0, int), np.zeros((0, 0))
         self.B: storage.Storage = np.zeros((term.height, 0), order="F")
         self.blocks = self.matrix.blocks
-        self.push: np.ndarray | None = None
+        self.violation: np.ndarray | None = None
         if self.matrix.is_sparse:
             self.blocks = [sp.csc_array(block) for block in self.blocks]
         self._local = np.full(self.matrix.width, -1)
@@ -57,15 +62,17 @@ class WorkingSet:
         else:
             self.B = np.concatenate([part.T for part in parts]).T
 
-    def bowl(self, own: Separable, z: np.ndarray, gradient: np.ndarray) -> QuadraticSubproblem:
+    def subproblem(
+        self, own: Separable, z: np.ndarray, gradient: np.ndarray
+    ) -> QuadraticSubproblem:
         """The loss's quadratic model at `r`."""
         curvature = self.term.function.damped_curvature(self.r)
         assert isinstance(curvature, Diagonal)
         weights, B = curvature.weights * self.matrix.scale**2, self.B
         if storage.is_sparse(B) and B.shape[1] > SMALL:
-            return SparseBowl(own, z, gradient, B, weights, self._squared @ weights)
+            return SparseSubproblem(own, z, gradient, B, weights, self._squared @ weights)
         if not self.term.function.quadratic or storage.is_sparse(B):
-            return GramBowl(own, z, gradient, storage.weighted_gram([B], weights))
+            return GramSubproblem(own, z, gradient, storage.weighted_gram([B], weights))
         # The Gram matrix of a sum of squares never changes, so only its new rows are computed.
         old, count = len(self.G), B.shape[1]
         if count > old:
@@ -73,7 +80,7 @@ class WorkingSet:
             G[:old, :old], G[old:] = self.G, storage.product(B[:, old:].T * weights, B)
             G[:old, old:] = G[old:, :old].T
             self.G = G
-        return GramBowl(own, z, gradient, self.G)
+        return GramSubproblem(own, z, gradient, self.G)
 
     def move_to(self, z: np.ndarray) -> None:
         """Set `r`, the `loss` and its multipliers `a`, where all other columns are zero."""
@@ -90,7 +97,7 @@ class WorkingSet:
             # A model is not worth solving far more exactly than it fits the loss.
             share = min(1e-2, abs(gain) / size) if size else 0.0
             enough = aim if function.quadratic else max(aim, share**2)
-            target = self.bowl(own, z, gradient).minimize(0.1 * enough * size, progress)
+            target = self.subproblem(own, z, gradient).minimize(0.1 * enough * size, progress)
             gain = penalty - own.value(target) - gradient @ (target - z)
             for length in 0.4 ** np.arange(40):
                 trial = target if length == 1 else z + length * (target - z)
@@ -110,14 +117,16 @@ class WorkingSet:
 
         Nothing can take up their gradient, so the certificate would pass over the data to mend it.
         """
-        bare = (own.square == 0) & (own.left == own.right) & np.isinf([own.lower, own.upper]).all(0)
-        if self.term.function.quadratic and 0 < np.count_nonzero(bare) <= MOST_BARE:
-            A = storage.to_dense(self.B[:, bare]) * self.matrix.scale[:, None]
+        unpenalised = (
+            (own.square == 0) & (own.left == own.right) & np.isinf([own.lower, own.upper]).all(0)
+        )
+        if self.term.function.quadratic and 0 < np.count_nonzero(unpenalised) <= MOST_UNPENALISED:
+            A = storage.to_dense(self.B[:, unpenalised]) * self.matrix.scale[:, None]
             H = self.term.function.curvature(self.r).gram(
                 design(A, A.shape[1]), np.arange(A.shape[1])
             )
-            step = np.linalg.lstsq(H, -(self.a @ A + (own.slope + own.left)[bare]))[0]
-            z[bare] += step
+            step = np.linalg.lstsq(H, -(self.a @ A + (own.slope + own.left)[unpenalised]))[0]
+            z[unpenalised] += step
             self.r += A @ step
             self.loss, self.a = self.term.function.value_and_gradient(self.r)
         return z
@@ -136,9 +145,9 @@ def descend_columns(
     assert isinstance(term.matrix, Design)
     work.matrix = term.matrix
     wanted, precision = (z != 0) | own.is_free(z), aim if task.start is not None else 1e-4
-    if work.push is not None:
+    if work.violation is not None:
         # The columns that came nearest to moving last time are the likeliest to move now.
-        _admit(wanted, work.push, np.count_nonzero(wanted) // 4 + 20)
+        _admit(wanted, work.violation, np.count_nonzero(wanted) // 4 + 20)
     if len(z) <= SMALL:
         wanted[:], precision = True, aim
     work.become(wanted)
@@ -151,34 +160,39 @@ def descend_columns(
                 z[columns] = work.level(some, z[columns])
         loss, a = work.loss, work.a
         slope = -np.minimum(*own.slopes(z, work.matrix.rmatvec(a)))
-        work.push = push = slope / structure.scales
-        keen, penalty = int(np.count_nonzero(~wanted & (push > 0))), own.value(z)
+        work.violation = violation = slope / structure.scales
+        violators, penalty = int(np.count_nonzero(~wanted & (violation > 0))), own.value(z)
         # On large data the certificate's gap is of first order in what slope is left.
         gap = max(slope.max(), 0.0) * np.abs(z).sum() / (abs(loss) + abs(penalty) + 1e-300)
         progress.record(loss + penalty + structure.constant, gap)
-        if precision == aim and not keen and gap > 0.3 * task.tol and aim > 1e-20:
+        if precision == aim and not violators and gap > 0.3 * task.tol and aim > 1e-20:
             aim *= 1e-3
-        elif (precision == aim and not keen) or progress.out_of_time:
+        elif (precision == aim and not violators) or progress.out_of_time:
             return z, a, not progress.out_of_time
         needed = (z != 0) | own.is_free(z)
         free = int(np.count_nonzero(needed))
         # The more columns want to come in, the less it pays to be exact without them.
         precision = (
-            aim if keen <= 0.01 * free + 2 else max(aim, 1e-4 * min(1, keen / (free + 1)) ** 2)
+            aim
+            if violators <= 0.01 * free + 2
+            else max(aim, 1e-4 * min(1, violators / (free + 1)) ** 2)
         )
-        room = max(
-            keen // 2 * work.matrix.is_sparse, int(0.6 * free), min(term.height // 3, 400), 100
+        most_admitted = max(
+            violators // 2 * work.matrix.is_sparse, int(0.6 * free), min(term.height // 3, 400), 100
         )
         # Columns that nearly want to move save a pass later. Near the end, none is dropped.
         stays = wanted & (precision == aim)
-        work.become(wanted := _admit(needed, push, min(room, 2 * keen + free // 8)) | stays)
+        work.become(
+            wanted := _admit(needed, violation, min(most_admitted, 2 * violators + free // 8))
+            | stays
+        )
     return z, None, False
 
 
-def _admit(wanted: np.ndarray, push: np.ndarray, count: int | np.integer) -> np.ndarray:
+def _admit(wanted: np.ndarray, violation: np.ndarray, count: int | np.integer) -> np.ndarray:
     """Add to a mask that many of the other columns, those that are pushed hardest."""
-    count = min(int(count), len(push) - 1)
-    wanted[np.argpartition(np.where(wanted, np.inf, -push), count)[:count]] = True
+    count = min(int(count), len(violation) - 1)
+    wanted[np.argpartition(np.where(wanted, np.inf, -violation), count)[:count]] = True
     return wanted
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from convexml.linalg.operators import Design
 from convexml.solvers.coordinate.dual import ascend_rows
-from convexml.solvers.coordinate.primal import MOST_BARE, descend_columns
+from convexml.solvers.coordinate.primal import MOST_UNPENALISED, descend_columns
 from convexml.solvers.coordinate.subproblem import SMALL
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
@@ -25,7 +25,7 @@ class CoordinateDescent:
     name = "coordinate_descent"
 
     def refusal(self, task: Task) -> str | None:
-        """It takes a smooth loss with any such terms, and a kinked one with a ridge penalty."""
+        """It takes a smooth loss with any such terms, and a nonsmooth one with a ridge penalty."""
         if task.structure is None:
             return unreadable()
         coupled = [term for term in task.structure.terms if not is_separable(term)]
@@ -40,7 +40,7 @@ class CoordinateDescent:
             and np.isinf(own.upper).all()
             and (own.left == own.right).all()
         )
-        if not (plain and own.square.any()) or np.count_nonzero(own.square == 0) > MOST_BARE:
+        if not (plain and own.square.any()) or np.count_nonzero(own.square == 0) > MOST_UNPENALISED:
             return f"with {coupled[0].function.name} it needs a ridge penalty, and no other"
         return None
 

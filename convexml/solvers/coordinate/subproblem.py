@@ -56,25 +56,25 @@ class QuadraticSubproblem(ABC):
         return self.z
 
     def _newton(self, free: np.ndarray) -> float:
-        """A Newton step on the free variables, each stopping at its kink or bound."""
+        """A Newton step on the free variables, each stopping at its breakpoint or bound."""
         if not len(free):
             return 0.0
         own, z, gradient = self.own.take(free), self.z[free], self._gradient_at(free)
         step = self._solve(free, -own.slopes(z, gradient)[0], own.square)
         ends = np.where(step > 0, own.upper, own.lower)
         ends = np.where((z * step < 0) & (own.left < own.right), own.clip(0 * z), ends)
-        reach = np.sort(np.where(step != 0, (ends - z) / step, np.inf))
+        limits = np.sort(np.where(step != 0, (ends - z) / step, np.inf))
         # Up to the first variable that stops, the step is sure to gain.
-        tries = np.minimum(reach[[-1, len(z) // 8, len(z) // 32, len(z) // 128, 0]], 1.0)
+        tries = np.minimum(limits[[-1, len(z) // 8, len(z) // 32, len(z) // 128, 0]], 1.0)
         for length in np.unique([1.0, *tries])[::-1]:
             stopped = np.abs(length * step) >= (1 - 1e-12) * np.abs(ends - z)
             new = np.where(stopped, ends, z + length * step)
-            image, bend = self._image(free, new - z)
-            gain = own.value(z) - own.value(new) - gradient @ (new - z) - 0.5 * bend
+            image, curvature = self._image(free, new - z)
+            gain = own.value(z) - own.value(new) - gradient @ (new - z) - 0.5 * curvature
             if gain >= -1e-15 * np.abs(gradient) @ np.abs(z):
                 self.z[free] = new
                 self._accept(image)
-                return bend if length == 1 else np.inf
+                return curvature if length == 1 else np.inf
         return 0.0
 
     @abstractmethod
@@ -98,7 +98,7 @@ class QuadraticSubproblem(ABC):
     def _accept(self, image: np.ndarray) -> None: ...
 
 
-class GramBowl(QuadraticSubproblem):
+class GramSubproblem(QuadraticSubproblem):
     """H is held as a dense matrix."""
 
     def __init__(self, own: Separable, z: np.ndarray, gradient: np.ndarray, G: np.ndarray) -> None:
@@ -133,7 +133,7 @@ class GramBowl(QuadraticSubproblem):
         self._gradient += image
 
 
-class SparseBowl(QuadraticSubproblem):
+class SparseSubproblem(QuadraticSubproblem):
     """H = Bᵀ diag(weights) B is never formed."""
 
     def __init__(

@@ -67,8 +67,8 @@ class Iterate:
         unit = structure.natural_size / structure.scales
         row_scales = {term: term.row_scale(unit) for term in structure.terms}
         self.scale = self._first_size(row_scales, unit, warm=start is not None)
-        held = [term for term in structure.terms if term.function.equality]
-        rest = [term for term in structure.terms if term not in held]
+        equalities = [term for term in structure.terms if term.function.equality]
+        rest = [term for term in structure.terms if term not in equalities]
         rows = sorted((term for term in rest if term.function.pieces), key=_by_ends)
         others = [term for term in rest if term not in rows]
         degree = sum(term.function.barrier_degree(term.height) for term in rest)
@@ -81,8 +81,8 @@ class Iterate:
             _block(*pair, row_scales, product)
             for pair in zip(self.stacks, self.residuals, strict=True)
         ]
-        self.held = Stack(held, structure.width) if held else None
-        self.y = np.zeros(len(self.held.offset) if self.held else 0)
+        self.equalities = Stack(equalities, structure.width) if equalities else None
+        self.y = np.zeros(len(self.equalities.offset) if self.equalities else 0)
         self.degree = sum(block.degree for block in self.blocks)
         self._system: System | None = None
 
@@ -110,32 +110,34 @@ class Iterate:
 
     def term_residuals(self) -> list[np.ndarray]:
         """Each term's r."""
-        return self._by_term(self.residuals, self._misfit())
+        return self._by_term(self.residuals, self._violation())
 
     def multipliers(self) -> list[np.ndarray]:
         """Each term's multiplier."""
         return self._by_term([block.a for block in self.blocks], self.y)
 
-    def _by_term(self, vectors: list[np.ndarray], held: np.ndarray) -> list[np.ndarray]:
-        found = self.held.by_term(held) if self.held else {}
+    def _by_term(self, vectors: list[np.ndarray], equalities: np.ndarray) -> list[np.ndarray]:
+        found = self.equalities.by_term(equalities) if self.equalities else {}
         for stack, v in zip(self.stacks, vectors, strict=True):
             found |= stack.by_term(v)
         return [found[term] for term in self.structure.terms]
 
-    def _misfit(self) -> np.ndarray:
-        return self.held.matvec(self.z) + self.held.offset if self.held else self.y
+    def _violation(self) -> np.ndarray:
+        return (
+            self.equalities.matvec(self.z) + self.equalities.offset if self.equalities else self.y
+        )
 
     def step(self) -> float:
         """Predict, correct and move. Returns the fraction of the step that was taken."""
-        factor, misfit = self._factor(), self._misfit()
-        base = self.structure.linear + (self.held.rmatvec(self.y) if self.held else 0)
-        step, dy, changes, limit = self._direction(factor, base, misfit, 0.0)
+        factor, violation = self._factor(), self._violation()
+        base = self.structure.linear + (self.equalities.rmatvec(self.y) if self.equalities else 0)
+        step, dy, changes, limit = self._direction(factor, base, violation, 0.0)
         keep = 1.0
         if self.degree:
             gap = self.gap()
             left = max(self.gap(min(1.0, limit)) / gap, 0.0) if gap else 0.0
             target = max(left**3, 1e-8) * gap / self.degree
-            step, dy, changes, limit = self._direction(factor, base, misfit, target)
+            step, dy, changes, limit = self._direction(factor, base, violation, target)
             keep = 1 - min(max(left, 1e-4), 0.01)
         length = min(1.0, keep * limit)
         self.z, self.y = self.z + length * step, self.y + length * dy
@@ -151,15 +153,15 @@ class Iterate:
         ]
         if self._system is None:
             curved = [matrix for stack in self.stacks for matrix in stack.matrices]
-            held = self.held.matrices if self.held else []
-            self._system = system(curved, curvatures, held, self.structure.width)
+            equalities = self.equalities.matrices if self.equalities else []
+            self._system = system(curved, curvatures, equalities, self.structure.width)
         return self._system.factor(curvatures, self.exact)
 
     def _direction(
-        self, factor: Factor, base: np.ndarray, misfit: np.ndarray, target: float
+        self, factor: Factor, base: np.ndarray, violation: np.ndarray, target: float
     ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray], float]:
         pairs = list(zip(self.stacks, self.blocks, strict=True))
-        step, dy = factor.solve(sum((s.rmatvec(b.aim(target)) for s, b in pairs), base), misfit)
+        step, dy = factor.solve(sum((s.rmatvec(b.aim(target)) for s, b in pairs), base), violation)
         changes = [stack.matvec(step) for stack in self.stacks]
         limits = [block.direct(change) for block, change in zip(self.blocks, changes, strict=True)]
         return step, dy, changes, min(limits, default=np.inf)

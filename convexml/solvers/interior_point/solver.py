@@ -10,8 +10,8 @@ from convexml.solvers.screening import screened
 class InteriorPoint:
     """Mehrotra's predictor and corrector, on the system Σ AᵀDA.
 
-    Options: `max_iter`; `screen`, which first tries only the rows near a kink of a tall loss; and
-    `exact`, which finds the rank of every system instead of shifting it. That is slower, and is
+    Options: `max_iter`; `screen`, which first tries only the rows near a breakpoint of a tall loss;
+    and `exact`, which finds the rank of every system instead of shifting it. That is slower, and is
     what `auto` tries next on data that is very nearly collinear.
     """
 

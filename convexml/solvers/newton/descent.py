@@ -23,7 +23,7 @@ class Descent:
 
     def run(
         self,
-        landscape: SmoothObjective,
+        objective: SmoothObjective,
         aim: float,
         max_iter: int,
         progress: Progress,
@@ -31,21 +31,21 @@ class Descent:
     ) -> bool:
         """Step until the gain left is `aim` of the objective, or `enough`. Says whether it was."""
         model = self.model
-        spot, last = landscape.at(self.z), np.inf
-        first, slow, idle = spot.size, 0, 0
+        here, last = objective.at(self.z), np.inf
+        first, slow, idle = here.size, 0, 0
         for _ in range(max_iter):
-            if (target := model.minimum(landscape, self.z, spot)) is None:
+            if (target := model.minimum(objective, self.z, here)) is None:
                 return False
-            kinked = model.value(self.z)
-            gain = kinked - model.value(target) - spot.gradient @ (target - self.z)
-            size = spot.size + kinked
-            progress.record(spot.value + kinked, abs(gain) / (size + 1e-300))
+            penalty = model.value(self.z)
+            gain = penalty - model.value(target) - here.gradient @ (target - self.z)
+            size = here.size + penalty
+            progress.record(here.value + penalty, abs(gain) / (size + 1e-300))
             if self.feasible and (gain <= aim * size + enough or size <= 1e-20 * first):
                 self.z = target
                 return True
             if progress.out_of_time or idle > 5:
                 return False
-            found = self._line_search(landscape, spot, target, gain)
+            found = self._line_search(objective, here, target, gain)
             slow += bool(self.feasible and gain > 0.4 * last)
             if model.H is not None and (found is None or slow > 4):
                 # The sample misleads, as when it misses a rare class or a rare column.
@@ -54,26 +54,26 @@ class Descent:
                 return False
             if found is not None:
                 # Steps along a direction that is only rounding would go on to the last iteration.
-                idle += bool(abs(found[1].value - spot.value) <= 1e-12 * size)
-                model.learn(found[0] - self.z, found[1].gradient - spot.gradient)
-                (self.z, spot), last, self.feasible = found, gain if self.feasible else last, True
+                idle += bool(abs(found[1].value - here.value) <= 1e-12 * size)
+                model.learn(found[0] - self.z, found[1].gradient - here.gradient)
+                (self.z, here), last, self.feasible = found, gain if self.feasible else last, True
         return False
 
     def _line_search(
-        self, landscape: SmoothObjective, spot: Evaluation, target: np.ndarray, gain: float
+        self, objective: SmoothObjective, here: Evaluation, target: np.ndarray, gain: float
     ) -> tuple[np.ndarray, Evaluation] | None:
-        before = spot.value + self.model.value(self.z)
+        before = here.value + self.model.value(self.z)
         for length in 0.4 ** np.arange(50 if self.model.H is None else 3):
             trial = target if length == 1 else self.z + length * (target - self.z)
-            new = landscape.at(trial)
+            new = objective.at(trial)
             change = new.value + self.model.value(trial) - before
-            if not self.feasible or change <= -1e-4 * length * gain + 1e-14 * spot.size:
+            if not self.feasible or change <= -1e-4 * length * gain + 1e-14 * here.size:
                 return trial, new
         return None
 
-    def start_from_sample(self, landscape: SmoothObjective, progress: Progress) -> None:
+    def start_from_sample(self, objective: SmoothObjective, progress: Progress) -> None:
         """Solve on a sample as far as its noise warrants, and keep its Hessian if regular."""
-        sample = landscape.sample() if len(self.z) <= _WIDEST_SAMPLED else None
+        sample = objective.sample() if len(self.z) <= _WIDEST_SAMPLED else None
         if sample is None:
             return
         if progress.task.start is None:

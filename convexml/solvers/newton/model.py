@@ -48,25 +48,28 @@ class Model:
 
     def is_regular(self, H: np.ndarray) -> bool:
         """Whether H is well conditioned wherever the equations let z move."""
-        bowl = _bowl(H, np.zeros(len(H)))
-        held = [term.matrix for term in self.terms if term.function.quadratic]
-        curvatures = [bowl.function.curvature(bowl.offset)]
-        return system([bowl.matrix], curvatures, held, len(H)).factor(curvatures).weak is None
+        quadratic = _quadratic(H, np.zeros(len(H)))
+        equalities = [term.matrix for term in self.terms if term.function.quadratic]
+        curvatures = [quadratic.function.curvature(quadratic.offset)]
+        return (
+            system([quadratic.matrix], curvatures, equalities, len(H)).factor(curvatures).weak
+            is None
+        )
 
     def minimum(
-        self, landscape: SmoothObjective, z: np.ndarray, spot: Evaluation
+        self, objective: SmoothObjective, z: np.ndarray, here: Evaluation
     ) -> np.ndarray | None:
         """Where the model around z is least, or None if that could not be found."""
-        only_equations = all(term.function.quadratic for term in self.terms)
-        if only_equations and self.H is None:
-            return z + self._step(*landscape.curved(z), z, spot)
-        H = landscape.hessian(z) if self.H is None else self.H
-        if len(z) > _DAMPED and not only_equations:
+        only_equalities = all(term.function.quadratic for term in self.terms)
+        if only_equalities and self.H is None:
+            return z + self._step(*objective.curved(z), z, here)
+        H = objective.hessian(z) if self.H is None else self.H
+        if len(z) > _DAMPED and not only_equalities:
             H = H + np.diag(1e-7 * H.diagonal() + 1e-14 * H.diagonal().max())
-        bowl = _bowl(H, z)
-        if only_equations:
-            return z + self._step([bowl.matrix], [bowl.function.curvature(z)], z, spot)
-        model = Structure([bowl, *self.terms], spot.gradient, spot.value - spot.gradient @ z)
+        quadratic = _quadratic(H, z)
+        if only_equalities:
+            return z + self._step([quadratic.matrix], [quadratic.function.curvature(z)], z, here)
+        model = Structure([quadratic, *self.terms], here.gradient, here.value - here.gradient @ z)
         model.scales, model.natural_size = self.structure.scales, self.structure.natural_size
         if (found := self._solved(model, z)) is None:
             return None
@@ -74,13 +77,13 @@ class Model:
         return found.z
 
     def _step(
-        self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, spot: Evaluation
+        self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, here: Evaluation
     ) -> np.ndarray:
-        held = [term.matrix for term in self.terms]
-        equations = system(matrices, curvatures, held, len(z), iterative=True)
-        misfit = np.concatenate([[], *(term.residual(z) for term in self.terms)])
+        equalities = [term.matrix for term in self.terms]
+        equations = system(matrices, curvatures, equalities, len(z), iterative=True)
+        violation = np.concatenate([[], *(term.residual(z) for term in self.terms)])
         factor = equations.factor(curvatures, exact=self.H is None)
-        (step, y), self.tied = factor.solve(spot.gradient, misfit), factor.singular
+        (step, y), self.tied = factor.solve(here.gradient, violation), factor.singular
         self.prices = np.split(y, np.cumsum([term.height for term in self.terms], dtype=int))[:-1]
         return step
 
@@ -96,11 +99,11 @@ class Model:
         if rough.claim != "solved" or rough.z is None or rough.multipliers is None:
             return None
         found = polish_active_set(model, rough.z, rough.multipliers)
-        prices = model.completed(rough.multipliers, model.residuals(rough.z))
-        return found or Polished(rough.z, prices, unique=False)
+        multipliers = model.completed(rough.multipliers, model.residuals(rough.z))
+        return found or Polished(rough.z, multipliers, unique=False)
 
 
-def _bowl(H: np.ndarray, centre: np.ndarray) -> Term:
+def _quadratic(H: np.ndarray, centre: np.ndarray) -> Term:
     """½(z − centre)ᵀH(z − centre)."""
     identity = Selection(np.arange(len(H)), np.ones(len(H)), len(H))
     return Term(Quadratic(KernelMatrix("precomputed", H), 1.0), identity, -centre)

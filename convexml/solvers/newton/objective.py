@@ -67,7 +67,7 @@ class SmoothObjective:
         return DenseSystem(matrices, [], np.arange(len(z)), len(z)).hessian(curvatures)
 
     def sample(self) -> SmoothObjective | None:
-        """The same landscape from a sixth of its rows, if it has rows to spare."""
+        """The same objective from a sixth of its rows, if it has rows to spare."""
         terms, weights = list(self.structure.terms), list(self.weights)
         for k, term in enumerate(terms):
             count = term.height // term.function.block // _THINNING

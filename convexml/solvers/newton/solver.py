@@ -27,14 +27,14 @@ class Newton:
         if structure is None:
             return unreadable()
         data = [term for term in structure.terms if not term.function.constraint]
-        kinked = [t for t in data if not t.function.smooth and isinstance(t.matrix, Design)]
-        if kinked or not any(term.function.smooth for term in data):
-            found = kinked[0].function.name if kinked else "none"
+        nonsmooth = [t for t in data if not t.function.smooth and isinstance(t.matrix, Design)]
+        if nonsmooth or not any(term.function.smooth for term in data):
+            found = nonsmooth[0].function.name if nonsmooth else "none"
             return f"it needs a smooth loss, and this has {found}"
         if all(t.function.smooth or t.function.quadratic for t in structure.terms):
             return unfactorable(structure, iterative=True)
         if structure.width > _WIDEST_MODEL:
-            return f"with kinks or inequalities it takes at most {_WIDEST_MODEL:,} variables"
+            return f"with breakpoints or inequalities it takes at most {_WIDEST_MODEL:,} variables"
         return None
 
     def solve(self, task: Task) -> Answer:
@@ -49,13 +49,13 @@ class Newton:
         entries = sum(term.height for term in smooth) * structure.width
         aim = (1e-5 if entries > 5e6 else 1e-9) * task.tol
         with np.errstate(all="ignore"):
-            landscape = SmoothObjective(structure.with_terms(smooth), [1.0] * len(smooth))
-            descent.start_from_sample(landscape, progress)
-            solved = descent.run(landscape, aim, options["max_iter"], progress)
-        prices = dict(zip(model.terms, model.prices, strict=True))
+            objective = SmoothObjective(structure.with_terms(smooth), [1.0] * len(smooth))
+            descent.start_from_sample(objective, progress)
+            solved = descent.run(objective, aim, options["max_iter"], progress)
+        by_term = dict(zip(model.terms, model.prices, strict=True))
         # The last step was exact on its active set, unless a loss has pieces of its own.
         pieces = any(t.function.pieces and not t.function.quadratic for t in smooth)
-        multipliers = [prices.get(term) for term in structure.terms]
+        multipliers = [by_term.get(term) for term in structure.terms]
         answer = progress.answer(descent.z, multipliers, solved, polish=pieces)
         answer.tied = solved and model.tied
         return answer

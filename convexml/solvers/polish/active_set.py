@@ -37,7 +37,7 @@ def polish_active_set(
     rounds: int = 10,
     budget: float = MOST_OPERATIONS,
 ) -> Polished | None:
-    """Newton's method on the optimality conditions from z, or None if it does not settle.
+    """Newton's method on the optimality conditions from z, or None if it does not converge.
 
     Each round guesses which piece of each function holds, and solves on that guess.
     """
@@ -62,7 +62,7 @@ def polish_active_set(
             return None
         if one_face:
             return Polished(z, a, not guess.factor.singular, error=guess.factor.error)
-        # Equations that cannot all hold mean that a row near its kink was taken to be on it.
+        # Equations that cannot all hold mean that a row near its breakpoint was taken to be on it.
         consistent = guess.holds(z, residuals, row_scales)
         sharpness *= 1 if consistent else 30
         before, faces = faces, faces_at(sharpness)
@@ -87,7 +87,7 @@ def _agree(
     for term, old, new, some, r, row_scale in rows:
         if term.function.quadratic:
             continue
-        # A row on its kink with its multiplier at an end lies on both pieces.
+        # A row on its breakpoint with its multiplier at an end lies on both pieces.
         if new.active is not None:
             fresh = new.active if old.active is None else new.active & ~old.active
             if (np.abs(r[fresh]) > 1e-13 * row_scale[fresh]).any():
@@ -110,9 +110,9 @@ class _Guess:
     ) -> None:
         self.structure, self.faces, self.anchors = structure, faces, residuals
         self.fixing: list[tuple[int, np.ndarray | slice]] = []
-        self.holding: list[tuple[int, np.ndarray]] = []
+        self.active: list[tuple[int, np.ndarray]] = []
         self.normals = [(k, f.normals) for k, f in enumerate(faces) if f.normals is not None]
-        held: list[Matrix] = []
+        equalities: list[Matrix] = []
         moves = np.ones(structure.width, bool)
         for k, (term, face) in enumerate(zip(structure.terms, faces, strict=True)):
             if face.active is None or not len(rows := np.flatnonzero(face.active)):
@@ -122,14 +122,18 @@ class _Guess:
                 self.fixing.append((k, rows))
                 moves[term.matrix.columns[rows]] = False
             else:
-                self.holding.append((k, rows))
-                held.append(term.matrix if len(rows) == term.height else term.matrix.take(rows))
+                self.active.append((k, rows))
+                equalities.append(
+                    term.matrix if len(rows) == term.height else term.matrix.take(rows)
+                )
         for k, normals in self.normals:
-            held.append(design(combined(normals, structure.terms[k].matrix), structure.width))
+            equalities.append(design(combined(normals, structure.terms[k].matrix), structure.width))
         curvatures = [face.curvature for face in faces if face.curvature is not None]
         pairs = zip(structure.terms, faces, strict=True)
         curved = [term.matrix for term, face in pairs if face.curvature is not None]
-        equations = system(curved, curvatures, held, structure.width, np.flatnonzero(moves), budget)
+        equations = system(
+            curved, curvatures, equalities, structure.width, np.flatnonzero(moves), budget
+        )
         self.factor: Factor = equations.factor(curvatures)
 
     def solve(self, z: np.ndarray) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
@@ -143,7 +147,7 @@ class _Guess:
         residuals = self.anchors if np.array_equal(z, start) else structure.residuals(z)
         a, length = self._multipliers(base, residuals), np.inf
         for _ in range(_REFINEMENTS):
-            step, y = self.factor.solve(structure.pull(a), self._misfit(residuals))
+            step, y = self.factor.solve(structure.pull(a), self._violation(residuals))
             z += step
             self._add(base, y)
             residuals = structure.residuals(z)
@@ -161,7 +165,7 @@ class _Guess:
     def holds(
         self, z: np.ndarray, residuals: list[np.ndarray], row_scales: list[np.ndarray]
     ) -> bool:
-        """Whether the rows that were held are at zero, where the guess could have been wrong."""
+        """Whether the active rows are at zero, where the guess could have been wrong."""
         terms = self.structure.terms
         terms = self.structure.terms
 
@@ -177,7 +181,7 @@ class _Guess:
             for level in [self.faces[k].level]
         ) and all(
             terms[k].function.quadratic or (np.abs(residuals[k]) <= roundoff(k))[rows].all()
-            for k, rows in self.holding
+            for k, rows in self.active
         )
 
     def _multipliers(self, base: list[np.ndarray], residuals: list[np.ndarray]) -> list[np.ndarray]:
@@ -191,12 +195,12 @@ class _Guess:
             result.append(a)
         return result
 
-    def _misfit(self, residuals: list[np.ndarray]) -> np.ndarray:
+    def _violation(self, residuals: list[np.ndarray]) -> np.ndarray:
         levels = [normals @ residuals[k] - self.faces[k].level for k, normals in self.normals]
-        return np.concatenate([*(residuals[k][rows] for k, rows in self.holding), *levels, []])
+        return np.concatenate([*(residuals[k][rows] for k, rows in self.active), *levels, []])
 
     def _add(self, a: list[np.ndarray], y: np.ndarray) -> None:
-        for k, rows in self.holding:
+        for k, rows in self.active:
             a[k][rows] += y[: len(rows)]
             y = y[len(rows) :]
         for k, normals in self.normals:

@@ -34,22 +34,22 @@ def _versions(presolved: Presolved, answer: Answer) -> Iterator[Point]:
     assert z is not None
     if answer.polish and structure.is_near_origin(z):
         yield np.zeros(len(z)), a
-    settled = polished(structure, z, a) if answer.polish else None
-    if settled is not None or answer.tied:
-        exact, prices = (z, a) if settled is None else (settled.z, settled.multipliers)
+    found = polished(structure, z, a) if answer.polish else None
+    if found is not None or answer.tied:
+        exact, multipliers = (z, a) if found is None else (found.z, found.multipliers)
         tied = (
             exact
-            if settled is not None and settled.unique
-            else least_norm(presolved, exact, prices)
+            if found is not None and found.unique
+            else least_norm(presolved, exact, multipliers)
         )
-        chosen = middle_intercept(structure, tied, prices)
+        chosen = middle_intercept(structure, tied, multipliers)
         if chosen is not exact:
-            yield chosen, prices
-        # A long move along a tie carries the data's rounding with it, and leaves the kinks.
-        if tied is not exact and (again := polished(structure, tied, prices)) is not None:
+            yield chosen, multipliers
+        # A long move along a tie carries the data's rounding with it, and leaves the breakpoints.
+        if tied is not exact and (again := polished(structure, tied, multipliers)) is not None:
             yield again.z, again.multipliers
-        if settled is not None:
-            yield exact, prices
+        if found is not None:
+            yield exact, multipliers
     if answer.polish and a is not None:
         yield z, _complementary(structure, z, a)
     yield z, a
@@ -76,8 +76,8 @@ def off_breakpoints(presolved: Presolved, z: np.ndarray, a: Hints) -> Point | No
             side = np.sign((f.hi - some) - (some - f.lo))
             term = replace(term, offset=term.offset + side * roundoff / 2)
         terms.append(term)
-    settled = None if terms == structure.terms else polished(structure.with_terms(terms), z, a)
-    return None if settled is None else (presolved.invert(settled.z), settled.multipliers)
+    found = None if terms == structure.terms else polished(structure.with_terms(terms), z, a)
+    return None if found is None else (presolved.invert(found.z), found.multipliers)
 
 
 def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Polished | None:

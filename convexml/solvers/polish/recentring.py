@@ -73,13 +73,13 @@ def _with_equations(
     weights = columns.cancelling / np.where(columns.cancelling, columns.constraints, 1)
     for k, term in enumerate(terms):
         if term.function.constraint and term.function.separable:
-            held = np.abs(a[k]) * term.matrix.row_sizes(weights) > LEGIBLE**-0.5
-            a[k] = a[k] * ~held
-            if held.any() and not term.function.quadratic:
-                rows = np.flatnonzero(held)
+            implied = np.abs(a[k]) * term.matrix.row_sizes(weights) > LEGIBLE**-0.5
+            a[k] = a[k] * ~implied
+            if implied.any() and not term.function.quadratic:
+                rows = np.flatnonzero(implied)
                 zero = Piecewise.of(-np.inf, np.inf, 0.0, np.ones(len(rows)))
                 equations.append(replace(term.take(rows), function=zero))
-                slack = held * np.sign(scales.hint[k]) * scales.rows(term)
+                slack = implied * np.sign(scales.hint[k]) * scales.rows(term)
                 terms[k] = replace(term, offset=term.offset - slack)
     return terms, a, equations
 

@@ -14,14 +14,14 @@ from convexml.structure import Hints, Structure, Term
 from convexml.structure.reductions.presolve import Presolved
 
 
-def least_norm(presolved: Presolved, z: np.ndarray, prices: Hints | None) -> np.ndarray:
+def least_norm(presolved: Presolved, z: np.ndarray, multipliers: Hints | None) -> np.ndarray:
     """Among the points that no term tells from z, the one of least norm in the user's units.
 
     Intercepts do not count in that norm, except to break what ties are then left. A constraint
-    that has no price is left out, so the point may break it, and is then of no use.
+    that has no multiplier is left out, so the point may break it, and is then of no use.
     """
     structure = presolved.structure
-    pairs = zip(structure.terms, prices or (), strict=False)
+    pairs = zip(structure.terms, multipliers or (), strict=False)
     idle = [term for term, a in pairs if term.function.constraint and a is not None and not a.any()]
     structure = structure.with_terms([term for term in structure.terms if term not in idle])
     curvatures = [_any_move(term) for term in structure.terms]
@@ -80,7 +80,7 @@ def _by_rows(structure: Structure, z: np.ndarray, counted: np.ndarray) -> np.nda
     return z if found is None else found.z
 
 
-def middle_intercept(structure: Structure, z: np.ndarray, prices: Hints | None) -> np.ndarray:
+def middle_intercept(structure: Structure, z: np.ndarray, multipliers: Hints | None) -> np.ndarray:
     """z with its intercept in the middle of its optimal interval, if that is more than a point."""
     if len(structure.intercepts) != 1:
         return z
@@ -88,8 +88,8 @@ def middle_intercept(structure: Structure, z: np.ndarray, prices: Hints | None) 
     terms = [term for term in structure.terms if column in term.matrix.columns]
     if not all(t.function.polyhedral for t in terms):
         return z
-    # A row whose multiplier is well inside its interval pins the intercept.
-    for term, a in zip(structure.terms, prices or (), strict=False):
+    # A row whose multiplier is well inside its interval fixes the intercept.
+    for term, a in zip(structure.terms, multipliers or (), strict=False):
         if term in terms and a is not None and (f := term.function.pieces):
             inside = np.minimum(a - f.lo, f.hi - a) > 1e-6 * np.abs(a).max()
             if inside.any() and _column(term, column)[inside].any():
