@@ -8,10 +8,10 @@ from convexml.linalg import storage
 from convexml.linalg.curvature import Form
 from convexml.linalg.kkt.inverse import cholesky
 from convexml.linalg.operators import Design, Selection
+from convexml.solvers.base import first_unfit, unfactorable, unreadable
 from convexml.solvers.polish.active_set import polish_active_set
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
-from convexml.solvers.refusals import first_unfit, unfactorable, unreadable
 from convexml.structure import Structure
 
 

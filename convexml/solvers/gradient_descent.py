@@ -13,9 +13,9 @@ from convexml.errors import SolveError
 from convexml.inputs.settings import as_count, as_number
 from convexml.problem import find
 from convexml.solvers.backends.values import shaped
+from convexml.solvers.base import first_unfit, unreadable
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
-from convexml.solvers.refusals import first_unfit, unreadable
 from convexml.structure import CanonicalForm, Presolved, Structure, presolve, read
 
 _MOST_KEPT = 2_000_000

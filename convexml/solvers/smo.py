@@ -7,10 +7,10 @@ import numpy as np
 from convexml.errors import SolveError
 from convexml.linalg.operators import Selection
 from convexml.runtime.jit import Compiled
+from convexml.solvers.base import unreadable
 from convexml.solvers.coordinate.subproblem import GramSubproblem
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
-from convexml.solvers.refusals import unreadable
 from convexml.solvers.separable import Separable, is_separable
 from convexml.structure import Structure, Term
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from convexml.linalg.operators import Design
+from convexml.solvers.base import unreadable
 from convexml.solvers.coordinate.dual import ascend_rows
 from convexml.solvers.coordinate.primal import MOST_UNPENALISED, descend_columns
 from convexml.solvers.coordinate.subproblem import SMALL
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
-from convexml.solvers.refusals import unreadable
 from convexml.solvers.separable import Separable, is_separable
 from convexml.structure import Term
 

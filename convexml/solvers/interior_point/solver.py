@@ -1,9 +1,9 @@
 """The interior-point solver: what it takes, and how it is run."""
 
+from convexml.solvers.base import unfactorable, unreadable
 from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
-from convexml.solvers.refusals import unfactorable, unreadable
 from convexml.solvers.screening import screened
 
 

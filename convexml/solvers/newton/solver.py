@@ -3,12 +3,12 @@
 import numpy as np
 
 from convexml.linalg.operators import Design
+from convexml.solvers.base import unfactorable, unreadable
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
 from convexml.solvers.newton.objective import SmoothObjective
 from convexml.solvers.progress import Progress, options_of
 from convexml.solvers.protocol import Answer, Task
-from convexml.solvers.refusals import unfactorable, unreadable
 
 _WIDEST_MODEL = 3000
 
