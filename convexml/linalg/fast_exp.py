@@ -1,4 +1,4 @@
-"""exp of a large block. NumPy's is scalar on processors without AVX-512, and five times slower."""
+"""exp of a large block. NumPy's (without AVX-512) and numexpr's both take eight times as long."""
 
 import numpy as np
 

@@ -16,7 +16,6 @@ Storage = Any
 SMALL = 40_000
 """Up to this many entries, the cost of a call outweighs that of the arithmetic."""
 
-
 _EPS = float(np.finfo(float).eps)
 
 
@@ -48,12 +47,10 @@ def scale_rows(block: Storage, scale: np.ndarray) -> Storage:
 
 def take_rows(block: Storage, rows: np.ndarray | slice) -> Storage:
     """block[rows]."""
-    return block[rows] if is_sparse(block) or isinstance(rows, slice) else _take(block, rows)
-
-
-def _take(block: np.ndarray, rows: np.ndarray) -> np.ndarray:
     # `take` is the faster only where rows are contiguous.
-    return block.take(rows, axis=0) if block.flags.c_contiguous else block[rows]
+    if is_sparse(block) or isinstance(rows, slice) or not block.flags.c_contiguous:
+        return block[rows]
+    return block.take(rows, axis=0)
 
 
 def side_by_side(blocks: list[Storage]) -> Storage:
@@ -90,30 +87,20 @@ def matvec(block: Storage, v: np.ndarray) -> np.ndarray:
 
 
 def remembering(block: Storage) -> Callable[[np.ndarray], np.ndarray]:
-    """v ↦ Bv. A solver and the checks ask for the same products, so large ones are kept."""
-    return _Products(block) if block.size > 10**6 else partial(matvec, block)
+    """v ↦ Bv. A solver and the checks ask for the same products, so the last two large ones are
+    kept. They are shared, and must not be changed.
+    """
+    known: list[tuple[np.ndarray, np.ndarray]] = []
 
-
-class _Products:
-    """The last two products of a block. Results are shared, and must not be changed."""
-
-    def __init__(self, block: Storage) -> None:
-        self.block = block
-        self.known: list[tuple[np.ndarray, np.ndarray]] = []
-
-    def __call__(self, v: np.ndarray) -> np.ndarray:
-        for asked, result in (pair for pair in self.known if pair[0].shape == v.shape):
-            changed = asked != v if v.ndim == 1 else (asked != v).any(axis=1)
-            if not changed.any():
+    def remembered(v: np.ndarray) -> np.ndarray:
+        for asked, result in known:
+            if np.array_equal(asked, v):
                 return result
-            if 16 * np.count_nonzero(changed) < len(v) and not is_sparse(self.block):
-                # An entry that has shrunk would leave more than its own rounding behind.
-                old, new = asked[changed], v[changed]
-                if (np.abs(old) <= 2 * np.abs(new)).all():
-                    return result + self.block[:, np.flatnonzero(changed)] @ (new - old)
-        result = matvec(self.block, v)
-        self.known = [(v.copy(), result), *self.known[:1]]
+        result = matvec(block, v)
+        known[:] = [(v.copy(), result), *known[:1]]
         return result
+
+    return remembered if block.size > 10**6 else partial(matvec, block)
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -176,47 +163,23 @@ def magnitudes_matvec(block: Storage, v: np.ndarray) -> np.ndarray:
 
 
 def _entrywise_matvec(each: np.ufunc, block: Storage, v: np.ndarray) -> np.ndarray:
-    """each(B) v, without a large temporary."""
+    """each(B) v, with no copy of a large dense block."""
     if is_sparse(block):
-        if block.nnz > 4 * BLOCK:
-            return _sparse_in_pieces(block, v, each)
         mapped = copy(block)
         mapped.data = each(block.data)
         return mapped @ v
     return each(block) @ v if block.size <= BLOCK else _in_pieces(block, v, each, 1)
 
 
-def _sparse_in_pieces(block: Storage, v: np.ndarray, each: np.ufunc) -> np.ndarray:
-    """each(B) v, on all cores, cut along the compressed axis."""
-    by_rows, starts = block.format == "csr", block.indptr
-    lines, length = block.shape if by_rows else block.shape[::-1]
-
-    def part(some: slice) -> np.ndarray:
-        ends = starts[some.start : some.stop + 1]
-        held = slice(ends[0], ends[-1])
-        # The constructor would copy a view that is much smaller than its base.
-        piece = type(block)((len(ends) - 1, length) if by_rows else (length, len(ends) - 1))
-        piece.data, piece.indices = each(block.data[held]), block.indices[held]
-        piece.indptr = ends - ends[0]
-        return piece @ (v if by_rows else v[some])
-
-    # Columns each give a result of full length, which their entries must outweigh.
-    step = lines * max(4 * BLOCK, 0 if by_rows else 8 * length) // block.nnz + 1
-    parts = in_parallel(part, [slice(start, start + step) for start in range(0, lines, step)])
-    return np.concatenate(parts) if by_rows else reduce(np.add, parts)
-
-
 def _in_pieces(block: np.ndarray, v: np.ndarray, each: Any, run: int) -> np.ndarray:
     """each(B) v, on all cores, cut along the axis that keeps a piece contiguous."""
-    if block.strides[0] >= block.strides[1]:
-        rows = slices(block.shape[0], block.shape[1] // run)
+    (height, width), by_rows = block.shape, block.strides[0] >= block.strides[1]
+    # A long result is not worth holding once for each piece of the columns.
+    if by_rows or height > BLOCK // 16:
+        rows = slices(height, width // (run if by_rows else 4 * run))
         return np.concatenate(in_parallel(lambda some: each(block[some]) @ v, rows))
-    columns = slices(block.shape[1], block.shape[0] // run)
-    if block.shape[0] > BLOCK // 16:
-        # A long result is not worth holding once for each piece.
-        rows = slices(block.shape[0], block.shape[1] // (4 * run))
-        return np.concatenate(in_parallel(lambda some: each(block[some]) @ v, rows))
-    return sum(in_parallel(lambda some: each(block[:, some]) @ v[some], columns))  # type: ignore[return-value]
+    columns = slices(width, height // run)
+    return reduce(np.add, in_parallel(lambda some: each(block[:, some]) @ v[some], columns))
 
 
 def scaled_piece(blocks: list[Storage], scale: np.ndarray, rows: slice) -> np.ndarray:
@@ -234,15 +197,13 @@ def weighted_gram(blocks: list[Storage], weights: np.ndarray) -> np.ndarray:
     if is_sparse(blocks[0]) and 25 * blocks[0].nnz < height * width:
         scaled = scale_rows(side_by_side(blocks), root)
         return (scaled.T @ scaled).toarray()
-    if len(blocks) == 1 and height * width <= BLOCK:
-        piece = to_dense(blocks[0]) * root[:, None]
-        return piece.T @ piece
 
     def gram_of(rows: slice) -> np.ndarray:
         piece = scaled_piece(blocks, root, rows)
         return piece.T @ piece
 
-    return sum_over_rows(gram_of, height, width)
+    small = height * width <= BLOCK
+    return gram_of(slice(None)) if small else sum_over_rows(gram_of, height, width)
 
 
 def sum_over_rows(gram_of: Any, height: int, width: int) -> np.ndarray:
