@@ -1,16 +1,43 @@
-"""Dot products as if in twice the precision (Ogita, Rump and Oishi)."""
+"""Dot products as if in twice the precision (Ogita, Rump and Oishi), with float64 alone."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+
+Pair = tuple[np.ndarray, np.ndarray]
+"""A number as the sum of two floats, of which the second is a correction to the first."""
 
 
 def accurate_dots(a: np.ndarray, x: np.ndarray, row: np.ndarray, count: int) -> np.ndarray:
     """For each of `count` rows, the sum of a·x over the entries that `row` gives it."""
-    (a_high, a_low), (x_high, x_low), terms = _halves(a), _halves(x), a * x
-    errors = a_high * x_high - terms + a_high * x_low + a_low * x_high + a_low * x_low
-    # Parts that lie on one grid add up exactly.
-    grid = np.ldexp(2.0, np.frexp(np.bincount(row, np.abs(terms), count))[1])[row]
-    coarse = (grid + terms) - grid
-    return np.bincount(row, coarse, count) + np.bincount(row, terms - coarse + errors, count)
+    add = partial(np.bincount, row, minlength=count)
+    return np.add(*_sum(product(a, (x, 0 * x)), add, row))
+
+
+def product(a: np.ndarray, x: Pair) -> Pair:
+    """a ∘ x, by Dekker's method."""
+    (a_high, a_low), (x_high, x_low), rounded = _halves(a), _halves(x[0]), a * x[0]
+    error = a_high * x_high - rounded + a_high * x_low + a_low * x_high + a_low * x_low
+    return rounded, error + a * x[1]
+
+
+def column_sums(terms: Pair) -> Pair:
+    """The sum down each column."""
+    high, low = _sum(terms, partial(np.sum, axis=0), slice(None))
+    # Knuth's two-sum makes the second part small again where the terms have cancelled.
+    total = high + low
+    seen = total - high
+    return total, (high - (total - seen)) + (low - seen)
+
+
+def _sum(terms: Pair, add: Callable[..., np.ndarray], owner: np.ndarray | slice) -> Pair:
+    """`add` of the terms, where `owner` gives the sum that each goes into."""
+    rounded, errors = terms
+    # Adding a large power of two and taking it away leaves parts on one grid, which add exactly.
+    grid = np.ldexp(2.0, np.frexp(add(np.abs(rounded)))[1])[owner]
+    coarse = (grid + rounded) - grid
+    return add(coarse), add(rounded - coarse + errors)
 
 
 def _halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

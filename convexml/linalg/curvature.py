@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from convexml.linalg import storage
 from convexml.linalg.operators import Design, Matrix, Selection, places
+from convexml.linalg.spectral import square_root
 from convexml.linalg.storage import Storage
 
 
@@ -22,11 +23,6 @@ class Diagonal:
     """D = diag(weights)."""
 
     weights: np.ndarray
-
-    @property
-    def rank(self) -> int:
-        """The number of rows of B."""
-        return len(self.weights)
 
     def scaled(self, factor: float) -> Diagonal:
         """factor · D."""
@@ -89,18 +85,12 @@ class Stretched(Diagonal):
     def gram(self, matrix: Matrix, free: np.ndarray) -> np.ndarray:
         """AᵀDA on the `free` columns, dense."""
         result = matrix.gram(self.weights, free)
-        if self._has_a_group_per_row_of(matrix):
-            return result - self._lost_by_rows(matrix, free)  # type: ignore[arg-type]
+        if isinstance(matrix, Design) and matrix.copies > 1 and (self.stretch <= 1).all():
+            data_rows = np.arange(matrix.height) // matrix.copies
+            if np.array_equal(self.groups, data_rows):
+                return result - self._lost_by_rows(matrix, free)
         rows = self.directions(matrix, free)
         return result + storage.to_dense(rows.T @ storage.scale_rows(rows, self.stretch - 1))
-
-    def _has_a_group_per_row_of(self, matrix: Matrix) -> bool:
-        return (
-            isinstance(matrix, Design)
-            and matrix.copies > 1
-            and bool((self.stretch <= 1).all())
-            and np.array_equal(self.groups, np.arange(matrix.height) // matrix.copies)
-        )
 
     def _lost_by_rows(self, matrix: Design, free: np.ndarray) -> np.ndarray:
         """Σ (1 − stretch)(x ⊗ u)(x ⊗ u)ᵀ over the rows x of the data, a block at a time."""
@@ -148,11 +138,6 @@ class Form:
     P: Symmetric
     factor: float
 
-    @property
-    def rank(self) -> int:
-        """The number of rows of B."""
-        return len(self._root)
-
     def scaled(self, factor: float) -> Form:
         """factor · D."""
         return Form(self.P, self.factor * factor)
@@ -185,15 +170,6 @@ class Form:
     @cached_property
     def _root(self) -> np.ndarray:
         return np.sqrt(self.factor) * square_root(self.P.dense())
-
-
-def square_root(P: np.ndarray) -> np.ndarray:
-    """F with FᵀF = P, less the eigenvalues that are only rounding."""
-    scale = np.sqrt(np.maximum(P.diagonal(), 0))
-    safe = np.where(scale > 0, scale, 1)
-    values, vectors = np.linalg.eigh(P / safe / safe[:, None])
-    kept = values > 1e-15 * len(P) ** 0.5 * max(values[-1], 1)
-    return np.sqrt(values[kept, None]) * vectors.T[kept] * scale
 
 
 Curvature = Diagonal | Form

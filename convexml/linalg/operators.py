@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -97,10 +98,7 @@ class Design:
     def __post_init__(self) -> None:
         if self.blocks[0].shape[0] * len(self.columns) <= storage.SMALL:
             self.blocks = [storage.side_by_side([storage.to_dense(b) for b in self.blocks])]
-        self._spans, start = [], 0
-        for block in self.blocks:
-            self._spans.append(slice(start, start + block.shape[1]))
-            start += block.shape[1]
+        self._spans = spans([block.shape[1] for block in self.blocks])
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
@@ -217,9 +215,7 @@ class Design:
         place = places(free, self.width)[self.columns]
         used = place >= 0
         if not used.any():
-            return Selection(self.columns[:1].repeat(self.height), self.scale, self.width).explicit(
-                free
-            )
+            return storage.suited(sp.csr_array((self.height, len(free))))
         block = storage.scale_rows(storage.side_by_side(self._columns_of(used)), self.scale)
         return spread_columns(block, place[used], len(free))
 
@@ -299,6 +295,11 @@ def spaced(height: int, count: int, block: int = 1) -> np.ndarray:
     picked = ((steps + steps**2 * 0.6180339887498949 % 1) * (total / count)).astype(int)
     picked = picked[np.diff(picked, prepend=-1) > 0]
     return picked if block == 1 else (block * picked[:, None] + np.arange(block)).ravel()
+
+
+def spans(lengths: list[int]) -> list[slice]:
+    """Where each of several parts lies, once they are laid end to end."""
+    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
 
 
 def places(free: np.ndarray, width: int) -> np.ndarray:

@@ -1,15 +1,12 @@
 """The system as one dense matrix over the variables: for tall data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature, Diagonal, Form
-from convexml.linalg.kkt.base import Factor, System
+from convexml.linalg.kkt.base import Factor, Pair, System
 from convexml.linalg.kkt.equations import Elimination, Equations
 from convexml.linalg.kkt.inverse import Inverse, Root, Spectral, exact_inverse, rough_inverse
 from convexml.linalg.operators import Design
@@ -24,8 +21,7 @@ class DenseSystem(System):
 
     @cached_property
     def _equations(self) -> Equations | None:
-        blocks = [storage.to_dense(matrix.explicit(self.free)) for matrix in self.equalities]
-        return Equations(np.concatenate(blocks)) if blocks else None
+        return Equations(self.dense_equalities()) if self.equalities else None
 
     def factor(self, curvatures: list[Curvature], exact: bool = True) -> Factor:
         H = self.hessian(curvatures)
@@ -43,7 +39,7 @@ class DenseSystem(System):
         else:
             inverse = rough_inverse(reduced, squares)
 
-        def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def solve(g: np.ndarray, e: np.ndarray) -> Pair:
             g = g[self.free]
             if space is None:
                 return self.widened(inverse.solve(-g)), e
@@ -87,11 +83,10 @@ class DenseSystem(System):
             z = self._directions(v, space)
             return np.concatenate([[0.0], *(c.root(matrix.matvec(z)) for matrix, c in pairs)])
 
-        def rmatvec(y: np.ndarray) -> np.ndarray:
-            total, start = np.zeros(self.width), 1
+        def normal(v: np.ndarray) -> np.ndarray:
+            z, total = self._directions(v, space), np.zeros(self.width)
             for matrix, c in pairs:
-                total += matrix.rmatvec(c.root_transposed(y[start : start + c.rank]))
-                start += c.rank
+                total += matrix.rmatvec(c.root_transposed(c.root(matrix.matvec(z))))
             return space.projected(total[self.free]) if space else total[self.free]
 
-        return Root(matvec, rmatvec)
+        return Root(matvec, normal)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from convexml.linalg.kkt.inverse import safe_roots
+from convexml.linalg.spectral import safe_roots, truncated_svd
 
 
 class Equations:
@@ -16,10 +16,9 @@ class Equations:
         for _ in range(2):
             self.columns = safe_roots(self.rows**-2 @ squares)
             self.rows = safe_roots(squares @ self.columns**-2)
-        U, S, V = np.linalg.svd(E / self.columns / self.rows[:, None], full_matrices=False)
-        rank = np.count_nonzero(1e-14 * S.max(initial=1.0) < S)
-        self.left, self.V = U[:, :rank] / S[:rank] / self.rows[:, None], V[:rank]
-        self.error = 1e-16 * S[0] / S[rank - 1] if rank else 0.0
+        U, S, self.V = truncated_svd(E / self.columns / self.rows[:, None])
+        self.left = U / S / self.rows[:, None]
+        self.error = 1e-16 * S[0] / S[-1] if len(S) else 0.0
 
     def eliminate(self, diagonal: np.ndarray) -> Elimination:
         """Solve for the variables of least curvature, which keeps what is left well scaled."""

@@ -1,7 +1,5 @@
 """Solve with a Gram matrix G = BᵀB, as accurately as B itself allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,23 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from convexml.linalg.spectral import rank_cutoff, safe_roots, scaled_eigh
 from convexml.runtime import clock
 from convexml.runtime.threads import ONE_BLAS_THREAD
 
-SHIFT = 1e-13
-"""What is added to the unit diagonal of a matrix that is only roughly factored."""
-
-_SHIFTS = [SHIFT * 30**k for k in range(7)]
+_SHIFTS = [1e-13 * 30**k for k in range(7)]
+"""What is added in turn to the unit diagonal of a matrix that is only roughly factored."""
 
 _WEAK = 1e-9
 """An eigenvalue below this, of a matrix with unit diagonal, has lost half its digits."""
 
 
 class Root(NamedTuple):
-    """The products Bv and Bᵀy."""
+    """The products Bv and Bᵀ(Bv)."""
 
     matvec: Callable[[np.ndarray], np.ndarray]
-    rmatvec: Callable[[np.ndarray], np.ndarray]
+    normal: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass
@@ -35,8 +32,6 @@ class Cholesky:
     L: np.ndarray
     scale: np.ndarray
     error: float
-    weak: None = None
-    null: None = None
 
     def solve(self, v: np.ndarray) -> np.ndarray:
         """G⁻¹v."""
@@ -116,24 +111,19 @@ def exact_inverse(G: np.ndarray, squares: np.ndarray, removed: np.ndarray, root:
 def _spectral(G: np.ndarray, scale: np.ndarray, root: Root) -> Spectral:
     clock.require_time(10 * len(G) ** 3)
     with ONE_BLAS_THREAD.lifted(10 * len(G) ** 3):
-        values, vectors = np.linalg.eigh(G / scale / scale[:, None])
+        values, vectors = scaled_eigh(G, scale)
     vectors /= scale[:, None]
     strong = values > _WEAK * max(values[-1], 1)
     T, weak = vectors[:, strong] / np.sqrt(values[strong]), vectors[:, ~strong]
     if strong.all():
         return Spectral(T, scale, weak, None)
     # The weak eigenvectors hold a little of the strong ones, which would swamp their images.
-    weak -= T @ (T.T @ np.array([root.rmatvec(root.matvec(v)) for v in weak.T]).T)
+    weak -= T @ (T.T @ np.array([root.normal(v) for v in weak.T]).T)
     images = np.array([root.matvec(v) for v in weak.T]).T
     _, found, turn = np.linalg.svd(np.linalg.qr(images, mode="r"))
     sizes = np.concatenate([found, np.zeros(len(turn) - len(found))])
-    weak, real = weak @ turn.T, sizes > 1e-15 * (2 + len(G) ** 0.5)
+    weak, real = weak @ turn.T, sizes > rank_cutoff(len(G))
     T = np.concatenate([T, weak[:, real] / sizes[real]], axis=1)
     least = min(values[strong].min(initial=1.0), sizes[real].min(initial=1.0) ** 2)
     null = None if real.all() else weak[:, ~real] * scale[:, None]
     return Spectral(T, scale, weak, null, min(1e-16 / least, 1e-3))
-
-
-def safe_roots(squares: np.ndarray) -> np.ndarray:
-    """Square roots to divide by, with 1 in place of 0."""
-    return np.sqrt(np.where(squares > 0, squares, 1.0))

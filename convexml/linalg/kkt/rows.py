@@ -1,8 +1,5 @@
 """The system with its rows kept apart: H = diag(h) + BᵀWB."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,11 +7,9 @@ import numpy as np
 
 from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature, Diagonal, Stretched
-from convexml.linalg.kkt.base import System
+from convexml.linalg.kkt.base import Factor, Pair, Solve, System
 from convexml.linalg.operators import Design, Selection
 from convexml.linalg.storage import Storage
-
-Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass
@@ -75,13 +70,13 @@ class RowSystem(System):
         """A solve of the whole system, from an approximate one of the saddle."""
         first = len(saddle.soft) - saddle.equalities
 
-        def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def solve(g: np.ndarray, e: np.ndarray) -> Pair:
             g, e = g[self.free], saddle.scale * np.concatenate([np.zeros(first), e])
-            step, y = approximate(g, e)
-            for _ in range(steps):
-                left = g + saddle.h * step + saddle.rmatvec(y)
-                more, more_y = approximate(left, e + saddle.matvec(step) - saddle.soft * y)
-                step, y = step + more, y + more_y
+
+            def residuals(z: np.ndarray, y: np.ndarray) -> Pair:
+                return g + saddle.h * z + saddle.rmatvec(y), e + saddle.matvec(z) - saddle.soft * y
+
+            step, y = Factor(approximate, 1.0).refine(residuals, approximate(g, e), steps)
             return self.widened(step), (saddle.scale * y)[first:]
 
         return solve

@@ -1,19 +1,19 @@
 """Solve the optimality equations on the active set, for exact zeros, bounds and support vectors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
 from convexml.certificate.repair import absorb, completed
 from convexml.functions import Face
-from convexml.linalg.kkt import Factor, system
+from convexml.linalg.kkt import system
+from convexml.linalg.kkt.base import Pair
 from convexml.linalg.kkt.choice import MOST_OPERATIONS
 from convexml.linalg.operators import Matrix, Selection, combined, design
-from convexml.structure import Hints, Structure
+from convexml.structure import Hints, Structure, Term
 
-_REFINEMENTS = 6
+Vectors = list[np.ndarray]
+"""One for each term."""
 
 
 @dataclass
@@ -47,16 +47,9 @@ def polish_active_set(
         row_scales, size = [np.ones(term.height) for term in terms], 1.0
     else:
         row_scales, size = structure.row_scales(z), structure.measure(z, residuals)[1] + 1e-300
-
-    def faces_at(sharpness: float) -> list[Face]:
-        rows = zip(terms, residuals, a, row_scales, strict=True)
-        return [
-            t.function.face(r, some, row_scale / sharpness, size) for t, r, some, row_scale in rows
-        ]
-
-    faces, sharpness = faces_at(1.0), 1.0
+    faces, sharpness = faces_at(structure, residuals, a, row_scales, size), 1.0
     for _ in range(rounds):
-        guess = _Guess(structure, faces, residuals, budget)
+        guess = _ActiveSet(structure, faces, residuals, budget)
         z, a, residuals = guess.solve(z)
         if not np.isfinite(z).all():
             return None
@@ -65,144 +58,114 @@ def polish_active_set(
         # Equations that cannot all hold mean that a row near its breakpoint was taken to be on it.
         consistent = guess.holds(z, residuals, row_scales)
         sharpness *= 1 if consistent else 30
-        before, faces = faces, faces_at(sharpness)
-        if _agree(structure, before, faces, a, residuals, row_scales, size) and (
-            consistent or sharpness > 1e4
-        ):
+        sharper = [row_scale / sharpness for row_scale in row_scales]
+        before, faces = faces, faces_at(structure, residuals, a, sharper, size)
+        rows = zip(terms, before, faces, a, residuals, row_scales, strict=True)
+        if (consistent or sharpness > 1e4) and all(_agree(size, *row) for row in rows):
             return Polished(z, a, not guess.factor.singular, consistent)
     return None
 
 
+def faces_at(
+    structure: Structure, residuals: Vectors, a: Vectors, row_scales: Vectors, size: float
+) -> list[Face]:
+    """The piece of each function that its residual and its multiplier suggest."""
+    rows = zip(structure.terms, residuals, a, row_scales, strict=True)
+    return [term.function.face(r, some, row_scale, size) for term, r, some, row_scale in rows]
+
+
 def _agree(
-    structure: Structure,
-    before: list[Face],
-    after: list[Face],
-    a: list[np.ndarray],
-    residuals: list[np.ndarray],
-    row_scales: list[np.ndarray],
-    size: float,
+    size: float, term: Term, old: Face, new: Face, a: np.ndarray, r: np.ndarray, scale: np.ndarray
 ) -> bool:
-    """Whether the pieces that were guessed are those on which the solution lies."""
-    rows = zip(structure.terms, before, after, a, residuals, row_scales, strict=True)
-    for term, old, new, some, r, row_scale in rows:
-        if term.function.quadratic:
-            continue
-        # A row on its breakpoint with its multiplier at an end lies on both pieces.
-        if new.active is not None:
-            fresh = new.active if old.active is None else new.active & ~old.active
-            if (np.abs(r[fresh]) > 1e-13 * row_scale[fresh]).any():
-                return False
-        fresh_normals = np.shape(old.normals) != np.shape(new.normals)
-        if new.normals is not None and fresh_normals:
-            size_of_sides = new.level or abs(new.normals) @ np.abs(r)
-            if (new.normals @ r > new.level + 1e-13 * size_of_sides).any():
-                return False
-        if np.abs(new.multiplier - some) @ row_scale > 1e-12 * (size + np.abs(some) @ row_scale):
+    """Whether the piece that was guessed is the one on which the solution lies."""
+    if term.function.quadratic:
+        return True
+    # A row on its breakpoint with its multiplier at an end lies on both pieces.
+    if new.active is not None:
+        fresh = new.active if old.active is None else new.active & ~old.active
+        if (np.abs(r[fresh]) > 1e-13 * scale[fresh]).any():
             return False
-    return True
+    if new.normals is not None and (old.normals is None or old.normals.shape != new.normals.shape):
+        size_of_sides = new.level or abs(new.normals) @ np.abs(r)
+        if (new.normals @ r > new.level + 1e-13 * size_of_sides).any():
+            return False
+    return not np.abs(new.multiplier - a) @ scale > 1e-12 * (size + np.abs(a) @ scale)
 
 
-class _Guess:
-    """The quadratic problem on one face of each term."""
+class _ActiveSet:
+    """The quadratic problem on one face of each term.
+
+    An active row that reads one variable fixes it. The other `active` rows, and then the faces'
+    `normals`, are its equalities, with multipliers y.
+    """
 
     def __init__(
-        self, structure: Structure, faces: list[Face], residuals: list[np.ndarray], budget: float
+        self, structure: Structure, faces: list[Face], anchors: Vectors, budget: float
     ) -> None:
-        self.structure, self.faces, self.anchors = structure, faces, residuals
-        self.fixing: list[tuple[int, np.ndarray | slice]] = []
+        self.structure, self.faces, self.anchors = structure, faces, anchors
+        self.fixing: list[tuple[int, np.ndarray]] = []
         self.active: list[tuple[int, np.ndarray]] = []
         self.normals = [(k, f.normals) for k, f in enumerate(faces) if f.normals is not None]
         equalities: list[Matrix] = []
-        moves = np.ones(structure.width, bool)
+        self.fixed = np.full(structure.width, np.nan)
         for k, (term, face) in enumerate(zip(structure.terms, faces, strict=True)):
             if face.active is None or not len(rows := np.flatnonzero(face.active)):
                 continue
-            if isinstance(term.matrix, Selection):
-                rows = rows[term.matrix.scale[rows] != 0]
+            if isinstance(matrix := term.matrix, Selection):
+                rows = rows[matrix.scale[rows] != 0]
                 self.fixing.append((k, rows))
-                moves[term.matrix.columns[rows]] = False
+                self.fixed[matrix.columns[rows]] = 0.0 - term.offset[rows] / matrix.scale[rows]
             else:
                 self.active.append((k, rows))
-                equalities.append(
-                    term.matrix if len(rows) == term.height else term.matrix.take(rows)
-                )
+                equalities.append(matrix if len(rows) == term.height else matrix.take(rows))
         for k, normals in self.normals:
             equalities.append(design(combined(normals, structure.terms[k].matrix), structure.width))
         curvatures = [face.curvature for face in faces if face.curvature is not None]
         pairs = zip(structure.terms, faces, strict=True)
         curved = [term.matrix for term, face in pairs if face.curvature is not None]
-        equations = system(
-            curved, curvatures, equalities, structure.width, np.flatnonzero(moves), budget
-        )
-        self.factor: Factor = equations.factor(curvatures)
+        free = np.flatnonzero(np.isnan(self.fixed))
+        kkt = system(curved, curvatures, equalities, structure.width, free, budget)
+        self.factor = kkt.factor(curvatures)
 
-    def solve(self, z: np.ndarray) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    def solve(self, z: np.ndarray) -> tuple[np.ndarray, Vectors, Vectors]:
         """The solution from z, with its multipliers and residuals."""
-        structure, start, z = self.structure, z, z.copy()
-        for k, rows in self.fixing:
-            term = structure.terms[k]
-            assert isinstance(term.matrix, Selection)
-            z[term.matrix.columns[rows]] = 0.0 - term.offset[rows] / term.matrix.scale[rows]
-        base = [face.multiplier.copy() for face in self.faces]
-        residuals = self.anchors if np.array_equal(z, start) else structure.residuals(z)
-        a, length = self._multipliers(base, residuals), np.inf
-        for _ in range(_REFINEMENTS):
-            step, y = self.factor.solve(structure.pull(a), self._violation(residuals))
-            z += step
-            self._add(base, y)
-            residuals = structure.residuals(z)
-            a = self._multipliers(base, residuals)
-            before, length = length, np.abs(step * structure.scales).max()
-            left = length * min(
-                self.factor.error, length / (before + 1e-300) if before < np.inf else 1
-            )
-            if left <= 1e-15 * np.abs(z * structure.scales).max() or length > 0.5 * before:
-                break
+        structure, z = self.structure, np.where(np.isnan(self.fixed), z, self.fixed)
+        known = [self.faces[k].multiplier[rows] for k, rows in self.active]
+        y = np.concatenate([*known, np.zeros(sum(n.shape[0] for _, n in self.normals))])
+        z, y = self.factor.refine(self._kkt_residuals, (z, y), scales=structure.scales)
+        residuals = structure.residuals(z)
+        a = self._multipliers(residuals, y)
         if self.fixing:
             absorb(structure.terms, a, structure.pull(a), self.fixing)
         return z, a, residuals
 
-    def holds(
-        self, z: np.ndarray, residuals: list[np.ndarray], row_scales: list[np.ndarray]
-    ) -> bool:
-        """Whether the active rows are at zero, where the guess could have been wrong."""
-        terms = self.structure.terms
-        terms = self.structure.terms
-
-        def roundoff(k: int) -> np.ndarray:
-            return 1e3 * terms[k].roundoff(z, row_scales[k])
-
-        return all(
-            (
-                np.abs(normals @ residuals[k] - level)
-                <= (1e-10 * level or abs(normals) @ roundoff(k))
-            ).all()
-            for k, normals in self.normals
-            for level in [self.faces[k].level]
-        ) and all(
-            terms[k].function.quadratic or (np.abs(residuals[k]) <= roundoff(k))[rows].all()
-            for k, rows in self.active
-        )
-
-    def _multipliers(self, base: list[np.ndarray], residuals: list[np.ndarray]) -> list[np.ndarray]:
-        result = []
-        for term, face, a, r, anchor in zip(
-            self.structure.terms, self.faces, base, residuals, self.anchors, strict=True
-        ):
-            if face.curvature is not None and r is not anchor:
-                exact = term.function.quadratic
-                a = term.function.gradient(r) if exact else a + face.curvature.matvec(r - anchor)
-            result.append(a)
-        return result
-
-    def _violation(self, residuals: list[np.ndarray]) -> np.ndarray:
-        levels = [normals @ residuals[k] - self.faces[k].level for k, normals in self.normals]
-        return np.concatenate([*(residuals[k][rows] for k, rows in self.active), *levels, []])
-
-    def _add(self, a: list[np.ndarray], y: np.ndarray) -> None:
-        for k, rows in self.active:
-            a[k][rows] += y[: len(rows)]
-            y = y[len(rows) :]
+    def holds(self, z: np.ndarray, residuals: Vectors, row_scales: Vectors) -> bool:
+        """Whether the equalities hold, where the guess could have been wrong."""
+        terms, met = self.structure.terms, []
         for k, normals in self.normals:
-            a[k] += y[: normals.shape[0]] @ normals
-            y = y[normals.shape[0] :]
+            level, roundoff = self.faces[k].level, 1e3 * terms[k].roundoff(z, row_scales[k])
+            allowed = 1e-10 * level or abs(normals) @ roundoff
+            met.append(np.abs(normals @ residuals[k] - level) <= allowed)
+        for k, rows in self.active:
+            if not terms[k].function.quadratic:
+                met.append((abs(residuals[k]) <= 1e3 * terms[k].roundoff(z, row_scales[k]))[rows])
+        return all(some.all() for some in met)
+
+    def _kkt_residuals(self, z: np.ndarray, y: np.ndarray) -> Pair:
+        residuals = self.structure.residuals(z)
+        levels = [normals @ residuals[k] - self.faces[k].level for k, normals in self.normals]
+        violation = np.concatenate([*(residuals[k][rows] for k, rows in self.active), *levels, []])
+        return self.structure.pull(self._multipliers(residuals, y)), violation
+
+    def _multipliers(self, residuals: Vectors, y: np.ndarray) -> Vectors:
+        a = [face.multiplier.copy() for face in self.faces]
+        for k, rows in self.active:
+            a[k][rows], y = y[: len(rows)], y[len(rows) :]
+        for k, normals in self.normals:
+            a[k], y = a[k] + y[: normals.shape[0]] @ normals, y[normals.shape[0] :]
+        for k, (term, face) in enumerate(zip(self.structure.terms, self.faces, strict=True)):
+            if face.curvature is not None and term.function.quadratic:
+                a[k] = term.function.gradient(residuals[k])
+            elif face.curvature is not None:
+                a[k] += face.curvature.matvec(residuals[k] - self.anchors[k])
+        return a
