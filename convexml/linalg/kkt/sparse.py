@@ -1,11 +1,11 @@
 """The system as one sparse matrix over variables and rows: for differences, graphs and chains."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import qdldl
 import scipy.sparse as sp
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -13,11 +13,12 @@ from scipy.sparse.linalg import splu
 
 from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature
-from convexml.linalg.kkt.base import Factor
-from convexml.linalg.kkt.inverse import safe_roots
+from convexml.linalg.kkt.base import Factor, Pair
 from convexml.linalg.kkt.rows import RowSystem
+from convexml.linalg.spectral import safe_roots
 from convexml.linalg.storage import Storage
 
+_ERROR = 1e-3
 _WIDEST_BAND = 40
 _STIFF = 1e7
 """An equality is factored as a square whose root is this much larger than its neighbours'."""
@@ -45,19 +46,29 @@ class Pattern:
         self.operations = float(np.sum((profile + np.count_nonzero(full)) ** 2))
 
     def factor(self, diagonal: np.ndarray, entries: np.ndarray) -> Callable[..., np.ndarray]:
-        """LU with pivoting, banded if the pattern is."""
+        """A solve. On a band, LAPACK's LU is about as fast as QDLDL, and it pivots."""
         values, band = np.concatenate([diagonal, entries, entries]), self.band
         if band is None:
-            matrix = sp.csc_array((values, (self.i, self.j)), (self.size, self.size))
-            try:
-                return splu(matrix, diag_pivot_thresh=0.1).solve
-            except RuntimeError as error:
-                raise np.linalg.LinAlgError(str(error)) from error
+            return _factored(sp.csc_array((values, (self.i, self.j)), (self.size, self.size)))
         i, j = self.place[self.i], self.place[self.j]
         packed = np.zeros((3 * band + 1, self.size), order="F")
         packed[2 * band + i - j, j] = values
         lu, pivots, _ = lapack.dgbtrf(packed, band, band, overwrite_ab=True)
         return lambda v: lapack.dgbtrs(lu, band, band, v[self.order], pivots)[0][self.place]
+
+
+def _factored(K: sp.csc_array) -> Callable[..., np.ndarray]:
+    """QDLDL where a trial solve is accurate without pivots, since SuperLU is ten times slower."""
+    with suppress(RuntimeError):
+        solve, x = qdldl.Solver(K).solve, np.cos(np.arange(K.shape[0]))
+        error = solve(K @ x) - x
+        # Refinement needs a forward error within the factor's, and half the digits of each row.
+        if np.abs(error).max() <= _ERROR and (np.abs(K @ error) <= 1e-8 * abs(K).sum(axis=1)).all():
+            return solve
+    try:
+        return splu(K, diag_pivot_thresh=0.1).solve
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from error
 
 
 @dataclass(eq=False)
@@ -89,10 +100,10 @@ class SparseSystem(RowSystem):
         entries = pattern.entries * saddle.scale[pattern.row] * unit[pattern.column]
         inverse, count = pattern.factor(diagonal, entries), len(unit)
 
-        def approximate(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def approximate(g: np.ndarray, e: np.ndarray) -> Pair:
             both = inverse(np.concatenate([-unit * g, -e]))
             return unit * both[:count], both[count:]
 
         regular = not saddle.equalities and bool((saddle.h > 0).all())
         solve = self.refined(saddle, approximate, 0 if regular else 2)
-        return Factor(solve, 1e-3, regular)
+        return Factor(solve, _ERROR, regular)
