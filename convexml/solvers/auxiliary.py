@@ -9,7 +9,7 @@ import numpy as np
 from convexml.certificate.bound import Bracket, prove
 from convexml.errors import SolveError, TooLargeError
 from convexml.solvers.backends import Backend
-from convexml.solvers.interior_point import follow_path
+from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.polish.finishing import polished
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
@@ -22,9 +22,7 @@ def certified(
     """An optimum with its proof, or None if none was found within the task's time."""
     for exact in (False, True):
         try:
-            answer = follow_path(
-                structure, 1e-3 * tol, Progress(replace(task, verbose=False)), exact=exact
-            )
+            answer = follow_path(structure, 1e-3 * tol, Progress(task, quiet=True), exact=exact)
         except TooLargeError:
             return None
         assert answer.z is not None

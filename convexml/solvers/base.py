@@ -1,48 +1,58 @@
-"""The reasons that our solvers share for turning a problem down."""
+"""What our own solvers share: they work on a Structure, and turn down a task without one."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
 from convexml.errors import TooLargeError
 from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import system
+from convexml.solvers.progress import Progress
+from convexml.solvers.protocol import Answer, Task
 from convexml.structure import Structure, Term
 
 
-def unreadable() -> str:
-    """Why a solver of ours cannot take a problem without a Structure."""
-    return "the problem has an expression that our own solvers cannot read (`plan` shows which)"
+class StructureSolver(ABC):
+    """A `Solver` that is written as `unfit` and `run`."""
 
+    name: str
 
-def first_unfit(structure: Structure, fits: Callable[[Term], bool]) -> str | None:
-    """The first term that does not fit, in words."""
-    return next((term.function.name for term in structure.terms if not fits(term)), None)
+    def refusal(self, task: Task) -> str | None:
+        if task.structure is not None:
+            return self.unfit(task.structure)
+        return "the problem has an expression that our own solvers cannot read (`plan` shows which)"
+
+    def solve(self, task: Task) -> Answer:
+        assert task.structure is not None
+        with np.errstate(all="ignore"):
+            return self.run(task.structure, task, Progress(task))
+
+    @abstractmethod
+    def unfit(self, structure: Structure) -> str | None:
+        """Why this solver cannot take the structure, or None if it can."""
+
+    @abstractmethod
+    def run(self, structure: Structure, task: Task, progress: Progress) -> Answer:
+        """Solve the task's structure."""
+
+    def options(self, task: Task, **defaults: Any) -> dict[str, Any]:
+        """The task's options over the solver's defaults."""
+        if unknown := sorted(set(task.options) - set(defaults)):
+            known = f"Its options are {', '.join(defaults)}." if defaults else "It has none."
+            raise TypeError(f"{self.name} has no option {unknown[0]!r}. {known}")
+        return {**defaults, **task.options}
 
 
 def unfactorable(structure: Structure, iterative: bool = False) -> str | None:
     """Why a Newton step on the whole structure is out of reach, if it is."""
     if structure.width <= 1000:
         return None
-    is_equality = [term.function.quadratic and not term.function.smooth for term in structure.terms]
-    curved = [
-        term
-        for term, equalities in zip(structure.terms, is_equality, strict=True)
-        if not equalities
-    ]
-    equalities = [
-        term.matrix
-        for term, equalities in zip(structure.terms, is_equality, strict=True)
-        if equalities
-    ]
+    terms = [term for term in structure.terms if not term.function.equality]
+    curved, curvatures = [term.matrix for term in terms], [_like(term) for term in terms]
+    equalities = [term.matrix for term in structure.terms if term.function.equality]
     try:
-        system(
-            [t.matrix for t in curved],
-            [_like(t) for t in curved],
-            equalities,
-            structure.width,
-            iterative=iterative,
-        )
+        system(curved, curvatures, equalities, structure.width, iterative=iterative)
     except TooLargeError as error:
         return str(error)
     return None

@@ -1,4 +1,4 @@
-"""Quadratics with equations, by one factorisation."""
+"""Quadratics with equalities, by one factorisation."""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -6,48 +6,40 @@ from scipy.linalg import lapack
 from convexml.errors import SolveError
 from convexml.linalg import storage
 from convexml.linalg.curvature import Form
+from convexml.linalg.kkt.base import NO_ROWS, Factor, Pair
 from convexml.linalg.kkt.inverse import cholesky
 from convexml.linalg.operators import Design, Selection
-from convexml.solvers.base import first_unfit, unfactorable, unreadable
+from convexml.solvers.base import StructureSolver, unfactorable
 from convexml.solvers.polish.active_set import polish_active_set
-from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
 from convexml.structure import Structure
 
 
-class Direct:
+class Direct(StructureSolver):
     """Cholesky with refinement where that is accurate, and orthogonal factors where it is not."""
 
     name = "direct"
 
-    def refusal(self, task: Task) -> str | None:
-        """It takes sums of squares and quadratic forms, subject to equations."""
-        if task.structure is None:
-            return unreadable()
-        unfit = first_unfit(task.structure, lambda term: term.function.quadratic)
-        if unfit:
-            return f"it solves quadratics with equations, and this has {unfit}"
-        return unfactorable(task.structure)
+    def unfit(self, structure: Structure) -> str | None:
+        """It takes sums of squares and quadratic forms, subject to equalities."""
+        if others := [t.function.name for t in structure.terms if not t.function.quadratic]:
+            return f"it solves quadratics with equations, and this has {others[0]}"
+        return unfactorable(structure)
 
-    def solve(self, task: Task) -> Answer:
-        """Solve the optimality equations."""
-        structure, progress = task.structure, Progress(task)
-        assert structure is not None
-        options_of(task, self.name)
-        if (found := _in_the_span_of_a_kernel(structure)) is not None:
-            answer = progress.answer(*found, solved=True, polish=False)
-        else:
-            zeros = [np.zeros(term.height) for term in structure.terms]
-            found = polish_active_set(structure, np.zeros(structure.width), zeros)
-            if found is None:
-                raise SolveError("direct overflowed")
-            answer = progress.answer(found.z, found.multipliers, solved=True, polish=False)
-            answer.tied, answer.error = not found.unique, found.error
-        answer.iterations = 1
-        return answer
+    def run(self, structure: Structure, task: Task, progress: Progress) -> Answer:
+        self.options(task)
+        if (answer := _in_the_span_of_a_kernel(structure)) is not None:
+            return answer
+        zeros = [np.zeros(term.height) for term in structure.terms]
+        found = polish_active_set(structure, np.zeros(structure.width), zeros)
+        if found is None:
+            raise SolveError("direct overflowed")
+        tied = not found.unique
+        return Answer(found.z, found.multipliers, iterations=1, tied=tied, error=found.error)
 
 
-def _in_the_span_of_a_kernel(structure: Structure) -> tuple[np.ndarray, list[np.ndarray]] | None:
+def _in_the_span_of_a_kernel(structure: Structure) -> Answer | None:
     """Minimize Σ (Pz + c)² / 2m + ½λ zᵀPz, where the same P stands in both terms.
 
     P divides out of the optimality equations, which leaves (P + λm) z = −c. Their usual form
@@ -74,14 +66,16 @@ def _in_the_span_of_a_kernel(structure: Structure) -> tuple[np.ndarray, list[np.
     L, failed = cholesky(system)
     if failed:
         return None
-    local = np.zeros(len(P))
-    for _ in range(2):
-        left = target - block @ local - softness * local[rows]
-        local[rows] += lapack.dpotrs(L, left, lower=True)[0]
-    z = np.zeros(structure.width)
-    z[A.columns] = local
-    a = -penalty.factor * local[rows] / A.scale
-    return z, [a if term is fit else local for term in structure.terms]
+
+    def solve(g: np.ndarray, e: np.ndarray) -> Pair:
+        return np.bincount(rows, lapack.dpotrs(L, -g, lower=True)[0], len(P)), e
+
+    def residuals(local: np.ndarray, y: np.ndarray) -> Pair:
+        return block @ local + softness * local[rows] - target, y
+
+    local, _ = Factor(solve, 1.0).refine(residuals, solve(-target, NO_ROWS), steps=1)
+    z, a = np.bincount(A.columns, local, structure.width), -penalty.factor * local[rows] / A.scale
+    return Answer(z, [a if term is fit else local for term in structure.terms], iterations=1)
 
 
 def _rows_among(block: np.ndarray, P: np.ndarray) -> np.ndarray | None:

@@ -1,7 +1,5 @@
 """Gradient descent as a textbook has it, in the user's own coordinates."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,8 +11,8 @@ from convexml.errors import SolveError
 from convexml.inputs.settings import as_count, as_number
 from convexml.problem import find
 from convexml.solvers.backends.values import shaped
-from convexml.solvers.base import first_unfit, unreadable
-from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.base import StructureSolver
+from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
 from convexml.structure import CanonicalForm, Presolved, Structure, presolve, read
 
@@ -22,7 +20,7 @@ _MOST_KEPT = 2_000_000
 """How many numbers of the iterates are kept. Past that, each iterate replaces the last."""
 
 
-class GradientDescent:
+class GradientDescent(StructureSolver):
     """z ← z − t∇f(z), with a fixed t or by backtracking until Armijo's condition holds.
 
     Options: `step`, `max_iter`, and `start`, which maps variables' names to values.
@@ -30,24 +28,21 @@ class GradientDescent:
 
     name = "gradient_descent"
 
-    def refusal(self, task: Task) -> str | None:
-        """It takes a Structure whose terms are all smooth."""
-        if task.structure is None:
-            return unreadable()
-        unfit = first_unfit(task.structure, lambda term: term.function.smooth)
-        return unfit and f"it needs a smooth objective and no constraints, and this has {unfit}"
+    def unfit(self, structure: Structure) -> str | None:
+        if others := [t.function.name for t in structure.terms if not t.function.smooth]:
+            return f"it needs a smooth objective and no constraints, and this has {others[0]}"
+        return None
 
-    def solve(self, task: Task) -> Answer:
+    def run(self, structure: Structure, task: Task, progress: Progress) -> Answer:
         """Descend until the gradient vanishes. A run that is cut short gives its own point."""
-        options = options_of(task, self.name, step=None, max_iter=10_000, start=None)
+        options = self.options(task, step=None, max_iter=10_000, start=None)
         step = options["step"]
         step = None if step is None else as_number(step, "step", positive=True)
         canonical = read(task.problem)
         presolved = presolve(canonical.structure)
         z = _start(task, canonical, presolved, options["start"])
-        descent = _Descent(canonical, Progress(task))
-        with np.errstate(all="ignore"):
-            solved = descent.run(z, step, as_count(options["max_iter"], "max_iter"))
+        descent = _Descent(canonical, progress)
+        solved = descent.run(z, step, as_count(options["max_iter"], "max_iter"))
         points = np.array(descent.points)
         iterates = {
             v.id: points[:, canonical.spans[v.id]].reshape(len(points), *v.shape)
@@ -55,7 +50,7 @@ class GradientDescent:
         }
         z = presolved.apply(points[-1, canonical.kept])
         multipliers = presolved.structure.gradients(presolved.structure.residuals(z))
-        answer = replace(descent.progress.answer(z, multipliers, solved), iterates=iterates)
+        answer = replace(progress.answer(z, multipliers, solved), iterates=iterates)
         if solved:
             return answer
         # An answer in the problem's own variables has its history in the problem's own sign.
@@ -80,10 +75,13 @@ def _start(task: Task, canonical: CanonicalForm, presolved: Presolved, start: An
 
 
 class _Point(NamedTuple):
+    """The objective and its gradient at z, each with the size of what was added up in it."""
+
     z: np.ndarray
-    residuals: list[np.ndarray]
     value: float
     size: float
+    gradient: np.ndarray
+    gradient_size: np.ndarray
 
 
 class _Descent:
@@ -97,24 +95,18 @@ class _Descent:
         if not np.isfinite(first.value):
             raise ValueError("gradient_descent needs a start at which the objective is finite.")
         self._keep(z)
-        gradient, floor = self._slope(here)
         # Where the loss falls to zero, so does what the gradient adds up.
-        floor = 1e-6 * floor + 1e-300
-        length, solved = step or 1.0, False
+        floor, length, solved = 1e-6 * first.gradient_size + 1e-300, step or 1.0, False
         for _ in range(max_iter):
-            new = (
-                self._at(here.z - step * gradient) if step else self._armijo(here, gradient, length)
-            )
+            new = self._at(here.z - step * here.gradient) if step else self._armijo(here, length)
             if step and not new.value <= first.value + 1e6 * (first.size + 1):
                 raise self._diverged(step, first, new)
-            slope, size = self._slope(new)
-            moved, turned = new.z - here.z, slope - gradient
+            moved, turned, here = new.z - here.z, new.gradient - here.gradient, new
             # Backtracking from the inverse of the last step's curvature (Barzilai and Borwein's
             # length) takes far fewer steps along a narrow valley than from a constant.
             curvature = moved @ turned
             length = curvature / (turned @ turned) if curvature > 0 else min(2 * length, 1e100)
-            here, gradient = new, slope
-            error = float(np.max(np.abs(gradient) / (size + floor)))
+            error = float(np.max(np.abs(here.gradient) / (here.gradient_size + floor)))
             self._keep(here.z)
             self.progress.record(here.value, error)
             solved = error <= min(self.progress.task.tol, 1e-6)
@@ -125,19 +117,15 @@ class _Descent:
         return solved
 
     def _at(self, z: np.ndarray) -> _Point:
-        residuals = self.structure.residuals(z)
-        return _Point(z, residuals, *self.structure.measure(z, residuals))
+        structure, residuals = self.structure, self.structure.residuals(z)
+        a, (value, size) = structure.gradients(residuals), structure.measure(z, residuals)
+        return _Point(z, value, size, structure.pull(a), structure.pull_size(a))
 
-    def _slope(self, point: _Point) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient, and the size of what was added up in each of its entries."""
-        multipliers = self.structure.gradients(point.residuals)
-        return self.structure.pull(multipliers), self.structure.pull_size(multipliers)
-
-    def _armijo(self, here: _Point, gradient: np.ndarray, length: float) -> _Point:
+    def _armijo(self, here: _Point, length: float) -> _Point:
         """Halve t until f(z − t∇f) ≤ f(z) − 10⁻⁴ t ‖∇f‖², give or take rounding."""
-        decrease, ceiling = 1e-4 * (gradient @ gradient), here.value + 1e-15 * here.size
+        decrease, ceiling = 1e-4 * (here.gradient @ here.gradient), here.value + 1e-15 * here.size
         for _ in range(400):
-            trial = self._at(here.z - length * gradient)
+            trial = self._at(here.z - length * here.gradient)
             if np.isfinite(trial.value) and trial.value <= ceiling - length * decrease:
                 return trial
             length /= 2

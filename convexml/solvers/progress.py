@@ -1,7 +1,5 @@
 """Keep a solver's history, and watch its clock."""
 
-from typing import Any
-
 import numpy as np
 
 from convexml.runtime.clock import working_time
@@ -10,19 +8,18 @@ from convexml.structure import Hints
 
 
 class Progress:
-    """The iterations of one run."""
+    """The iterations of one run. Those of a `quiet` one are never printed."""
 
-    def __init__(self, task: Task) -> None:
-        self.task, self.began = task, working_time()
+    def __init__(self, task: Task, quiet: bool = False) -> None:
+        self.task, self.began, self.verbose = task, working_time(), task.verbose and not quiet
         self.steps: list[Step] = []
 
     def record(self, value: float, gap: float) -> None:
         """Note one iteration."""
-        self.steps.append(Step(working_time() - self.began, float(value), float(gap)))
-        if self.task.verbose:
-            print(
-                f"{len(self.steps):5d}  {self.steps[-1].seconds:8.3f} s  {value:+.10e}  {gap:.1e}"
-            )
+        seconds = working_time() - self.began
+        self.steps.append(Step(seconds, float(value), float(gap)))
+        if self.verbose:
+            print(f"{len(self.steps):5d}  {seconds:8.3f} s  {value:+.10e}  {gap:.1e}")
 
     @property
     def out_of_time(self) -> bool:
@@ -39,11 +36,3 @@ class Progress:
             history=self.steps,
             polish=polish and solved,
         )
-
-
-def options_of(task: Task, solver: str, **defaults: Any) -> dict[str, Any]:
-    """The task's options over a solver's defaults."""
-    if unknown := sorted(set(task.options) - set(defaults)):
-        known = f"Its options are {', '.join(defaults)}." if defaults else "It has none."
-        raise TypeError(f"{solver} has no option {unknown[0]!r}. {known}")
-    return {**defaults, **task.options}

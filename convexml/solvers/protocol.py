@@ -1,7 +1,5 @@
 """What a solver is given, and what it gives back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -2,25 +2,16 @@
 
 from convexml.solvers.backends import backends
 from convexml.solvers.backends.adapter import require_installed
-from convexml.solvers.coordinate import CoordinateDescent
+from convexml.solvers.coordinate.solver import CoordinateDescent
 from convexml.solvers.direct import Direct
 from convexml.solvers.gradient_descent import GradientDescent
 from convexml.solvers.interior_point.solver import InteriorPoint
-from convexml.solvers.newton import Newton
+from convexml.solvers.newton.solver import Newton
 from convexml.solvers.protocol import Solver
 from convexml.solvers.smo import SMO
 
-OURS: dict[str, Solver] = {
-    solver.name: solver
-    for solver in (
-        Direct(),
-        InteriorPoint(),
-        Newton(),
-        CoordinateDescent(),
-        SMO(),
-        GradientDescent(),
-    )
-}
+_KINDS = Direct, InteriorPoint, Newton, CoordinateDescent, SMO, GradientDescent
+OURS: dict[str, Solver] = {kind.name: kind() for kind in _KINDS}
 
 _registered: dict[str, Solver] = {}
 
@@ -28,7 +19,30 @@ _registered: dict[str, Solver] = {}
 def register_solver(solver: Solver) -> None:
     """Make a solver of your own available to `solve`, `plan` and `compare`, under its `name`.
 
-    It follows the `Solver` protocol. Registering a name again replaces the earlier solver.
+    Registering a name again replaces the earlier solver. `auto` never picks a registered solver,
+    and its answers are certified as any other's are.
+
+    Args:
+        solver: an object with a string `name`, a method `refusal(task)` that says why it cannot
+            take a `Task` or returns None, and a method `solve(task)` that returns an `Answer`.
+
+    Raises:
+        TypeError: if it lacks one of those three.
+        ValueError: if the name is "auto", or that of a solver of ours or of cvxpy's.
+
+    >>> import convexml as cm
+    >>> class Origin:
+    ...     name = "origin"
+    ...     def refusal(self, task):
+    ...         return None if task.structure else "it needs a structure"
+    ...     def solve(self, task):
+    ...         return cm.Answer(z=0 * task.structure.linear, polish=True, multipliers=[None])
+    >>> problem = cm.least_squares([[0.0], [1.0], [2.0]], [1.0, 2.0, 4.0])
+    >>> cm.solve(problem, Origin()).status  # polishing alone solves a quadratic
+    'optimal'
+    >>> cm.register_solver(Origin())  # doctest: +SKIP
+    >>> cm.solve(problem, "origin").solver  # doctest: +SKIP
+    'origin'
     """
     key = _checked(solver).name.lower()
     if key == "auto" or key in OURS or any(key == s.name.lower() for s in backends()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,22 @@ def is_separable(term: Term) -> bool:
     return bool(term.matrix.scale.all()) and (function.constraint or not term.offset.any())
 
 
-@dataclass
-class Separable:
+def bounds(structure: Structure) -> tuple[np.ndarray, np.ndarray]:
+    """The lower and the upper bound on each variable."""
+    lower, upper = np.full(structure.width, -np.inf), np.full(structure.width, np.inf)
+    for term in structure.terms:
+        f, matrix = term.function.pieces, term.matrix
+        if f and term.function.constraint and isinstance(matrix, Selection):
+            scale, above, below = matrix.scale, f.hi == np.inf, f.lo == -np.inf
+            level = 0.0 - term.offset / np.where(scale != 0, scale, 1)
+            floors = np.where(scale > 0, below, above) & (scale != 0)
+            ceilings = np.where(scale > 0, above, below) & (scale != 0)
+            np.maximum.at(lower, matrix.columns[floors], level[floors])
+            np.minimum.at(upper, matrix.columns[ceilings], level[ceilings])
+    return lower, upper
+
+
+class Separable(NamedTuple):
     """Σ ½·square·z² + slope·z + max(left·z, right·z), with lower ≤ z ≤ upper."""
 
     square: np.ndarray
@@ -35,42 +49,27 @@ class Separable:
     def of(cls, structure: Structure) -> Separable:
         """The structure's linear part and its separable terms, less any constant."""
         square, left, right = np.zeros((3, structure.width))
-        infinite = np.full(structure.width, np.inf)
-        own = cls(square, structure.linear.copy(), left, right, -infinite, infinite)
+        slope = structure.linear.copy()
         for term in filter(is_separable, structure.terms):
-            own._add(term)
-        return own
-
-    def _add(self, term: Term) -> None:
-        f, matrix = term.function.pieces, term.matrix
-        assert f is not None and isinstance(matrix, Selection)
-        if term.function.smooth:
-            self.square += matrix.column_squares(1 / f.m)
-            self.slope += matrix.rmatvec(term.offset / f.m)
-            return
-        ends = f.lo * matrix.scale, f.hi * matrix.scale
-        left, right = np.minimum(*ends), np.maximum(*ends)
-        if term.function.constraint:
-            level = 0.0 - term.offset / matrix.scale
-            np.maximum.at(self.lower, matrix.columns, np.where(left < 0, level, -np.inf))
-            np.minimum.at(self.upper, matrix.columns, np.where(right > 0, level, np.inf))
-        else:
-            self.left += np.bincount(matrix.columns, left, matrix.width)
-            self.right += np.bincount(matrix.columns, right, matrix.width)
+            f, matrix = term.function.pieces, term.matrix
+            assert f is not None
+            if term.function.smooth:
+                square += matrix.column_squares(1 / f.m)
+                slope += matrix.rmatvec(term.offset / f.m)
+            elif not term.function.constraint:
+                ends = f.lo * matrix.scale, f.hi * matrix.scale
+                left += np.bincount(matrix.columns, np.minimum(*ends), matrix.width)
+                right += np.bincount(matrix.columns, np.maximum(*ends), matrix.width)
+        return cls(square, slope, left, right, *bounds(structure))
 
     def take(self, columns: np.ndarray) -> Separable:
         """The same for some variables."""
-        return Separable(*self.arrays(columns))
-
-    def arrays(self, columns: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, ...]:
-        """The six fields, for a compiled loop."""
-        return tuple(getattr(self, field.name)[columns] for field in fields(self))
+        return Separable(*(field[columns] for field in self))
 
     def value(self, z: np.ndarray) -> float:
         """The sum at z, which is within the bounds."""
-        return float(
-            z @ (0.5 * self.square * z + self.slope + np.where(z > 0, self.right, self.left))
-        )
+        slope = self.slope + np.where(z > 0, self.right, self.left)
+        return float(z @ (0.5 * self.square * z + slope))
 
     def clip(self, z: np.ndarray) -> np.ndarray:
         """The nearest point within the bounds."""
@@ -82,10 +81,8 @@ class Separable:
         `gradient` is that of all the other terms.
         """
         total = gradient + self.square * z + self.slope
-        up, down = (
-            total + np.where(z >= 0, self.right, self.left),
-            total + np.where(z > 0, self.right, self.left),
-        )
+        up = total + np.where(z >= 0, self.right, self.left)
+        down = total + np.where(z > 0, self.right, self.left)
         return np.where(z < self.upper, up, np.inf), np.where(z > self.lower, -down, np.inf)
 
     def is_free(self, z: np.ndarray) -> np.ndarray:

@@ -1,15 +1,13 @@
 """A quadratic form over a box with one equation, by sequential minimal optimisation."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from convexml.errors import SolveError
 from convexml.linalg.operators import Selection
 from convexml.runtime.jit import Compiled
-from convexml.solvers.base import unreadable
-from convexml.solvers.coordinate.subproblem import GramSubproblem
-from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.base import StructureSolver
+from convexml.solvers.coordinate.subproblem import Subproblem
+from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.separable import Separable, is_separable
 from convexml.structure import Structure, Term
@@ -45,11 +43,8 @@ def move_pairs(
         for k in range(count):
             slope = max(g[k] - no_fall[k] - least, 0.0)
             steep += int(slope > enough)
-            gains[k] = (
-                slope
-                * slope
-                / max(diagonal[i] + diagonal[k] - 2 * row[k], 1e-12 * diagonal[i] + 1e-300)
-            )
+            curvature = max(diagonal[i] + diagonal[k] - 2 * row[k], 1e-12 * diagonal[i] + 1e-300)
+            gains[k] = slope * slope / curvature
         if steep == 0:
             return
         j = int(np.argmax(gains))
@@ -65,7 +60,7 @@ def move_pairs(
             g[k] += move * (row[k] - other[k])
 
 
-class SMO:
+class SMO(StructureSolver):
     """Solves on a block of the free variables and the worst violators, round after round.
 
     The matrix is only ever built a block at a time. Options: `max_iter`.
@@ -73,32 +68,24 @@ class SMO:
 
     name = "smo"
 
-    def refusal(self, task: Task) -> str | None:
-        """It takes one quadratic form, bounds, and at most one equation."""
-        if task.structure is None:
-            return unreadable()
-        if _parts(task.structure) is None:
+    def unfit(self, structure: Structure) -> str | None:
+        if _parts(structure) is None:
             return "it needs one quadratic form, bounds, and at most one equation in all variables"
         return None
 
-    def solve(self, task: Task) -> Answer:
-        """Move pairs of variables until the gap is small."""
-        structure, progress = task.structure, Progress(task)
-        assert structure is not None
-        options, parts = options_of(task, self.name, max_iter=1000), _parts(structure)
+    def run(self, structure: Structure, task: Task, progress: Progress) -> Answer:
+        max_iter, parts = self.options(task, max_iter=1000)["max_iter"], _parts(structure)
         assert parts is not None
         box, solved = _Box(structure, *parts, task.start), False
-        for _ in range(options["max_iter"]):
+        for _ in range(max_iter):
             value, gap = box.assess()
             progress.record(value, gap)
             if (solved := gap <= 1e-2 * task.tol) or progress.out_of_time or not np.isfinite(value):
                 break
             box.improve(1e-2 * task.tol, progress)
-        multipliers = [
-            np.array([-box.threshold]) if term is parts[1] else None for term in structure.terms
-        ]
+        a = [np.array([-box.threshold]) if t is parts[1] else None for t in structure.terms]
         polish = int(box.own.is_free(box.x).sum()) <= _POLISHED
-        return progress.answer(box.z, multipliers, solved, polish)
+        return progress.answer(box.z, a, solved, polish)
 
 
 def _parts(structure: Structure) -> tuple[Term, Term | None] | None:
@@ -113,13 +100,9 @@ def _parts(structure: Structure) -> tuple[Term, Term | None] | None:
         return None
     if not others:
         return forms[0], None
-    function = others[0].function
-    one_equation = others[0].height == 1 and function.equality
-    return (
-        (forms[0], others[0])
-        if one_equation and others[0].matrix.rmatvec(np.ones(1)).all()
-        else None
-    )
+    (row,) = others
+    one_equation = row.height == 1 and row.function.equality
+    return (forms[0], row) if one_equation and row.matrix.rmatvec(np.ones(1)).all() else None
 
 
 class _Box:
@@ -129,15 +112,12 @@ class _Box:
         self, structure: Structure, form: Term, equation: Term | None, start: np.ndarray | None
     ) -> None:
         self.structure, self.form, self.paired = structure, form, equation is not None
-        self.e = (
-            np.ones(structure.width) if equation is None else equation.matrix.rmatvec(np.ones(1))
-        )
-        self.random = np.random.default_rng(0)
-        self.own = own = Separable.of(structure)
+        self.e = equation.matrix.rmatvec(np.ones(1)) if equation else np.ones(structure.width)
+        self.random, own = np.random.default_rng(0), Separable.of(structure)
         self.bounds = own.lower, own.upper
-        ends = own.lower * self.e, own.upper * self.e
-        own.lower, own.upper, own.slope = np.minimum(*ends), np.maximum(*ends), own.slope / self.e
-        self.x = own.clip(np.zeros(structure.width) if start is None else start * self.e)
+        lower, upper = np.sort(np.array(self.bounds) * self.e, axis=0)
+        self.own = own._replace(lower=lower, upper=upper, slope=own.slope / self.e)
+        self.x = self.own.clip(np.zeros(structure.width) if start is None else start * self.e)
         if equation is not None:
             self._balance(-equation.offset[0] - self.x.sum())
 
@@ -177,38 +157,31 @@ class _Box:
         """Solve on one block, as exactly as the variables outside it warrant."""
         x, own, slope = self.x, self.own, self.g - self.threshold
         free = own.is_free(x)
-        violations = [
-            np.where(x < own.upper, -slope, -np.inf),
-            np.where(x > own.lower, slope, -np.inf),
-        ]
+        rising = np.where(x < own.upper, -slope, -np.inf)
+        falling = np.where(x > own.lower, slope, -np.inf)
         chosen = np.zeros(len(x), bool)
         chosen[_largest(np.where(free, np.abs(slope), -np.inf), _LARGEST_BLOCK - _NEWCOMERS)] = True
-        for side in violations:
+        for side in (rising, falling):
             # The very worst violators lie together and overshoot. A spread of them does more.
             spread = np.where(side > 0, side * self.random.random(len(x)) ** 8, side)
             chosen[_largest(np.where(chosen, -np.inf, spread), _NEWCOMERS // 2)] = True
-        block, worst = np.flatnonzero(chosen), np.maximum(*violations)
+        block, worst = np.flatnonzero(chosen), np.maximum(rising, falling).max()
         if not len(block):
             return
         final = 0.5 * aim * self.size / (self.typical * max(1, int(free.sum())))
-        outside = worst[~chosen].max(initial=0.0)
-        enough = max(
-            final,
-            0.02 * worst.max() if outside > 0 else 1e-3 * worst.max(),
-            0.3 * min(outside, worst.max()),
-        )
+        outside = np.maximum(rising, falling)[~chosen].max(initial=0.0)
+        enough = max(final, (0.02 if outside > 0 else 1e-3) * worst, 0.3 * outside)
         Q = self.form.function.curvature(x).gram(self.form.matrix, block)
         Q *= 1 / self.e[block]
         Q *= 1 / self.e[block, None]
         part, g, local = own.take(block), self.g[block], x[block]
         if self.paired:
-            steps = int(2e8 / len(block)) if len(block) > _SMALL else 20_000
-            move_pairs.unless(len(block) <= _SMALL)(
-                Q, g, local, part.lower, part.upper, enough, min(steps, 100 * len(block))
-            )
+            small = len(block) <= _SMALL
+            steps = min(100 * len(block), int(2e8 / len(block)))
+            move_pairs.unless(small)(Q, g, local, part.lower, part.upper, enough, steps)
         else:
             gain = enough**2 / max(Q.diagonal().max(), 1e-300)
-            local = GramSubproblem(part, local, g - part.slope, Q).minimize(gain, progress)
+            local = Subproblem(part, local, g - part.slope, Q).minimize(gain, progress)
         x[block] = local
 
 

@@ -1,4 +1,4 @@
-"""The three ways to factor a system, against NumPy on the whole saddle matrix."""
+"""The ways to factor a system, against NumPy on the whole saddle matrix."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convexml.linalg.curvature import Diagonal, stretched
+from convexml.linalg.kkt import sparse
 from convexml.linalg.kkt.dense import DenseSystem
+from convexml.linalg.kkt.iterative import IterativeSystem
 from convexml.linalg.kkt.sparse import SparseSystem
 from convexml.linalg.kkt.wide import WideSystem
 from convexml.linalg.operators import Selection, design
@@ -47,3 +49,30 @@ def test_a_solve_is_numpys(kind, exact, seed, rows, equations, unpenalised, fixe
     expected = np.linalg.solve(saddle, -np.concatenate([g[free], e]))
     assert np.concatenate([step[free], y]) == pytest.approx(expected, rel=1e-7, abs=1e-8)
     assert not step[len(free) :].any()
+
+
+@pytest.mark.parametrize("equations", [0, 2])
+@pytest.mark.parametrize("kind", [IterativeSystem, SparseSystem])
+def test_refinement_reaches_roundoff_in_any_units(kind, equations):
+    rng, width = np.random.default_rng(0), 150
+    units = 10.0 ** rng.uniform(-4, 4, width)
+    A = sp.random_array((600, width), density=0.05, rng=rng, format="csr").toarray() * units
+    E, z, y = (rng.normal(size=shape) for shape in [(equations, width), width, equations])
+    E, z, H = E * units, z / units, A.T @ A
+    system = kind([design(A, width)], [design(E, width)][:equations], np.arange(width), width)
+
+    def residuals(at, multipliers):
+        return H @ (at - z) + (multipliers - y) @ E, E @ (at - z)
+
+    factor = system.factor([Diagonal(np.ones(600))])
+    found, multipliers = factor.refine(residuals, (0 * z, 0 * y), steps=8, scales=units)
+    assert found * units == pytest.approx(z * units, abs=1e-12)
+    assert multipliers == pytest.approx(y, abs=1e-8)
+
+
+@pytest.mark.parametrize("pivot", [1.0, 1e-18, 0.0])
+def test_a_sparse_factor_pivots_only_where_it_must(pivot, monkeypatch):
+    K = sp.csc_array([[pivot, 1.0], [1.0, -pivot]])
+    if pivot == 1:
+        monkeypatch.setattr(sparse, "splu", None)
+    assert sparse._factored(K)(K @ np.array([2.0, 3.0])) == pytest.approx([2, 3], rel=1e-14)

@@ -1,7 +1,5 @@
 """A nonsmooth loss with a ridge penalty: ascent on the dual, one row at a time."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -28,23 +26,16 @@ def ascend_rows(
     own, f, matrix = Separable.of(structure), term.function.pieces, term.matrix
     assert f is not None and isinstance(matrix, Design)
     square, slope = own.square[matrix.columns], own.slope[matrix.columns]
-    unpenalised, squares = np.flatnonzero(square == 0), matrix.norms[matrix.columns] ** 2
-    inverse_square = 1 / np.where(square > 0, square, np.inf)
-    inverse_square[unpenalised] = (
-        0.1
-        * (squares @ inverse_square or 1.0)
-        / np.where(squares > 0, squares, np.inf)[unpenalised]
-    )
+    unpenalised, norms = np.flatnonzero(square == 0), matrix.norms[matrix.columns]
     # In units where every penalty is ½z², the loop has one array fewer to reach into.
-    unit, B = np.sqrt(inverse_square), sp.csr_array(matrix.blocks[0])
+    unit, B = np.where(square > 0, square, np.inf) ** -0.5, sp.csr_array(matrix.blocks[0])
+    share = np.sqrt(0.1 * (norms**2 @ unit**2 or 1.0))
+    unit[unpenalised] = share / np.where(norms > 0, norms, np.inf)[unpenalised]
     B = sp.csr_array((B.data * unit[B.indices], B.indices, B.indptr), B.shape)
-    dense = np.concatenate(
-        [np.zeros((term.height, 0)), *map(storage.to_dense, matrix.blocks[1:])], 1
-    )
+    dense = np.hstack([np.zeros((term.height, 0)), *map(storage.to_dense, matrix.blocks[1:])])
     dense *= unit[B.shape[1] :]
-    curvature = (
-        matrix.row_norms(np.bincount(matrix.columns, unit, matrix.width)) ** 2 + f.m + 1e-300
-    )
+    row_norms = matrix.row_norms(np.bincount(matrix.columns, unit, matrix.width))
+    curvature = row_norms**2 + f.m + 1e-300
     a = term.function.clip(np.zeros(term.height))
     rows = np.column_stack([matrix.scale, term.offset, f.lo, f.hi, f.m, curvature, a, dense])
     local = -unit * (matrix.rmatvec(a)[matrix.columns] + slope)

@@ -36,9 +36,8 @@ def sweep_columns(
                 for k in range(starts[j], starts[j + 1]):
                     g += entries[k] * image[rows[k]]
             pull = diagonal[j] * z[j] - g - slope[j]
-            new = min(
-                max((pull - min(max(pull, left[j]), right[j])) / curvature, lower[j]), upper[j]
-            )
+            shrunk = pull - min(max(pull, left[j]), right[j])
+            new = min(max(shrunk / curvature, lower[j]), upper[j])
             move = new - z[j]
             if move == 0:
                 continue
@@ -61,22 +60,14 @@ def sweep_rows(
     """Maximize the dual over each row's multiplier in turn, keeping z = −Bᵀ(scale ∘ a) + constant.
 
     `rows` has, for each row: scale, offset, lo, hi, m, curvature, multiplier, and its entries in
-    the last columns of B, which are dense. A row that is held at an end by more than `patience`
-    leaves `order`. Returns how many stay, the largest slope among those, and their gap.
+    the last columns of B, which are dense. A row that is pushed against an end by more than
+    `patience` leaves `order`. Returns how many stay, their largest slope, and their gap.
     """
     starts, columns, entries = sparse
     kept, steepest, gap, shift = 0, 0.0, 0.0, len(z) - rows.shape[1]
     for i in order:
         row, first, last = rows[i], int(starts[i]), int(starts[i + 1])
-        scale, offset, lo, hi, m, curvature, a = (
-            row[0],
-            row[1],
-            row[2],
-            row[3],
-            row[4],
-            row[5],
-            row[6],
-        )
+        scale, offset, lo, hi, m, a = row[0], row[1], row[2], row[3], row[4], row[6]
         at, values = columns[first:last], entries[first:last]
         # Two sums, so that each addition need not wait for the one before.
         total, other = values[-1] * z[at[-1]] if len(at) % 2 else 0.0, 0.0
@@ -90,7 +81,7 @@ def sweep_rows(
             continue
         order[kept] = i
         kept += 1
-        new = min(max(a + slope / curvature, lo), hi)
+        new = min(max(a + slope / row[5], lo), hi)
         if new == a:
             continue
         steepest = max(steepest, abs(slope))

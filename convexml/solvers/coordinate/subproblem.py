@@ -1,14 +1,12 @@
 """A quadratic in a few variables, plus their separable terms."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
-
 import numpy as np
-import scipy.sparse as sp
 
+from convexml.linalg.kkt.base import NO_ROWS
 from convexml.linalg.kkt.inverse import rough_inverse
 from convexml.linalg.kkt.iterative import conjugate_gradients
+from convexml.linalg.spectral import safe_roots
+from convexml.linalg.storage import Storage
 from convexml.solvers.coordinate.loops import sweep_columns
 from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
@@ -18,20 +16,20 @@ SMALL = 60
 
 _ROUNDS = 1000
 _CUT_STEPS = 10
-_NO_GRAM = np.zeros((0, 0))
 _NO_COLUMNS = (np.zeros(0, np.uint32), np.zeros(0, np.uint32), np.zeros(0), np.zeros(0))
 
 
-class QuadraticSubproblem(ABC):
-    """gradientᵀΔ + ½ΔᵀHΔ + own(z), where Δ is the distance that z has come.
+class Subproblem:
+    """gradientᵀΔ + ½ΔᵀHΔ + own(z), where Δ is the distance that z has come and H is dense.
 
     Sweeps find which variables are free, and Newton steps on those do what sweeps are slow at.
     """
 
-    diagonal: np.ndarray
-
-    def __init__(self, own: Separable, z: np.ndarray, gradient: np.ndarray) -> None:
+    def __init__(self, own: Separable, z: np.ndarray, gradient: np.ndarray, H: np.ndarray) -> None:
         self.own, self.z, self._gradient = own, z.copy(), gradient.copy()
+        self.H, self.diagonal = H, H.diagonal().copy()
+        self._tracked = self._gradient
+        self._factored = np.zeros(0, int)
 
     def minimize(self, enough: float, progress: Progress) -> np.ndarray:
         """z, once a round gains no more than `enough`."""
@@ -73,111 +71,77 @@ class QuadraticSubproblem(ABC):
             gain = own.value(z) - own.value(new) - gradient @ (new - z) - 0.5 * curvature
             if gain >= -1e-15 * np.abs(gradient) @ np.abs(z):
                 self.z[free] = new
-                self._accept(image)
+                self._tracked += image
                 return curvature if length == 1 else np.inf
         return 0.0
 
-    @abstractmethod
-    def _sweep(self) -> float: ...
+    def _sweep(self) -> float:
+        small = len(self.z) <= SMALL
+        arrays = self._gradient, self.diagonal, tuple(self.own), self.z
+        return sweep_columns.unless(small)(self.H, _NO_COLUMNS, NO_ROWS, *arrays, 1 if small else 4)
 
-    @abstractmethod
     def _newton_cost(self, free: np.ndarray) -> float:
         """The cost of a Newton step, in rounds of sweeps."""
-
-    @abstractmethod
-    def _gradient_at(self, columns: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def _solve(self, columns: np.ndarray, v: np.ndarray, square: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def _image(self, columns: np.ndarray, move: np.ndarray) -> tuple[np.ndarray, float]:
-        """What `_accept` needs to record a move, and moveᵀH move."""
-
-    @abstractmethod
-    def _accept(self, image: np.ndarray) -> None: ...
-
-
-class GramSubproblem(QuadraticSubproblem):
-    """H is held as a dense matrix."""
-
-    def __init__(self, own: Separable, z: np.ndarray, gradient: np.ndarray, G: np.ndarray) -> None:
-        super().__init__(own, z, gradient)
-        self.G, self.diagonal = G, G.diagonal().copy()
-        self._factored = np.zeros(0, int)
-
-    def _sweep(self) -> float:
-        arrays = self._gradient, self.diagonal, self.own.arrays(), self.z
-        sweep = sweep_columns.unless(len(self.z) <= SMALL)
-        return sweep(self.G, _NO_COLUMNS, _NO_COLUMNS[2], *arrays, 1 if len(self.z) <= SMALL else 4)
-
-    def _newton_cost(self, free: np.ndarray) -> float:
         return 0.0 if len(self.z) <= SMALL else 2 + len(free) / 150
 
     def _gradient_at(self, columns: np.ndarray) -> np.ndarray:
         return self._gradient[columns]
 
     def _solve(self, columns: np.ndarray, v: np.ndarray, square: np.ndarray) -> np.ndarray:
+        """(H + diag(square))⁻¹v on some columns."""
         if not np.array_equal(columns, self._factored):
-            H = self.G.take(columns, axis=0).take(columns, axis=1)
+            H = self.H.take(columns, axis=0).take(columns, axis=1)
             H.flat[:: len(H) + 1] += square
             self._factored, self._inverse = columns, rough_inverse(H, H.diagonal())
         return self._inverse.solve(v)
 
     def _image(self, columns: np.ndarray, move: np.ndarray) -> tuple[np.ndarray, float]:
+        """What a move adds to the vector that is `_tracked` for the gradient, and moveᵀH move."""
         full = np.bincount(columns, move, len(self.z))
-        image = self.G @ full
+        image = self.H @ full
         return image, float(image @ full)
 
-    def _accept(self, image: np.ndarray) -> None:
-        self._gradient += image
 
-
-class SparseSubproblem(QuadraticSubproblem):
-    """H = Bᵀ diag(weights) B is never formed."""
+class SparseSubproblem(Subproblem):
+    """H = Bᵀ diag(weights) B is never formed. What is tracked is diag(weights) BΔ."""
 
     def __init__(
         self,
         own: Separable,
         z: np.ndarray,
         gradient: np.ndarray,
-        B: sp.csc_array,
+        B: Storage,
         weights: np.ndarray,
         diagonal: np.ndarray,
     ) -> None:
-        super().__init__(own, z, gradient)
-        self.B, self.weights, self.image = B, weights, np.zeros(len(weights))
+        super().__init__(own, z, gradient, np.zeros((0, 0)))
+        self.B, self.weights, self._tracked = B, weights, np.zeros(len(weights))
         self.diagonal = diagonal
-        self._arrays = (unsigned(B.indptr), unsigned(B.indices), B.data, weights)
+        self._columns = unsigned(B.indptr), unsigned(B.indices), B.data, weights
 
     def _sweep(self) -> float:
-        arrays = self.image, self._gradient, self.diagonal, self.own.arrays(), self.z
-        return sweep_columns.fast(_NO_GRAM, self._arrays, *arrays, 2)
+        arrays = self._tracked, self._gradient, self.diagonal, tuple(self.own), self.z
+        return sweep_columns.fast(self.H, self._columns, *arrays, 2)
 
     def _newton_cost(self, free: np.ndarray) -> float:
         return 8.0
 
     def _gradient_at(self, columns: np.ndarray) -> np.ndarray:
         self._block = self.B[:, columns]
-        return self._gradient[columns] + self._block.T @ self.image
+        return self._gradient[columns] + self._block.T @ self._tracked
 
     def _solve(self, columns: np.ndarray, v: np.ndarray, square: np.ndarray) -> np.ndarray:
-        B, diagonal = self._block, self.diagonal[columns] + square + 1e-300
-        return conjugate_gradients(
-            lambda x: B.T @ (self.weights * (B @ x)) + square * x,
-            lambda x: x / diagonal,
-            v,
-            0.03,
-            30,
-        )
+        B, unit = self._block, 1 / safe_roots(self.diagonal[columns] + square)
+
+        def matvec(x: np.ndarray) -> np.ndarray:
+            return unit * (B.T @ (self.weights * (B @ (unit * x))) + square * unit * x)
+
+        return unit * conjugate_gradients(matvec, unit * v, 0.03, 30)
 
     def _image(self, columns: np.ndarray, move: np.ndarray) -> tuple[np.ndarray, float]:
         change = self._block @ move
         image = self.weights * change
         return image, float(image @ change)
-
-    def _accept(self, image: np.ndarray) -> None:
-        self.image += image
 
 
 def unsigned(indices: np.ndarray) -> np.ndarray:

@@ -1,16 +1,12 @@
 """One point of the interior-point method, and Mehrotra's step from it."""
 
-from __future__ import annotations
-
-from itertools import accumulate, pairwise
-
 import numpy as np
 
 from convexml.functions.barrier import Block
 from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import Factor, System, system
-from convexml.linalg.operators import Matrix, design
+from convexml.linalg.operators import Matrix, design, spans
 from convexml.structure import Structure, Term
 
 
@@ -18,15 +14,14 @@ class Stack:
     """The rows of several terms, as one map."""
 
     def __init__(self, terms: list[Term], width: int) -> None:
-        self.terms, self.offset = terms, np.concatenate([term.offset for term in terms])
+        self.terms, self.offset = terms, np.concatenate([[], *(term.offset for term in terms)])
         self.matrices: list[Matrix] = [term.matrix for term in terms]
-        self._parts = list(zip(terms, _spans([term.height for term in terms]), strict=True))
+        self.spans = spans([term.height for term in terms])
         self._dense: np.ndarray | None = None
         if len(self.offset) * width <= storage.SMALL:
             blocks = [storage.to_dense(m.explicit(np.arange(width))) for m in self.matrices]
-            self._dense = storage.on_top(blocks)
-            self.matrices = [design(self._dense, width)]
-        self.spans = _spans([matrix.height for matrix in self.matrices])
+            self._dense = np.concatenate([np.zeros((0, width)), *blocks])
+            self.matrices = [design(self._dense, width)] if terms else []
 
     def matvec(self, z: np.ndarray) -> np.ndarray:
         """Az."""
@@ -34,11 +29,15 @@ class Stack:
             return self._dense @ z
         return np.concatenate([matrix.matvec(z) for matrix in self.matrices])
 
+    def residual(self, z: np.ndarray) -> np.ndarray:
+        """Az + c."""
+        return self.matvec(z) + self.offset
+
     def rmatvec(self, a: np.ndarray) -> np.ndarray:
         """Aᵀa."""
         if self._dense is not None:
             return a @ self._dense
-        return sum(m.rmatvec(a[span]) for m, span in zip(self.matrices, self.spans, strict=True))  # type: ignore[return-value]
+        return np.sum([t.matrix.rmatvec(some) for t, some in self.by_term(a).items()], axis=0)
 
     def split(self, curvature: Curvature) -> list[Curvature]:
         """The curvature of each matrix."""
@@ -49,15 +48,11 @@ class Stack:
 
     def by_term(self, v: np.ndarray) -> dict[Term, np.ndarray]:
         """Each term's part of a vector over the rows."""
-        return {term: v[span] for term, span in self._parts}
-
-
-def _spans(heights: list[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(heights, initial=0))]
+        return {term: v[span] for term, span in zip(self.terms, self.spans, strict=True)}
 
 
 class Iterate:
-    """z, with a block for each group of rows and multipliers for the equations."""
+    """z, with a block for each group of rows and multipliers for the equalities."""
 
     def __init__(
         self, structure: Structure, exact: bool, start: np.ndarray | None, boost: float
@@ -73,64 +68,48 @@ class Iterate:
         others = [term for term in rest if term not in rows]
         degree = sum(term.function.barrier_degree(term.height) for term in rest)
         product = boost * self.scale / max(1, degree)
-        self.stacks = [
-            Stack(terms, structure.width) for terms in [rows, *([t] for t in others)] if terms
-        ]
-        self.residuals = [stack.matvec(self.z) + stack.offset for stack in self.stacks]
-        self.blocks = [
-            _block(*pair, row_scales, product)
-            for pair in zip(self.stacks, self.residuals, strict=True)
-        ]
-        self.equalities = Stack(equalities, structure.width) if equalities else None
-        self.y = np.zeros(len(self.equalities.offset) if self.equalities else 0)
+        groups = filter(None, [rows, *([term] for term in others)])
+        self.stacks = [Stack(terms, structure.width) for terms in groups]
+        self.residuals = [stack.residual(self.z) for stack in self.stacks]
+        self.blocks: list[Block] = []
+        for stack, r in zip(self.stacks, self.residuals, strict=True):
+            first, *more = functions = [term.function for term in stack.terms]
+            function = first.joined(functions) if more else first
+            row_scale = np.concatenate([row_scales[term] for term in stack.terms])
+            self.blocks.append(function.barrier(r, row_scale, product))
+        self.equalities = Stack(equalities, structure.width)
+        self.y = np.zeros(len(self.equalities.offset))
         self.degree = sum(block.degree for block in self.blocks)
         self._system: System | None = None
 
-    def _first_size(
-        self, row_scales: dict[Term, np.ndarray], unit: np.ndarray, warm: bool
-    ) -> float:
+    def _first_size(self, scales: dict[Term, np.ndarray], unit: np.ndarray, warm: bool) -> float:
         """How large the objective is at the start, or else at a point of natural size."""
-        size = sum(
-            abs(t.function.value(t.residual(self.z) if warm else t.offset)) for t in row_scales
-        )
+        size = sum(abs(t.function.value(t.residual(self.z) if warm else t.offset)) for t in scales)
         size += 0.0 if warm else np.abs(self.structure.linear) @ unit
-        return (
-            size
-            or sum(abs(t.function.value(row_scale)) for t, row_scale in row_scales.items())
-            or 1.0
-        )
+        return size or sum(abs(t.function.value(r)) for t, r in scales.items()) or 1.0
 
     def gap(self, length: float = 0.0) -> float:
         """The sum of all products of a slack and its multiplier."""
         return sum(block.gap(length) for block in self.blocks)
 
-    def decrement(self) -> float:
-        """What the last step expected to gain on the smooth functions."""
-        return sum(block.decrement for block in self.blocks)
-
     def term_residuals(self) -> list[np.ndarray]:
         """Each term's r."""
-        return self._by_term(self.residuals, self._violation())
+        return self._by_term(self.residuals, self.equalities.residual(self.z))
 
     def multipliers(self) -> list[np.ndarray]:
         """Each term's multiplier."""
         return self._by_term([block.a for block in self.blocks], self.y)
 
     def _by_term(self, vectors: list[np.ndarray], equalities: np.ndarray) -> list[np.ndarray]:
-        found = self.equalities.by_term(equalities) if self.equalities else {}
+        found = self.equalities.by_term(equalities)
         for stack, v in zip(self.stacks, vectors, strict=True):
             found |= stack.by_term(v)
         return [found[term] for term in self.structure.terms]
 
-    def _violation(self) -> np.ndarray:
-        return (
-            self.equalities.matvec(self.z) + self.equalities.offset if self.equalities else self.y
-        )
-
     def step(self) -> float:
         """Predict, correct and move. Returns the fraction of the step that was taken."""
-        factor, violation = self._factor(), self._violation()
-        base = self.structure.linear + (self.equalities.rmatvec(self.y) if self.equalities else 0)
+        factor, violation = self._factor(), self.equalities.residual(self.z)
+        base = self.structure.linear + self.equalities.rmatvec(self.y)
         step, dy, changes, limit = self._direction(factor, base, violation, 0.0)
         keep = 1.0
         if self.degree:
@@ -147,14 +126,12 @@ class Iterate:
         return length
 
     def _factor(self) -> Factor:
-        triples = zip(self.stacks, self.blocks, self.residuals, strict=True)
-        curvatures = [
-            c for stack, block, r in triples for c in stack.split(block.linearise(r.copy()))
-        ]
+        curvatures = []
+        for stack, block, r in zip(self.stacks, self.blocks, self.residuals, strict=True):
+            curvatures += stack.split(block.linearise(r.copy()))
         if self._system is None:
             curved = [matrix for stack in self.stacks for matrix in stack.matrices]
-            equalities = self.equalities.matrices if self.equalities else []
-            self._system = system(curved, curvatures, equalities, self.structure.width)
+            self._system = system(curved, curvatures, self.equalities.matrices, len(self.z))
         return self._system.factor(curvatures, self.exact)
 
     def _direction(
@@ -170,14 +147,5 @@ class Iterate:
 def _by_ends(term: Term) -> int:
     """Sorting by this puts the rows with a lower end in one run, and those with an upper too."""
     assert term.function.pieces is not None
-    return [(True, False), (True, True), (False, True), (False, False)].index(
-        term.function.pieces.ends
-    )
-
-
-def _block(
-    stack: Stack, r: np.ndarray, row_scales: dict[Term, np.ndarray], product: float
-) -> Block:
-    first, *more = functions = [term.function for term in stack.terms]
-    row_scale = np.concatenate([row_scales[term] for term in stack.terms])
-    return (first.joined(functions) if more else first).barrier(r, row_scale, product)
+    order = [(True, False), (True, True), (False, True), (False, False)]
+    return order.index(term.function.pieces.ends)

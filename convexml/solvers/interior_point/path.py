@@ -65,7 +65,8 @@ class _Run:
             self.infeasible *= 1 - point.step()
         except np.linalg.LinAlgError:
             return False
-        gap, self.count = point.gap() + point.decrement(), self.count + 1
+        # The smooth functions have no slacks, and count with what the step expected to gain.
+        gap, self.count = point.gap() + sum(b.decrement for b in point.blocks), self.count + 1
         value, size = point.structure.measure(point.z, point.term_residuals())
         self.sank = value < self.floor
         if self.sank or not np.isfinite(gap + value):

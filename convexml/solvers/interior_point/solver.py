@@ -1,13 +1,14 @@
 """The interior-point solver: what it takes, and how it is run."""
 
-from convexml.solvers.base import unfactorable, unreadable
+from convexml.solvers.base import StructureSolver, unfactorable
 from convexml.solvers.interior_point.path import follow_path
-from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.screening import screened
+from convexml.structure import Structure
 
 
-class InteriorPoint:
+class InteriorPoint(StructureSolver):
     """Mehrotra's predictor and corrector, on the system Σ AᵀDA.
 
     Options: `max_iter`; `screen`, which first tries only the rows near a breakpoint of a tall loss;
@@ -17,14 +18,11 @@ class InteriorPoint:
 
     name = "interior_point"
 
-    def refusal(self, task: Task) -> str | None:
-        """It takes any Structure whose system can be factored."""
-        return unreadable() if task.structure is None else unfactorable(task.structure)
+    def unfit(self, structure: Structure) -> str | None:
+        return unfactorable(structure)
 
-    def solve(self, task: Task) -> Answer:
-        """Follow the central path."""
-        assert task.structure is not None
-        options = options_of(task, self.name, max_iter=300, screen=not task.options, exact=False)
-        aim, progress = 1e-3 * task.tol, Progress(task)
-        found = screened(task.structure, aim, progress) if options.pop("screen") else None
-        return found or follow_path(task.structure, aim, progress, **options)
+    def run(self, structure: Structure, task: Task, progress: Progress) -> Answer:
+        options = self.options(task, max_iter=300, screen=not task.options, exact=False)
+        aim = 1e-3 * task.tol
+        found = screened(structure, aim, progress) if options.pop("screen") else None
+        return found or follow_path(structure, aim, progress, **options)

@@ -1,14 +1,11 @@
-"""Damped Newton steps. On tall data, a sample gives the start and the Hessian."""
-
-from __future__ import annotations
-
-from dataclasses import replace
+"""Proximal Newton steps. On tall data, a sample gives the start and the Hessian."""
 
 import numpy as np
 
 from convexml.solvers.newton.model import Model
 from convexml.solvers.newton.objective import Evaluation, SmoothObjective
 from convexml.solvers.progress import Progress
+from convexml.solvers.protocol import Task
 
 _WIDEST_SAMPLED = 2000
 _SAMPLE_STEPS = 8
@@ -38,14 +35,15 @@ class Descent:
                 return False
             penalty = model.value(self.z)
             gain = penalty - model.value(target) - here.gradient @ (target - self.z)
-            size = here.size + penalty
+            size = here.size + abs(penalty)
             progress.record(here.value + penalty, abs(gain) / (size + 1e-300))
             if self.feasible and (gain <= aim * size + enough or size <= 1e-20 * first):
                 self.z = target
                 return True
             if progress.out_of_time or idle > 5:
                 return False
-            found = self._line_search(objective, here, target, gain)
+            ceiling = here.value + penalty + 1e-14 * size
+            found = self._line_search(objective, ceiling, target, gain)
             slow += bool(self.feasible and gain > 0.4 * last)
             if model.H is not None and (found is None or slow > 4):
                 # The sample misleads, as when it misses a rare class or a rare column.
@@ -60,26 +58,26 @@ class Descent:
         return False
 
     def _line_search(
-        self, objective: SmoothObjective, here: Evaluation, target: np.ndarray, gain: float
+        self, objective: SmoothObjective, ceiling: float, target: np.ndarray, gain: float
     ) -> tuple[np.ndarray, Evaluation] | None:
-        before = here.value + self.model.value(self.z)
+        """Backtrack from the target until the objective is below `ceiling` by Armijo's margin."""
         for length in 0.4 ** np.arange(50 if self.model.H is None else 3):
             trial = target if length == 1 else self.z + length * (target - self.z)
             new = objective.at(trial)
-            change = new.value + self.model.value(trial) - before
-            if not self.feasible or change <= -1e-4 * length * gain + 1e-14 * here.size:
+            value = new.value + self.model.value(trial)
+            if not self.feasible or value <= ceiling - 1e-4 * length * gain:
                 return trial, new
         return None
 
-    def start_from_sample(self, objective: SmoothObjective, progress: Progress) -> None:
+    def start_from_sample(self, objective: SmoothObjective, task: Task) -> None:
         """Solve on a sample as far as its noise warrants, and keep its Hessian if regular."""
         sample = objective.sample() if len(self.z) <= _WIDEST_SAMPLED else None
         if sample is None:
             return
-        if progress.task.start is None:
+        if task.start is None:
             rows = max(term.height // term.function.block for term in sample.structure.terms)
-            start, quiet = (self.z, self.feasible), Progress(replace(progress.task, verbose=False))
-            self.start_from_sample(sample, quiet)
+            start, quiet = (self.z, self.feasible), Progress(task, quiet=True)
+            self.start_from_sample(sample, task)
             if not self.run(sample, 2 * len(self.z) / rows, _SAMPLE_STEPS, quiet):
                 (self.z, self.feasible), self.model.H = start, None
                 return

@@ -1,9 +1,5 @@
 """Minimize a quadratic model of the smooth terms, plus all the other terms as they are."""
 
-from __future__ import annotations
-
-from dataclasses import replace
-
 import numpy as np
 
 from convexml.certificate.bound import prove
@@ -12,7 +8,7 @@ from convexml.kernels import KernelMatrix
 from convexml.linalg.curvature import Curvature
 from convexml.linalg.kkt import system
 from convexml.linalg.operators import Matrix, Selection
-from convexml.solvers.interior_point import follow_path
+from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.newton.objective import Evaluation, SmoothObjective
 from convexml.solvers.polish.active_set import Polished, polish_active_set
 from convexml.solvers.progress import Progress
@@ -30,7 +26,7 @@ class Model:
     """
 
     def __init__(self, structure: Structure, task: Task) -> None:
-        self.structure, self.task = structure, replace(task, verbose=False)
+        self.structure, self.task = structure, task
         self.terms = [term for term in structure.terms if not term.function.smooth]
         self.prices = [np.zeros(term.height) for term in self.terms]
         self.H: np.ndarray | None = None
@@ -47,29 +43,23 @@ class Model:
             self.H -= np.outer(seen, seen / (step @ seen))
 
     def is_regular(self, H: np.ndarray) -> bool:
-        """Whether H is well conditioned wherever the equations let z move."""
-        quadratic = _quadratic(H, np.zeros(len(H)))
+        """Whether H is well conditioned wherever the equalities let z move."""
+        matrices, curvatures = _curved(H)
         equalities = [term.matrix for term in self.terms if term.function.quadratic]
-        curvatures = [quadratic.function.curvature(quadratic.offset)]
-        return (
-            system([quadratic.matrix], curvatures, equalities, len(H)).factor(curvatures).weak
-            is None
-        )
+        return system(matrices, curvatures, equalities, len(H)).factor(curvatures).weak is None
 
     def minimum(
         self, objective: SmoothObjective, z: np.ndarray, here: Evaluation
     ) -> np.ndarray | None:
         """Where the model around z is least, or None if that could not be found."""
-        only_equalities = all(term.function.quadratic for term in self.terms)
-        if only_equalities and self.H is None:
-            return z + self._step(*objective.curved(z), z, here)
+        if all(term.function.quadratic for term in self.terms):
+            curved = objective.curved(z) if self.H is None else _curved(self.H)
+            return z + self._step(*curved, z, here)
         H = objective.hessian(z) if self.H is None else self.H
-        if len(z) > _DAMPED and not only_equalities:
+        if len(z) > _DAMPED:
             H = H + np.diag(1e-7 * H.diagonal() + 1e-14 * H.diagonal().max())
-        quadratic = _quadratic(H, z)
-        if only_equalities:
-            return z + self._step([quadratic.matrix], [quadratic.function.curvature(z)], z, here)
-        model = Structure([quadratic, *self.terms], here.gradient, here.value - here.gradient @ z)
+        terms = [_quadratic(H, z), *self.terms]
+        model = Structure(terms, here.gradient, here.value - here.gradient @ z)
         model.scales, model.natural_size = self.structure.scales, self.structure.natural_size
         if (found := self._solved(model, z)) is None:
             return None
@@ -80,9 +70,9 @@ class Model:
         self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, here: Evaluation
     ) -> np.ndarray:
         equalities = [term.matrix for term in self.terms]
-        equations = system(matrices, curvatures, equalities, len(z), iterative=True)
+        kkt = system(matrices, curvatures, equalities, len(z), iterative=True)
         violation = np.concatenate([[], *(term.residual(z) for term in self.terms)])
-        factor = equations.factor(curvatures, exact=self.H is None)
+        factor = kkt.factor(curvatures, exact=self.H is None)
         (step, y), self.tied = factor.solve(here.gradient, violation), factor.singular
         self.prices = np.split(y, np.cumsum([term.height for term in self.terms], dtype=int))[:-1]
         return step
@@ -95,7 +85,7 @@ class Model:
             or prove(model, found.z, found.multipliers, 1e-9).certificate.ok
         ):
             return found
-        rough = follow_path(model, 1e-11, Progress(self.task))
+        rough = follow_path(model, 1e-11, Progress(self.task, quiet=True))
         if rough.claim != "solved" or rough.z is None or rough.multipliers is None:
             return None
         found = polish_active_set(model, rough.z, rough.multipliers)
@@ -107,3 +97,9 @@ def _quadratic(H: np.ndarray, centre: np.ndarray) -> Term:
     """½(z − centre)ᵀH(z − centre)."""
     identity = Selection(np.arange(len(H)), np.ones(len(H)), len(H))
     return Term(Quadratic(KernelMatrix("precomputed", H), 1.0), identity, -centre)
+
+
+def _curved(H: np.ndarray) -> tuple[list[Matrix], list[Curvature]]:
+    """H as the matrices and curvatures of a KKT system."""
+    term = _quadratic(H, np.zeros(len(H)))
+    return [term.matrix], [term.function.curvature(term.offset)]

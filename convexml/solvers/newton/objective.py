@@ -55,11 +55,10 @@ class SmoothObjective:
 
     def curved(self, z: np.ndarray) -> tuple[list[Matrix], list[Curvature]]:
         """The matrices A and curvatures D of the Hessian Σ AᵀDA."""
-        pairs = zip(self.structure.terms, self.weights, strict=True)
-        curvatures = [
-            t.function.damped_curvature(t.residual(z)).scaled(weight) for t, weight in pairs
-        ]
-        return [term.matrix for term in self.structure.terms], curvatures
+        terms = self.structure.terms
+        pairs = zip(terms, self.weights, strict=True)
+        curvatures = [t.function.damped_curvature(t.residual(z)).scaled(w) for t, w in pairs]
+        return [term.matrix for term in terms], curvatures
 
     def hessian(self, z: np.ndarray) -> np.ndarray:
         """The Hessian, dense."""
@@ -76,8 +75,5 @@ class SmoothObjective:
             enough = count >= _ROWS_PER_VARIABLE * len(term.matrix.columns)
             if enough and (rows := term.sample(count)) is not None:
                 terms[k], weights[k] = term.take(rows), weights[k] * term.height / len(rows)
-        return (
-            None
-            if weights == self.weights
-            else SmoothObjective(self.structure.with_terms(terms), weights)
-        )
+        sample = SmoothObjective(self.structure.with_terms(terms), weights)
+        return None if weights == self.weights else sample

@@ -3,17 +3,18 @@
 import numpy as np
 
 from convexml.linalg.operators import Design
-from convexml.solvers.base import unfactorable, unreadable
+from convexml.solvers.base import StructureSolver, unfactorable
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
 from convexml.solvers.newton.objective import SmoothObjective
-from convexml.solvers.progress import Progress, options_of
+from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
+from convexml.structure import Structure
 
 _WIDEST_MODEL = 3000
 
 
-class Newton:
+class Newton(StructureSolver):
     """Each step minimizes the smooth terms' quadratic model plus all the other terms.
 
     Options: `max_iter`.
@@ -21,11 +22,8 @@ class Newton:
 
     name = "newton"
 
-    def refusal(self, task: Task) -> str | None:
+    def unfit(self, structure: Structure) -> str | None:
         """It takes a Structure whose loss is smooth."""
-        structure = task.structure
-        if structure is None:
-            return unreadable()
         data = [term for term in structure.terms if not term.function.constraint]
         nonsmooth = [t for t in data if not t.function.smooth and isinstance(t.matrix, Design)]
         if nonsmooth or not any(term.function.smooth for term in data):
@@ -37,21 +35,17 @@ class Newton:
             return f"with breakpoints or inequalities it takes at most {_WIDEST_MODEL:,} variables"
         return None
 
-    def solve(self, task: Task) -> Answer:
-        """Take damped Newton steps."""
-        structure, progress = task.structure, Progress(task)
-        assert structure is not None
-        options = options_of(task, self.name, max_iter=200)
+    def run(self, structure: Structure, task: Task, progress: Progress) -> Answer:
+        max_iter = self.options(task, max_iter=200)["max_iter"]
         smooth = [term for term in structure.terms if term.function.smooth]
         model = Model(structure, task)
         descent = Descent(model, np.zeros(structure.width) if task.start is None else task.start)
         # Where a pass over the data is cheap, the coefficients' last digits are worth one more.
         entries = sum(term.height for term in smooth) * structure.width
         aim = (1e-5 if entries > 5e6 else 1e-9) * task.tol
-        with np.errstate(all="ignore"):
-            objective = SmoothObjective(structure.with_terms(smooth), [1.0] * len(smooth))
-            descent.start_from_sample(objective, progress)
-            solved = descent.run(objective, aim, options["max_iter"], progress)
+        objective = SmoothObjective(structure.with_terms(smooth), [1.0] * len(smooth))
+        descent.start_from_sample(objective, task)
+        solved = descent.run(objective, aim, max_iter, progress)
         by_term = dict(zip(model.terms, model.prices, strict=True))
         # The last step was exact on its active set, unless a loss has pieces of its own.
         pieces = any(t.function.pieces and not t.function.quadratic for t in smooth)

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from convexml.errors import TooLargeError
-from convexml.linalg.operators import Selection
-from convexml.solvers.polish.active_set import Polished, polish_active_set
+from convexml.solvers.polish.active_set import Polished, faces_at, polish_active_set
 from convexml.solvers.polish.refinement import refined
 from convexml.solvers.polish.ties import least_norm, middle_intercept
 from convexml.solvers.protocol import Answer
+from convexml.solvers.separable import bounds
 from convexml.structure import Hints, Presolved, Structure
 
 _POLISH_BUDGET = 5e10
@@ -26,7 +26,7 @@ def finished(presolved: Presolved, answer: Answer) -> Iterator[Point]:
         if z is not None:
             yield z, None
     for z, a in _versions(presolved, answer):
-        yield presolved.invert(within_bounds(presolved.structure, z) if answer.polish else z), a
+        yield presolved.invert(np.clip(z, *bounds(presolved.structure)) if answer.polish else z), a
 
 
 def _versions(presolved: Presolved, answer: Answer) -> Iterator[Point]:
@@ -37,11 +37,7 @@ def _versions(presolved: Presolved, answer: Answer) -> Iterator[Point]:
     found = polished(structure, z, a) if answer.polish else None
     if found is not None or answer.tied:
         exact, multipliers = (z, a) if found is None else (found.z, found.multipliers)
-        tied = (
-            exact
-            if found is not None and found.unique
-            else least_norm(presolved, exact, multipliers)
-        )
+        tied = exact if found and found.unique else least_norm(presolved, exact, multipliers)
         chosen = middle_intercept(structure, tied, multipliers)
         if chosen is not exact:
             yield chosen, multipliers
@@ -59,11 +55,8 @@ def _complementary(structure: Structure, z: np.ndarray, a: Hints) -> Hints:
     """The multipliers, less the traces that an interior-point method leaves on inactive rows."""
     residuals = structure.residuals(z)
     size = structure.measure(z, residuals)[1] + 1e-300
-    rows = structure.terms, residuals, structure.completed(a, residuals), structure.row_scales(z)
-    return [
-        term.function.face(r, some, row_scale, size).multiplier
-        for term, r, some, row_scale in zip(*rows, strict=True)
-    ]
+    a, row_scales = structure.completed(a, residuals), structure.row_scales(z)
+    return [face.multiplier for face in faces_at(structure, residuals, a, row_scales, size)]
 
 
 def off_breakpoints(presolved: Presolved, z: np.ndarray, a: Hints) -> Point | None:
@@ -89,17 +82,3 @@ def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Polished |
             return polish_active_set(structure, z, a, budget=_POLISH_BUDGET)
     except (TooLargeError, np.linalg.LinAlgError):
         return None
-
-
-def within_bounds(structure: Structure, z: np.ndarray) -> np.ndarray:
-    """z, with each variable that is past one of its own bounds put on it."""
-    z = z.copy()
-    for term in structure.terms:
-        function, matrix = term.function.pieces, term.matrix
-        if isinstance(matrix, Selection) and function and term.function.constraint:
-            r = term.residual(z)
-            past = np.where(r > 0, function.hi == np.inf, function.lo == -np.inf) & (
-                matrix.scale != 0
-            )
-            z[matrix.columns[past]] = 0.0 - term.offset[past] / matrix.scale[past]
-    return z

@@ -7,8 +7,8 @@ from convexml.errors import TooLargeError
 from convexml.functions import Piecewise
 from convexml.linalg.curvature import Curvature, Diagonal
 from convexml.linalg.kkt import system
-from convexml.linalg.kkt.inverse import safe_roots
 from convexml.linalg.operators import Design, Selection
+from convexml.linalg.spectral import safe_roots
 from convexml.solvers.polish.active_set import polish_active_set
 from convexml.structure import Hints, Structure, Term
 from convexml.structure.reductions.presolve import Presolved
@@ -22,7 +22,7 @@ def least_norm(presolved: Presolved, z: np.ndarray, multipliers: Hints | None) -
     """
     structure = presolved.structure
     pairs = zip(structure.terms, multipliers or (), strict=False)
-    idle = [term for term, a in pairs if term.function.constraint and a is not None and not a.any()]
+    idle = [t for t, a in pairs if t.function.constraint and a is not None and not a.any()]
     structure = structure.with_terms([term for term in structure.terms if term not in idle])
     curvatures = [_any_move(term) for term in structure.terms]
     matrices = [term.matrix for term in structure.terms]
@@ -67,16 +67,12 @@ def _any_move(term: Term) -> Curvature:
 def _by_rows(structure: Structure, z: np.ndarray, counted: np.ndarray) -> np.ndarray:
     """The same for wide data, whose null space is too large to list: as a least-norm problem."""
     columns = np.flatnonzero(counted)
-    ones = np.ones(len(columns))
-    terms = [
-        Term(Piecewise.of(-np.inf, np.inf, 1, ones), Selection(columns, ones, len(z)), 0 * ones)
-    ]
+    norm = Selection(columns, np.ones(len(columns)), len(z))
+    terms = [Term(Piecewise.of(-np.inf, np.inf, 1, norm.scale), norm, np.zeros(norm.height))]
     for term in structure.terms:
-        equation = Piecewise.of(-np.inf, np.inf, 0, np.ones(term.height))
-        terms.append(Term(equation, term.matrix, -term.matrix.matvec(z)))
-    found = polish_active_set(
-        Structure(terms, np.zeros(len(z))), 0 * z, [np.zeros(t.height) for t in terms]
-    )
+        equality = Piecewise.of(-np.inf, np.inf, 0, np.ones(term.height))
+        terms.append(Term(equality, term.matrix, -term.matrix.matvec(z)))
+    found = polish_active_set(Structure(terms, 0 * z), 0 * z, [np.zeros(t.height) for t in terms])
     return z if found is None else found.z
 
 
