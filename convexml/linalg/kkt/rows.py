@@ -1,8 +1,5 @@
 """The system with its rows kept apart: H = diag(h) + BᵀWB."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,25 +7,23 @@ import numpy as np
 
 from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature, Diagonal, Stretched
-from convexml.linalg.kkt.base import System
+from convexml.linalg.kkt.base import Factor, Pair, Solve, System
 from convexml.linalg.operators import Design, Selection
 from convexml.linalg.storage import Storage
-
-Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass
 class Saddle:
     """[diag(h) Bᵀ; B −diag(soft)] (Δz, y) = −(g, e), where B = diag(scale) · rows.
 
-    `soft` is 0 on the `held` rows, which come last, and ±1 on the others.
+    `soft` is 0 on the `equalities`, which come last, and ±1 on the others.
     """
 
     h: np.ndarray
     rows: Storage
     scale: np.ndarray
     soft: np.ndarray
-    held: int
+    equalities: int
 
     def matvec(self, step: np.ndarray) -> np.ndarray:
         """B Δz."""
@@ -45,7 +40,7 @@ class RowSystem(System):
 
     @cached_property
     def _fixed_rows(self) -> Storage:
-        matrices = [m for m in self.curved if isinstance(m, Design)] + self.held
+        matrices = [m for m in self.curved if isinstance(m, Design)] + self.equalities
         blocks = [matrix.explicit(self.free) for matrix in matrices]
         return self._stacked(blocks or [np.zeros((0, len(self.free)))])
 
@@ -64,24 +59,24 @@ class RowSystem(System):
             if isinstance(curvature, Stretched):
                 blocks.append(curvature.directions(matrix, self.free))
                 stretches.append(curvature.stretch - 1)
-        held = sum(matrix.height for matrix in self.held)
-        weight = np.concatenate([*stretches, *weights, np.ones(held)])
+        equalities = sum(matrix.height for matrix in self.equalities)
+        weight = np.concatenate([*stretches, *weights, np.ones(equalities)])
         soft = np.where(weight < 0, -1.0, 1.0)
-        soft[len(soft) - held :] = 0
+        soft[len(soft) - equalities :] = 0
         rows = self._stacked([*blocks, self._fixed_rows]) if blocks else self._fixed_rows
-        return Saddle(h[self.free], rows, np.sqrt(np.abs(weight)), soft, held)
+        return Saddle(h[self.free], rows, np.sqrt(np.abs(weight)), soft, equalities)
 
     def refined(self, saddle: Saddle, approximate: Solve, steps: int) -> Solve:
         """A solve of the whole system, from an approximate one of the saddle."""
-        first = len(saddle.soft) - saddle.held
+        first = len(saddle.soft) - saddle.equalities
 
-        def solve(g: np.ndarray, e: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def solve(g: np.ndarray, e: np.ndarray) -> Pair:
             g, e = g[self.free], saddle.scale * np.concatenate([np.zeros(first), e])
-            step, y = approximate(g, e)
-            for _ in range(steps):
-                left = g + saddle.h * step + saddle.rmatvec(y)
-                more, more_y = approximate(left, e + saddle.matvec(step) - saddle.soft * y)
-                step, y = step + more, y + more_y
+
+            def residuals(z: np.ndarray, y: np.ndarray) -> Pair:
+                return g + saddle.h * z + saddle.rmatvec(y), e + saddle.matvec(z) - saddle.soft * y
+
+            step, y = Factor(approximate, 1.0).refine(residuals, approximate(g, e), steps)
             return self.widened(step), (saddle.scale * y)[first:]
 
         return solve

@@ -1,9 +1,5 @@
 """Minimize a quadratic model of the smooth terms, plus all the other terms as they are."""
 
-from __future__ import annotations
-
-from dataclasses import replace
-
 import numpy as np
 
 from convexml.certificate.bound import prove
@@ -12,7 +8,7 @@ from convexml.kernels import KernelMatrix
 from convexml.linalg.curvature import Curvature
 from convexml.linalg.kkt import system
 from convexml.linalg.operators import Matrix, Selection
-from convexml.solvers.interior_point import follow_path
+from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.newton.objective import Evaluation, SmoothObjective
 from convexml.solvers.polish.active_set import Polished, polish_active_set
 from convexml.solvers.progress import Progress
@@ -30,7 +26,7 @@ class Model:
     """
 
     def __init__(self, structure: Structure, task: Task) -> None:
-        self.structure, self.task = structure, replace(task, verbose=False)
+        self.structure, self.task = structure, task
         self.terms = [term for term in structure.terms if not term.function.smooth]
         self.prices = [np.zeros(term.height) for term in self.terms]
         self.H: np.ndarray | None = None
@@ -47,26 +43,23 @@ class Model:
             self.H -= np.outer(seen, seen / (step @ seen))
 
     def is_regular(self, H: np.ndarray) -> bool:
-        """Whether H is well conditioned wherever the equations let z move."""
-        bowl = _bowl(H, np.zeros(len(H)))
-        held = [term.matrix for term in self.terms if term.function.quadratic]
-        curvatures = [bowl.function.curvature(bowl.offset)]
-        return system([bowl.matrix], curvatures, held, len(H)).factor(curvatures).weak is None
+        """Whether H is well conditioned wherever the equalities let z move."""
+        matrices, curvatures = _curved(H)
+        equalities = [term.matrix for term in self.terms if term.function.quadratic]
+        return system(matrices, curvatures, equalities, len(H)).factor(curvatures).weak is None
 
     def minimum(
-        self, landscape: SmoothObjective, z: np.ndarray, spot: Evaluation
+        self, objective: SmoothObjective, z: np.ndarray, here: Evaluation
     ) -> np.ndarray | None:
         """Where the model around z is least, or None if that could not be found."""
-        only_equations = all(term.function.quadratic for term in self.terms)
-        if only_equations and self.H is None:
-            return z + self._step(*landscape.curved(z), z, spot)
-        H = landscape.hessian(z) if self.H is None else self.H
-        if len(z) > _DAMPED and not only_equations:
+        if all(term.function.quadratic for term in self.terms):
+            curved = objective.curved(z) if self.H is None else _curved(self.H)
+            return z + self._step(*curved, z, here)
+        H = objective.hessian(z) if self.H is None else self.H
+        if len(z) > _DAMPED:
             H = H + np.diag(1e-7 * H.diagonal() + 1e-14 * H.diagonal().max())
-        bowl = _bowl(H, z)
-        if only_equations:
-            return z + self._step([bowl.matrix], [bowl.function.curvature(z)], z, spot)
-        model = Structure([bowl, *self.terms], spot.gradient, spot.value - spot.gradient @ z)
+        terms = [_quadratic(H, z), *self.terms]
+        model = Structure(terms, here.gradient, here.value - here.gradient @ z)
         model.scales, model.natural_size = self.structure.scales, self.structure.natural_size
         if (found := self._solved(model, z)) is None:
             return None
@@ -74,13 +67,13 @@ class Model:
         return found.z
 
     def _step(
-        self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, spot: Evaluation
+        self, matrices: list[Matrix], curvatures: list[Curvature], z: np.ndarray, here: Evaluation
     ) -> np.ndarray:
-        held = [term.matrix for term in self.terms]
-        equations = system(matrices, curvatures, held, len(z), iterative=True)
-        misfit = np.concatenate([[], *(term.residual(z) for term in self.terms)])
-        factor = equations.factor(curvatures, exact=self.H is None)
-        (step, y), self.tied = factor.solve(spot.gradient, misfit), factor.singular
+        equalities = [term.matrix for term in self.terms]
+        kkt = system(matrices, curvatures, equalities, len(z), iterative=True)
+        violation = np.concatenate([[], *(term.residual(z) for term in self.terms)])
+        factor = kkt.factor(curvatures, exact=self.H is None)
+        (step, y), self.tied = factor.solve(here.gradient, violation), factor.singular
         self.prices = np.split(y, np.cumsum([term.height for term in self.terms], dtype=int))[:-1]
         return step
 
@@ -92,15 +85,21 @@ class Model:
             or prove(model, found.z, found.multipliers, 1e-9).certificate.ok
         ):
             return found
-        rough = follow_path(model, 1e-11, Progress(self.task))
+        rough = follow_path(model, 1e-11, Progress(self.task, quiet=True))
         if rough.claim != "solved" or rough.z is None or rough.multipliers is None:
             return None
         found = polish_active_set(model, rough.z, rough.multipliers)
-        prices = model.completed(rough.multipliers, model.residuals(rough.z))
-        return found or Polished(rough.z, prices, unique=False)
+        multipliers = model.completed(rough.multipliers, model.residuals(rough.z))
+        return found or Polished(rough.z, multipliers, unique=False)
 
 
-def _bowl(H: np.ndarray, centre: np.ndarray) -> Term:
+def _quadratic(H: np.ndarray, centre: np.ndarray) -> Term:
     """½(z − centre)ᵀH(z − centre)."""
     identity = Selection(np.arange(len(H)), np.ones(len(H)), len(H))
     return Term(Quadratic(KernelMatrix("precomputed", H), 1.0), identity, -centre)
+
+
+def _curved(H: np.ndarray) -> tuple[list[Matrix], list[Curvature]]:
+    """H as the matrices and curvatures of a KKT system."""
+    term = _quadratic(H, np.zeros(len(H)))
+    return [term.matrix], [term.function.curvature(term.offset)]
