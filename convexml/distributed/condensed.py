@@ -3,11 +3,12 @@
 Sums of squares, Fisher's discriminant and principal axes cannot tell the two apart.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexml.distributed.partitions import Block, Partitions
+from convexml.distributed.partitions import Block, Partitions, by_key, together
 from convexml.linalg.moments import rough_median
 from convexml.runtime.memory import require_memory
 from convexml.structure.reductions.tall_squares import triangular_factor
@@ -50,22 +51,17 @@ def _split(s: np.ndarray, count: int) -> np.ndarray:
 
 def joined(parts: list[Weighted]) -> Weighted:
     """The condensed rows of several sets of rows."""
-    return condensed(*map(np.concatenate, zip(*parts, strict=True)))
+    return condensed(*together(parts))
 
 
 def condense(data: Partitions) -> dict[Any, Weighted]:
     """One pass: the condensed rows of X by label, or of [X y] under None."""
     what = f"The triangular factors of {data.width:,} features"
     require_memory(200 * data.width**2, what, "Select or project features first.")
-    return data.reduce(_of_block, _merge)
+    return data.reduce(_of_block, partial(by_key, joined))
 
 
 def _of_block(block: Block) -> dict[Any, Weighted]:
     if block.labels is None:
         return {None: condensed(np.hstack([block.X, block.y]), block.s)}
     return {label: condensed(block.X[rows], block.s[rows]) for label, rows in block.groups()}
-
-
-def _merge(parts: list[dict[Any, Weighted]]) -> dict[Any, Weighted]:
-    labels = dict.fromkeys(label for part in parts for label in part)
-    return {label: joined([part[label] for part in parts if label in part]) for label in labels}

@@ -1,6 +1,6 @@
 """X, y and weights as checked partitions that pair up, and passes over them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -75,11 +75,10 @@ class Partitions:
     def reduce(self, work: Callable[[Block], Any], merge: Callable[[list[Any]], Any]) -> Any:
         """One pass: `work` of each partition, merged in a tree whose shape never varies."""
         try:
-            rows, indexes, found = self._pass(work, merge)
+            self.rows, indexes, found = self._pass(work, merge)
         except MisalignedError:
             self._realign()
-            rows, indexes, found = self._pass(work, merge)
-        self.rows = rows
+            self.rows, indexes, found = self._pass(work, merge)
         require_pairs(indexes)
         if found is None:
             why = "Every weight is zero" if self.rows else "X is empty"
@@ -121,6 +120,17 @@ class Partitions:
             self._paired[name] = [_span(blocks, theirs, *ends) for ends in pairwise(ours)]
 
 
+def together(parts: Sequence[Sequence[Any]]) -> Sequence[np.ndarray]:
+    """Several tuples of arrays as one, with the rows of all."""
+    return parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts, strict=True))]
+
+
+def by_key(merge: Callable[[list[Any]], Any], parts: list[dict[Any, Any]]) -> dict[Any, Any]:
+    """Several dictionaries as one, with the values of each key merged."""
+    keys = dict.fromkeys(chain(*parts))
+    return {key: merge([part[key] for part in parts if key in part]) for key in keys}
+
+
 def as_rows(X: Any) -> Any:
     """X as a Dask data frame, or as a matrix whose chunks hold whole rows."""
     if not hasattr(X, "ndim") or X.ndim != 2:
@@ -133,8 +143,8 @@ def as_rows(X: Any) -> Any:
 def blocks_of(collection: Any) -> list[Any]:
     """The partitions. They are not fused, so that X and y can share what they are read from."""
     if not is_dask(collection):
-        starts = range(0, len(collection), _CHUNK)
-        return [dask.delayed(collection.iloc[at : at + _CHUNK], traverse=False) for at in starts]
+        rows, starts = getattr(collection, "iloc", collection), range(0, len(collection), _CHUNK)
+        return [dask.delayed(rows[at : at + _CHUNK], traverse=False) for at in starts]
     found = collection.to_delayed(optimize_graph=False)
     return list(found.ravel()) if isinstance(found, np.ndarray) else found
 
@@ -153,13 +163,11 @@ def _has_rows(data: Any) -> bool:
 
 
 def _collection(data: Any) -> Any:
-    """The data as a Dask collection. A pandas one stays as it is, to keep its index."""
-    if not _has_rows(data) or index_of(data) is not None:
-        return data
-    if not is_dask(data):
-        values = np.asarray(data)
-        data = da.from_array(values, chunks=(_CHUNK, *values.shape[1:]), name=False)
-    return data.rechunk({1: -1}) if isinstance(data, da.Array) and data.ndim == 2 else data
+    """The data with whole rows in each chunk. A pandas object stays as it is, for its index."""
+    if isinstance(data, da.Array):
+        return data.rechunk({1: -1}) if data.ndim == 2 else data
+    is_plain = _has_rows(data) and not is_dask(data) and index_of(data) is None
+    return np.asarray(data) if is_plain else data
 
 
 def lengths_of(collection: Any) -> np.ndarray:
@@ -219,7 +227,7 @@ def _checked(number: int, table: Table, y: Any, s: Any, labelled: bool) -> Block
         as_weights(s, table)
     rows = slice(None) if s.all() else s > 0
     if labelled:
-        codes, labels = _coded(y, table, rows)
+        codes, labels = _coded(y, rows)
         return Block(number, dense(table.values)[rows], codes, s[rows], labels)
     if y is None or y.ndim == 1:
         y = np.empty((n, 0)) if y is None else as_vector(y, "y", table)[:, None]
@@ -228,7 +236,7 @@ def _checked(number: int, table: Table, y: Any, s: Any, labelled: bool) -> Block
     return Block(number, dense(table.values)[rows], y[rows], s[rows], None)
 
 
-def _coded(y: Any, table: Table, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+def _coded(y: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each row's position among the labels that occur, of which there may be only one."""
     if y.shape[1:] not in ((), (1,)):
         raise ValueError(f"y must be a vector or one column, but has shape {y.shape}.")

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from convexml.distributed.partitions import Block, Partitions
+from convexml.linalg.operators import Design
 from convexml.problem import Problem
 from convexml.result import Result
 from convexml.solving.compiled import CompiledProblem
@@ -27,10 +27,15 @@ class Rows(NamedTuple):
         """Some of them."""
         return Rows(self.X[rows], self.y[rows], self.s[rows])
 
+    def less(self, anchor: np.ndarray) -> "Rows":
+        """The rows, measured from the anchor."""
+        return self._replace(X=self.X - anchor)
 
-def together(parts: list[Rows]) -> Rows:
-    """The rows of all the parts."""
-    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+    def scores(self, factor: np.ndarray, copies: int = 1) -> Design:
+        """The map θ ↦ factor ∘ [X, 1]θ, where θ has that many columns."""
+        width = (self.X.shape[1] + 1) * copies
+        columns = np.arange(width) if copies == 1 else np.arange(width).reshape(-1, copies)
+        return Design([self.X, np.ones((len(self.s), 1))], columns, factor, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,13 +91,14 @@ class Subject:
 
     def reduce(self, work: Callable[[Rows], Any], merge: Callable[[list[Any]], Any]) -> Any:
         """One pass over the model's rows."""
-        return self.data.reduce(partial(_on_chosen, self.choice, work), merge)
+        chosen = self.choice.of  # The workers must not be sent the whole fit.
+        return self.data.reduce(lambda b: work(rows) if len((rows := chosen(b)).s) else None, merge)
 
     def solve(self, rows: Rows) -> Solved:
         """The optimum for these rows."""
-        return self.settle(*self.pose(rows), self.solver)
+        return self.solve_problem(*self.pose(rows), self.solver)
 
-    def settle(self, problem: Problem, shown: list[cp.Constraint], solver: Any) -> Solved:
+    def solve_problem(self, problem: Problem, shown: list[cp.Constraint], solver: Any) -> Solved:
         """The optimum of a small Problem."""
         began, compiled = time.perf_counter(), CompiledProblem(problem, self.tol)
         # The rows that decide the answer are a small share of this objective, so aim lower.
@@ -106,8 +112,3 @@ class Subject:
     def theta_of(self, solved: Solved) -> np.ndarray:
         """θ of a solved Problem."""
         return self.theta(solved.result.model.coef, solved.result.model.intercept)
-
-
-def _on_chosen(choice: Choice, work: Callable[[Rows], Any], block: Block) -> Any:
-    rows = choice.of(block)
-    return work(rows) if len(rows.s) else None

@@ -1,13 +1,15 @@
-"""Tall piecewise-linear problems: most rows are far from their kink, and act as a linear term."""
+"""Row screening: in a tall piecewise-linear loss, rows far from their breakpoint act as a line.
 
-from __future__ import annotations
+Smoothed Newton steps come near the optimum. A band of rows around the breakpoints is then solved
+exactly, and rows that the answer puts on their wrong side join the band, until there are none.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from convexml.functions import Piecewise
-from convexml.linalg.kkt.inverse import safe_roots
+from convexml.linalg.leverage import leverage_probes, row_norms
 from convexml.linalg.operators import Design, spaced
 from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.newton.descent import Descent
@@ -19,7 +21,6 @@ from convexml.solvers.protocol import Answer
 from convexml.structure import Structure, Term
 
 _ROUNDS = 5
-_PROBES = 8
 
 
 def screenable(structure: Structure) -> list[Term]:
@@ -31,31 +32,44 @@ def screenable(structure: Structure) -> list[Term]:
         and not term.function.equality
         and isinstance(term.matrix, Design)
         and term.matrix.copies == 1
-        and term.height > max(6000, 4 * _band_size(term.height, structure.width))
+        and term.height > max(6000, 4 * band_size(term.height, structure.width))
     ]
 
 
-def _band_size(height: int, columns: int) -> int:
+def band_size(height: int, columns: int) -> int:
+    """How many rows to keep. An estimate from n rows is off by √(d/n), which √(dn) rows are in."""
     return max(30 * columns, int(2 * (columns * height) ** 0.5))
 
 
+def nearest(distance: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the `count` least distances, in the order of the rows."""
+    if count >= len(distance):
+        return np.arange(len(distance))
+    return np.sort(np.argpartition(distance, count)[:count])
+
+
+def smoothed(term: Term, width: float) -> Term:
+    """A piecewise-linear loss with each breakpoint rounded off by a parabola over |r| < width."""
+    f = term.function.slopes(term.height)
+    m = 2 * width / (f.hi - f.lo)
+    return Term(Piecewise(f.lo, f.hi, m), term.matrix, term.offset + m * (f.lo + f.hi) / 2)
+
+
 def screened(structure: Structure, aim: float, progress: Progress) -> Answer | None:
-    """The optimum from the rows near a kink, or None if screening does not find it."""
-    samples = {t: spaced(t.height, 40 * structure.width + 500) for t in screenable(structure)}
+    """The optimum from the rows near a breakpoint, or None if screening does not find it."""
+    samples = {term: _sample(term, 40 * structure.width + 500) for term in screenable(structure)}
     if not samples:
         return None
-    sample = structure.with_terms([_sampled(t, samples.get(t)) for t in structure.terms])
     z, quiet = progress.task.start, Progress(replace(progress.task, verbose=False, start=None))
     if z is None:
-        z = follow_path(sample, 3e-2, quiet, max_iter=40).z
+        z = follow_path(_replaced(structure, samples), 3e-2, quiet, max_iter=40).z
         assert z is not None
         z = _smoothed_minimum(structure, list(samples), z, 0.3, quiet)
-    share = 0.7 * max(_band_size(term.height, len(z)) / term.height for term in samples)
+    share = 0.7 * max(band_size(term.height, len(z)) / term.height for term in samples)
     z = _smoothed_minimum(structure, list(samples), z, share, quiet)
     if progress.out_of_time:
         return progress.answer(z, None, solved=False)
-    pairs = zip(structure.terms, sample.terms, strict=True)
-    bands = {term: Band(term, small, z) for term, small in pairs if term in samples}
+    bands = {term: Band(term, sample, z) for term, sample in samples.items()}
     for _ in range(_ROUNDS):
         answer = _solved(structure, bands, z, aim, progress)
         assert answer.z is not None
@@ -72,135 +86,105 @@ def screened(structure: Structure, aim: float, progress: Progress) -> Answer | N
     return None
 
 
-def _sampled(term: Term, rows: np.ndarray | None) -> Term:
-    if rows is None:
-        return term
-    small, weight = term.take(rows), term.height / len(rows)
-    f = small.function.pieces
-    assert f is not None
-    return replace(small, function=Piecewise(weight * f.lo, weight * f.hi, f.m))
+def _replaced(structure: Structure, terms: dict[Term, Term]) -> Structure:
+    return structure.with_terms([terms.get(term, term) for term in structure.terms])
+
+
+def _sample(term: Term, count: int) -> Term:
+    """Some rows, weighted to stand for all."""
+    small = term.take(spaced(term.height, count))
+    f, weight = small.function.slopes(small.height), term.height / small.height
+    return replace(small, function=Piecewise(weight * f.lo, weight * f.hi, np.zeros(small.height)))
 
 
 def _smoothed_minimum(
     structure: Structure, tall: list[Term], z: np.ndarray, share: float, progress: Progress
 ) -> np.ndarray:
-    """A few Newton steps from z, with each kink rounded off over that share of its term's rows.
+    """A few Newton steps from z, with the breakpoints smoothed over that share of a term's rows.
 
     Every row has a say in the result, so it is far nearer to the optimum than a sample's.
     """
     if progress.out_of_time or any(term.function.constraint for term in tall):
         return z
-    terms, zones, enough = list(structure.terms), {}, 0.0
+    losses = {term: term for term in structure.terms if term.function.smooth}
+    # Only rows near a breakpoint have curvature, so a sample of those gives the Hessian.
+    curved, weights, enough = list(losses), [1.0] * len(losses), 0.0
     for term in tall:
         f, distance = term.function.slopes(term.height), np.abs(term.residual(z))
         width = np.quantile(distance[:: len(distance) // 3000], share) + 1e-3 * distance.mean()
-        m = 2 * width / (f.hi - f.lo)
-        rounded = Term(Piecewise(f.lo, f.hi, m), term.matrix, term.offset + m * (f.lo + f.hi) / 2)
-        near = np.flatnonzero(distance < width)
-        rows = near[spaced(len(near), 80 * len(z))]
-        if not len(rows):
+        if not len(near := np.flatnonzero(distance < width)):
             return z
-        terms[terms.index(term)], zones[rounded] = (
-            rounded,
-            (rounded.take(rows), len(near) / len(rows)),
-        )
-        enough += (0.03 * width) ** 2 * (1 / m[near]).sum()
-    whole = structure.with_terms(terms)
-    smooth = [term for term in terms if term.function.smooth]
-    parts, weights = zip(*(zones.get(term, (term, 1.0)) for term in smooth), strict=True)
-    descent = Descent(Model(whole, progress.task), z)
-    descent.model.H = SmoothObjective(whole.with_terms(list(parts)), list(weights)).hessian(z)
+        losses[term] = smoothed(term, width)
+        curved.append(losses[term].take(near[spaced(len(near), 80 * len(z))]))
+        weights.append(len(near) / curved[-1].height)
+        # The gain of a step that moves r by 3% of the width, at a curvature of (hi − lo) / 2 width.
+        enough += 0.03**2 * width / 2 * (f.hi[near] - f.lo[near]).sum()
+    descent = Descent(Model(_replaced(structure, losses), progress.task), z)
+    descent.model.H = SmoothObjective(structure.with_terms(curved), weights).hessian(z)
+    objective = SmoothObjective(structure.with_terms([*losses.values()]), [1.0] * len(losses))
     with np.errstate(all="ignore"):
-        descent.run(
-            SmoothObjective(whole.with_terms(smooth), [1.0] * len(smooth)), 0.0, 8, progress, enough
-        )
+        descent.run(objective, 0.0, 8, progress, enough)
     return descent.z
 
 
 class Band:
-    """The `rows` of a term that are kept. Each other row's multiplier is fixed at `slopes`."""
+    """The `rows` of a term that are kept. Each other row's multiplier is fixed at `slopes`.
+
+    A row's distance from its breakpoint is its r over the root of its leverage, which is how
+    uncertain r is. It is negative on the wrong side.
+    """
 
     def __init__(self, term: Term, sample: Term, z: np.ndarray) -> None:
-        self.term, r = term, term.residual(z)
-        self.doubt = _leverage(term, sample)
-        self.slopes, self.is_kept = term.function.gradient(r), np.zeros(term.height, bool)
-        self.above = self._side(r)
-        self.admit(r, _band_size(term.height, len(z)))
-
-    def _side(self, r: np.ndarray) -> np.ndarray:
-        """Whether each row is taken to be above its kink. A constraint is taken to hold."""
-        assert self.term.function.pieces is not None
-        has_lo, has_hi = self.term.function.pieces.ends
-        return r > 0 if has_lo and has_hi else np.full(len(r), has_hi)
+        matrix, pieces, r = term.matrix, term.function.pieces, term.residual(z)
+        assert isinstance(matrix, Design) and pieces is not None
+        own = matrix.columns
+        gram = sample.matrix.gram(np.full(sample.height, 1 / sample.height), np.arange(len(z)))
+        probes = leverage_probes(gram[np.ix_(own, own)], matrix.norms[own] ** 2 / term.height)
+        self.spread = np.abs(matrix.scale) * row_norms(matrix.data_matvec(probes)) + 1e-300
+        # A constraint is taken to hold.
+        self.side = np.where(r > 0 if all(pieces.ends) else pieces.ends[1], 1.0, -1.0)
+        self.term, self.slopes = term, term.function.gradient(r)
+        self.is_kept = np.zeros(term.height, bool)
+        self.admit(r, band_size(term.height, len(z)))
 
     def admit(self, r: np.ndarray, count: int) -> None:
         """Keep that many more rows: those on the wrong side, and then the nearest."""
-        distance = np.where(self.is_kept, np.inf, np.where(self.above, r, -r) / self.doubt)
-        self.is_kept[np.argpartition(distance, min(count, len(r) - 1))[:count]] = True
+        distance = np.where(self.is_kept, np.inf, self.side * r / self.spread)
+        self.is_kept[nearest(distance, count)] = True
         self.rows = np.flatnonzero(self.is_kept)
+        self.slopes[self.rows] = 0
 
     def admit_wrong(self, z: np.ndarray) -> int:
         """Count the fixed rows that z puts on their other side, and keep more rows if any are."""
         r = self.term.residual(z)
-        noise = 1e-11 * np.abs(r[:: len(r) // 1000]).mean()
-        wrong = int(np.count_nonzero(~self.is_kept & (np.where(self.above, r, -r) < -noise)))
-        if wrong:
+        roundoff = 1e-11 * np.abs(r[:: len(r) // 1000]).mean()
+        if wrong := int(np.count_nonzero(~self.is_kept & (self.side * r < -roundoff))):
             self.admit(r, min(wrong + len(self.rows) // 4, len(self.rows)))
         return wrong
 
-    def fixed(self) -> tuple[np.ndarray, float]:
-        """The linear part and the constant that the other rows add up to."""
-        slopes = self.slopes * ~self.is_kept
-        return self.term.matrix.rmatvec(slopes), float(slopes @ self.term.offset)
-
-    def multipliers(self, kept: np.ndarray) -> np.ndarray:
+    def multipliers(self, kept: np.ndarray | None) -> np.ndarray:
         """The multiplier of every row, given those of the kept rows."""
         a = self.slopes.copy()
         a[self.rows] = kept
         return a
 
 
-def _leverage(term: Term, sample: Term) -> np.ndarray:
-    """How uncertain each row's r is, from a few random probes of the sample's inverse Gram matrix.
-
-    A row with a column that the sample lacks is wholly uncertain, and so is always kept.
-    """
-    matrix = term.matrix
-    assert isinstance(matrix, Design)
-    G = sample.matrix.gram(np.ones(sample.height), np.arange(matrix.width))
-    G = G[np.ix_(matrix.columns, matrix.columns)]
-    scale = safe_roots(matrix.norms[matrix.columns] ** 2 * sample.height / term.height)
-    values, vectors = np.linalg.eigh(G / scale / scale[:, None])
-    noise = np.random.default_rng(0).normal(size=(len(G), _PROBES))
-    probes = (vectors / np.sqrt(np.maximum(values, 1e-8))) @ noise / scale[:, None]
-    images = matrix.data_matvec(probes)
-    return np.abs(matrix.scale) * np.sqrt(np.einsum("ij,ij->i", images, images)) + 1e-300
-
-
 def _solved(
     structure: Structure, bands: dict[Term, Band], z: np.ndarray, aim: float, progress: Progress
 ) -> Answer:
     """The optimum with the rows outside the bands fixed, and the multipliers of all rows."""
-    small = structure.with_terms(
-        [t.take(bands[t].rows) if t in bands else t for t in structure.terms]
-    )
-    for linear, constant in (band.fixed() for band in bands.values()):
-        small.linear, small.constant = small.linear + linear, small.constant + constant
+    small = _replaced(structure, {term: term.take(band.rows) for term, band in bands.items()})
+    for term, band in bands.items():
+        small.linear = small.linear + term.matrix.rmatvec(band.slopes)
+        small.constant += float(band.slopes @ term.offset)
     value, size = small.measure(z, small.residuals(z))
     # No bound is known where z breaks constraints, but then no row that is fixed has a slope.
     floor = value - 0.03 * size if (small.linear != structure.linear).any() else -np.inf
     answer = follow_path(small, aim, progress, max_iter=60, start=z, floor=floor)
     assert answer.z is not None
-    if answer.polish and (settled := polished(small, answer.z, answer.multipliers)):
-        answer.z, answer.multipliers, answer.tied = (
-            settled.z,
-            settled.multipliers,
-            not settled.unique,
-        )
+    if answer.polish and (exact := polished(small, answer.z, answer.multipliers)):
+        answer = replace(answer, z=exact.z, multipliers=exact.multipliers, tied=not exact.unique)
     if answer.multipliers is not None:
         pairs = zip(structure.terms, answer.multipliers, strict=True)
-        answer.multipliers = [
-            bands[t].multipliers(np.asarray(a)) if t in bands else a for t, a in pairs
-        ]
-    answer.polish = False
-    return answer
+        answer.multipliers = [bands[t].multipliers(a) if t in bands else a for t, a in pairs]
+    return replace(answer, polish=False)
