@@ -10,22 +10,32 @@ from matplotlib.ticker import MaxNLocator
 from convexml.algorithms.rows import distinct
 from convexml.inputs.tables import Table, as_table, dense
 from convexml.plot.style import axes, colour, labelled, lined, marked
-from convexml.plot.subject import subject
+from convexml.plot.subject import ModelOnData
 
 _NAMED = 12
 
 
 def clusters(model: Any, X: Any, *, steps: bool = False, ax: Axes | None = None) -> Axes:
-    """The rows by cluster, and the centres; with `steps`, the way that each centre came.
+    """The rows by cluster, and the centres. More than two features are drawn along two by PCA.
 
-    More than two features are drawn along their first two principal components.
+    Args:
+        model: a fitted `KMeans`, or anything whose `predict` numbers clusters.
+        X: the rows.
+        steps: also draw the way that each centre came.
+        ax: the axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: `steps` is asked of a model that keeps none.
 
     >>> from convexml.estimators import KMeans
     >>> X = [[0, 0], [1, 0], [5, 4], [6, 5]]
     >>> clusters(KMeans(2).fit(X), X).get_xlabel()
     'feature 0'
     """
-    data = subject(model, X, None)
+    data = ModelOnData(model, X, None)
     labels, rows = data.call("predict"), data.X.values
     if steps and not hasattr(model, "steps_"):
         raise ValueError("steps=True needs a KMeans of convexml, which keeps its steps.")
@@ -65,9 +75,20 @@ def elbow(
     bound: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The inertia of k-means against k, from 1 to 10 unless `ks` is given.
+    """The inertia of k-means, Σ ‖row − its centre‖², against the number of clusters k.
 
-    `model` is a `KMeans` whose other settings are used. `bound` adds the relaxation's lower bound.
+    Args:
+        X: the rows.
+        ks: the values of k. By default, 1 to 10.
+        model: a `KMeans` whose other settings are used.
+        bound: also draw the relaxation's lower bound.
+        ax: the axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: a k is not between 1 and the number of rows.
 
     >>> elbow([0, 1, 5, 6]).get_ylabel()
     'inertia'

@@ -24,11 +24,17 @@ def contours(
 ) -> Axes:
     """Level sets of the objective over two variables, or over w ∈ ℝ² with the rest at their best.
 
-    A Problem is solved first. A Result of `gradient_descent` also shows its iterates.
-
     Args:
+        problem: a Problem, which is solved first, or a Result, whose iterates are drawn too.
         variable: the name of the one to draw, where several have size two.
         limits: ((left, right), (bottom, top)). By default, around the answer and the origin.
+        ax: the axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: the problem has no such plane, or more than slacks and one number beside it.
 
     >>> x = cp.Variable(2, name="x")
     >>> contours(cp.Problem(cp.Minimize(cp.sum_squares(x - 1)), [x <= 0.5])).get_xlabel()
@@ -88,7 +94,7 @@ def _draw_levels(ax: Axes, x: np.ndarray, y: np.ndarray, values: Any, best: floa
     levels = np.unique(np.quantile(found, 1 - shares if concave else shares))
     lines = ax.contour(x, y, values, levels, colors="0.55", linewidths=0.8, linestyles="solid")
     ax.clabel(lines, fmt="%.4g", fontsize="x-small", colors="0.3")
-    if best > np.quantile(found, 0.005) and best < np.quantile(found, 0.995):
+    if np.quantile(found, 0.005) < best < np.quantile(found, 0.995):
         ax.contour(x, y, values, [best], colors=colour(3), linewidths=1.3, linestyles="solid")
 
 

@@ -9,10 +9,10 @@ from scipy.optimize import minimize_scalar
 
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
-from convexml.expressions.nodes import UnknownExpressionError
+from convexml.linalg.storage import to_dense
 from convexml.problem import find
 from convexml.result import Result
-from convexml.structure import Term, read
+from convexml.structure import read
 
 Field = Callable[[np.ndarray], float]
 
@@ -26,27 +26,26 @@ class Plane:
     """
 
     def __init__(self, result: Result, name: str | None) -> None:
-        self.problem, self.variables = result.problem, _chosen(result, name)
+        problem, self.variables = result.problem, _chosen(result, name)
         own = {variable.id for variable in self.variables}
-        constraints = [*self.problem.constraints, *(c for v in self.variables for c in v.domain)]
-        within = [c for c in constraints if {v.id for v in c.variables()} <= own]
         self.inequalities: list[Field] = []
         self.equations: list[Field] = []
-        for c in within:
+        for c in [*problem.constraints, *(c for v in self.variables for c in v.domain)]:
+            if any(v.id not in own for v in c.variables()):
+                continue
+            if isinstance(c, cp.SOC):
+                c = cp.norm(c.args[1], 2, axis=c.axis) <= c.args[0]
             if isinstance(c, nodes.EQUATIONS):
                 self.equations += [partial(self._entry, c.expr, k) for k in range(c.size)]
             elif type(c) in nodes.SIDES:
                 self.inequalities.append(partial(self._excess, c))
-            elif isinstance(c, cp.SOC):
-                ball = cp.norm(c.args[1], 2, axis=c.axis) <= c.args[0]
-                self.inequalities.append(partial(self._excess, ball))
             else:
                 raise ValueError(f"contours cannot draw a {type(c).__name__} constraint.")
-        self.objective: Field = partial(self._entry, self.problem.objective.expr, 0)
-        if len(self.variables) < len(self.problem.variables()):
-            profile = _Profile(result, self.variables)
+        self.objective: Field = partial(self._entry, problem.objective.expr, 0)
+        if len(self.variables) < len(problem.variables()):
+            profile = _Profile(result, self._values(np.arange(2.0)))
             self.objective = profile.objective
-            self.inequalities += [profile.shortfall] * bool(profile.limits)
+            self.inequalities += [profile.shortfall] * bool(len(profile.limits))
 
     def _values(self, point: np.ndarray) -> dict[int, np.ndarray]:
         parts = point.reshape(len(self.variables), -1)
@@ -65,10 +64,9 @@ def _chosen(result: Result, name: str | None) -> list[cp.Variable]:
         return sorted(variables, key=lambda v: (not isinstance(v, Coefficients), v.id))
     found = variables if name is None else [find(result.problem, name, result.names)]
     found = [v for v in found if isinstance(v, Coefficients)] or found
-    if name is None and len(found) == 1 and found[0].size == 1:
-        intercept = getattr(found[0], "intercept", None)
-        if intercept is not None:
-            return [found[0], intercept]
+    intercept = getattr(found[0], "intercept", None)
+    if name is None and [v.size for v in found] == [1] and intercept is not None:
+        return [found[0], intercept]
     pairs = [v for v in found if v.size == 2 and isinstance(v, cp.Variable)]
     if len(pairs) != 1:
         sizes = ", ".join(str(v.size) for v in found[:10])
@@ -86,61 +84,56 @@ _TOO_MANY = (
 
 
 class _Profile:
-    """The objective, minimised over the slacks, which the Structure folds, and one more number."""
+    """The objective, minimised over the slacks, which the Structure folds, and one more number b.
 
-    def __init__(self, result: Result, variables: list[cp.Variable]) -> None:
+    `marks` gives, by variable id, which coordinate of the plane each entry is. Each row of `limits`
+    is a linear inequality, limit · (point, b, 1) ≤ 0.
+    """
+
+    def __init__(self, result: Result, marks: dict[int, np.ndarray]) -> None:
         try:
             canonical = read(result.problem)
-        except UnknownExpressionError:
+        except nodes.UnknownExpressionError:
             raise ValueError(_TOO_MANY) from None
-        self.structure, self.sign = canonical.structure, canonical.sign
-        self.z = canonical.stack({v.id: result[v] for v in canonical.variables})[canonical.kept]
-        marks = np.arange(2.0).reshape(len(variables), -1)
-        marked = {v.id: m.reshape(v.shape) for v, m in zip(variables, marks, strict=True)}
-        place = canonical.stack(marked)[canonical.kept]
-        self.plane, self.rest = np.argsort(place)[:2], np.isnan(place)
-        if self.rest.sum() > 1 or (~self.rest).sum() != 2:
+        structure, self.sign = canonical.structure, canonical.sign
+        place = np.nan_to_num(canonical.stack(marks)[canonical.kept], nan=2)
+        if sorted(place) not in ([0, 1], [0, 1, 2]):
             raise ValueError(_TOO_MANY)
-        self.best, self.z[self.rest] = float(self.z[self.rest].sum()), 0.0
-        self.limits: list[tuple[Term, np.ndarray]] = []
-        for term in self.structure.terms:
-            if term.function.constraint:
-                slope = term.matrix.matvec(1.0 * self.rest)
-                if term.function.polyhedral and not term.function.quadratic:
-                    self.limits.append((term, slope))
-                elif slope.any():
-                    raise ValueError(_TOO_MANY)
-        self.costs = self.structure.with_terms(
-            [term for term in self.structure.terms if not term.function.constraint]
-        )
+        self.embedding = np.eye(3)[place.astype(int)]
+        best = canonical.stack({v.id: result[v] for v in canonical.variables})[canonical.kept]
+        self.best, self.limits = best @ self.embedding[:, 2], np.zeros((0, 4))
+        for term in (term for term in structure.terms if term.function.constraint):
+            A = to_dense(term.matrix.explicit(np.arange(len(place)))) @ self.embedding
+            if term.function.polyhedral and not term.function.equality:
+                side = 1 if term.function.slopes(term.height).hi[0] == np.inf else -1
+                self.limits = np.vstack([self.limits, side * np.column_stack([A, term.offset])])
+            elif A[:, 2].any():
+                raise ValueError(_TOO_MANY)
+        self.costs = structure.with_terms([t for t in structure.terms if not t.function.constraint])
+        self.scales = structure.scales @ self.embedding[:, :2]
 
     def _interval(self, point: np.ndarray) -> tuple[float, float, float]:
-        """The least and most that the other number can be, and the excess that it cannot mend."""
-        self.z[self.plane], low, high, excess = point, -np.inf, np.inf, -np.inf
-        for term, slope in self.limits:
-            side = 1.0 if term.function.slopes(term.height).hi[0] == np.inf else -1.0
-            r, slope = side * term.residual(self.z), side * slope
-            low = max(low, (-r / slope)[slope < 0].max(initial=-np.inf))
-            high = min(high, (-r / slope)[slope > 0].min(initial=np.inf))
-            excess = max(excess, r[slope == 0].max(initial=-np.inf))
-        return low, high, excess
+        """The least and most that b can be, and the excess that it cannot mend."""
+        r, slope = self.limits @ [*point, 0, 1], self.limits[:, 2]
+        low = (-r / slope)[slope < 0].max(initial=-np.inf)
+        high = (-r / slope)[slope > 0].min(initial=np.inf)
+        return low, high, r[slope == 0].max(initial=-np.inf)
 
     def shortfall(self, point: np.ndarray) -> float:
-        """At most zero if some value of the other number meets the linear inequalities."""
+        """At most zero if some b meets the linear inequalities."""
         low, high, excess = self._interval(point)
         return max(low - high, excess, -1e100)
 
     def objective(self, point: np.ndarray) -> float:
-        """The objective, with the other number at its best within its interval."""
-        low, high, _ = self._interval(point)
+        """The objective, with b at its best within its interval."""
 
         def value(b: float) -> float:
-            return self.costs.value(self.z + b * self.rest)
+            return self.costs.value(self.embedding @ [*point, b])
 
-        # The bounds keep the search finite where the objective falls for ever without the limits.
-        row_scale = 1e3 * (np.abs(self.z * self.structure.scales).max() + abs(self.best) or 1.0)
-        bounds = np.clip([min(low, high), high], -row_scale, row_scale)
-        if not self.rest.any():
+        if not self.embedding[:, 2].any():
             return self.sign * value(0.0)
-        found = minimize_scalar(value, bounds=bounds, options={"xatol": 1e-7 * row_scale})
-        return self.sign * found.fun
+        # The bounds keep the search finite where the objective falls for ever without the limits.
+        low, high, _ = self._interval(point)
+        far = 1e3 * (np.abs(point * self.scales).max() + abs(self.best) or 1.0)
+        bounds = np.clip([min(low, high), high], -far, far)
+        return self.sign * minimize_scalar(value, bounds=bounds, options={"xatol": 1e-7 * far}).fun

@@ -22,6 +22,17 @@ _ROUNDING = 1e-16
 def path(results: Path, variable: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Each coefficient, or each entry of the named variable, against the path's parameter.
 
+    Args:
+        results: what `convexml.path` returns.
+        variable: the name of the one to draw. By default, the coefficients.
+        ax: the axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        TypeError: `results` is not the path of a scalar parameter.
+
     >>> import convexml as cm
     >>> path(cm.path(cm.ridge([0, 1, 2], [1, 3, 4], lam=1), lam=[1, 10, 100])).get_xscale()
     'log'
@@ -66,10 +77,20 @@ def _runs(given: Any) -> list[tuple[str, Result]]:
 def convergence(
     results: Any, x: Literal["iterations", "seconds"] = "iterations", *, ax: Axes | None = None
 ) -> Axes:
-    """|f − f*| / |f*| at each iteration, where f* is the best certified value.
+    """|f − f*| / |f*| at each iteration, where f is the objective and f* the best certified value.
 
-    `results` is a Comparison, or Results alone, in a list or by label. If none is certified, or
-    they solve different problems, each solver's own measure of its gap is drawn.
+    If no Result is certified, or they solve different problems, each solver's own gap is drawn.
+
+    Args:
+        results: what `compare` returns, a Result, a list of them, or a dict of them by label.
+        x: what lies along the horizontal axis.
+        ax: the axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: no solver has a history.
 
     >>> import convexml as cm
     >>> convergence(cm.solve(cm.logistic([0, 1, 2, 3], [0, 1, 0, 1]))).get_yscale()
@@ -106,6 +127,16 @@ def convergence(
 def comparison(results: Any, *, ax: Axes | None = None) -> Axes:
     """Each solver's time against the largest error of its certificate. Lower left is best.
 
+    Args:
+        results: what `compare` returns, a Result, a list of them, or a dict of them by label.
+        ax: the axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: no solver gave an answer.
+
     >>> import convexml as cm
     >>> comparison(cm.compare(cm.ridge([0, 1, 2], [1, 3, 4], lam=1), "direct")).get_xlabel()
     'seconds'
@@ -117,9 +148,7 @@ def comparison(results: Any, *, ax: Axes | None = None) -> Axes:
         label = name if result.certificate.ok else f"{name} (inaccurate)"
         ax.loglog(result.seconds, error, ls="", ms=9, label=label, **marked(k))
     ax.axhline(runs[0][1].certificate.tol, color="0.4", ls="--", lw=1, label="tolerance")
-    seconds = [result.seconds for _, result in runs]
-    ax.set_xlim(
-        10 ** np.floor(np.log10(min(seconds) / 1.2)), 10 ** np.ceil(np.log10(max(seconds) * 1.2))
-    )
+    decades = np.log10([result.seconds for _, result in runs])
+    ax.set_xlim(10 ** np.floor(decades.min() - 0.08), 10 ** np.ceil(decades.max() + 0.08))
     ax.tick_params(axis="x", which="minor", labelbottom=False)
     return labelled(ax, ["seconds", "certificate's largest error"], beside=True)

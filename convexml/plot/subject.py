@@ -1,6 +1,5 @@
 """A model with its data, from whatever the caller holds."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -11,23 +10,34 @@ from convexml.inputs.tables import Table, aligned, as_table, dense
 from convexml.result import Result
 
 
-@dataclass(eq=False)
-class Subject:
-    """A fitted model, with the rows X and the targets y to draw it on.
+class ModelOnData:
+    """The model of a Result, or any model, with the given X and y or else those of its problem."""
 
-    `frame` is the data frame that X was given as, if the model was fitted on named columns.
-    """
+    def __init__(self, fitted: Any, X: Any, y: Any) -> None:
+        if isinstance(fitted, cp.Problem):
+            raise TypeError("This plot takes a Result or a fitted model. Solve the Problem first.")
+        self.model = model = fitted.model if isinstance(fitted, Result) else fitted
+        if model is None:
+            raise ValueError("This Result has no model. Build its problem on convexml.linear(X).")
+        if X is None and isinstance(fitted, Result):
+            X, recovered = _data_of(fitted.problem, model)
+            y = recovered if y is None else y
+        if X is None:
+            raise ValueError("This model does not hold its data. Pass X and y after it.")
+        self.X, self.y_name = as_table(X, copy=False), getattr(y, "name", None) or "y"
+        if features := getattr(model, "features", None):
+            self.X = Table(aligned(self.X, features, len(features)), features)
+        n, d = self.X.shape
+        if y is not None and np.shape(y) not in ((n,), (n, 1)):
+            raise ValueError(f"y must have {n} entries, but has shape {np.shape(y)}.")
+        self.y = None if y is None else np.asarray(y).ravel()
+        self.names = self.X.names or tuple(f"feature {j}" for j in range(d))
+        # An estimator that was fitted on named columns must be given those.
+        self._frame = X if hasattr(X, "columns") and hasattr(model, "feature_names_in_") else None
 
-    model: Any
-    X: Table
-    y: np.ndarray | None
-    y_name: str = "y"
-    frame: Any = None
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The features' names."""
-        return self.X.names or tuple(f"feature {j}" for j in range(self.X.shape[1]))
+    def fitted(self, name: str, default: Any = None) -> Any:
+        """An attribute of the model, as we spell it or as scikit-learn does."""
+        return getattr(self.model, name, getattr(self.model, f"{name}_", default))
 
     def targets(self) -> np.ndarray:
         """y, for a plot that cannot do without it."""
@@ -40,33 +50,9 @@ class Subject:
         if not hasattr(self.model, method):
             raise TypeError(f"This plot needs a model with `{method}`, not {type(self.model)}.")
         rows = self.X.values if rows is None else rows
-        if self.frame is not None:
-            rows = type(self.frame)(dict(zip(self.frame.columns, dense(rows).T, strict=True)))
+        if self._frame is not None:
+            rows = type(self._frame)(dict(zip(self._frame.columns, dense(rows).T, strict=True)))
         return np.asarray(getattr(self.model, method)(rows))
-
-
-def subject(fitted: Any, X: Any, y: Any) -> Subject:
-    """The model of a Result, or any model, with the given data or else its problem's."""
-    if isinstance(fitted, cp.Problem):
-        raise TypeError("This plot takes a Result or a fitted model. Call solve on the Problem.")
-    model = fitted.model if isinstance(fitted, Result) else fitted
-    if model is None:
-        raise ValueError("This Result has no model. Build its problem on convexml.linear(X).")
-    if X is None and isinstance(fitted, Result):
-        X, recovered = _data_of(fitted.problem, model)
-        y = recovered if y is None else y
-    if X is None:
-        raise ValueError("This model does not hold its data. Pass X and y after it.")
-    table, y_name = as_table(X, copy=False), getattr(y, "name", None) or "y"
-    if features := getattr(model, "features", None):
-        table = Table(aligned(table, features, len(features)), features)
-    if y is not None:
-        y = np.asarray(y)
-        if y.shape not in ((table.shape[0],), (table.shape[0], 1)):
-            raise ValueError(f"y must have {table.shape[0]} entries, but has shape {y.shape}.")
-        y = y.ravel()
-    by_name = hasattr(X, "columns") and hasattr(model, "feature_names_in_")
-    return Subject(model, table, y, y_name, X if by_name else None)
 
 
 def _data_of(problem: cp.Problem, model: Any) -> tuple[Any, np.ndarray | None]:
