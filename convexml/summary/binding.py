@@ -1,8 +1,6 @@
-"""The constraints that hold with equality at a solution, and their prices."""
+"""The constraints that hold with equality at a solution, and their multipliers."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +19,7 @@ class Binding:
     Attributes:
         name: its label, or else its mathematics.
         rows: the entries that bind, counted row by row from 0. A cone binds whole, and has none.
-        prices: their multipliers, with cvxpy's sign. For a cone, the norm of its multiplier.
+        prices: their shadow prices: multipliers with cvxpy's sign, or a cone's multiplier's norm.
         features: their features' names, where the constraint bounds or orders coefficients.
     """
 
@@ -37,48 +35,41 @@ def binding_constraints(
     duals: Mapping[int, Any],
     objective: float,
     symbols: Symbols,
-    among: Sequence[cp.Constraint] | None = None,
 ) -> list[Binding]:
-    """The binding constraints, given the leaves' values and the multipliers, both by id."""
+    """Those that bind of the constraints in `duals`. It and the leaves' values are by id."""
     found, done = [], dict[int, Any]()
-    row_scale = max((abs(values[v.id]).max() for v in problem.variables() if v.size), default=0.0)
-    for constraint in {c.id: c for c in (problem.constraints if among is None else among)}.values():
-        dual = duals.get(constraint.id)
+    largest = max((abs(values[v.id]).max() for v in problem.variables() if v.size), default=0.0)
+    for constraint in {c.id: c for c in problem.constraints if c.id in duals}.values():
+        dual = duals[constraint.id]
         if type(constraint) in nodes.SIDES:
             excess, size = nodes.excess(constraint, values, done)
-            slack = -np.broadcast_to(excess, constraint.shape).ravel()
-            prices = np.full(slack.shape, np.nan) if dual is None else np.ravel(dual)
-            # An inexact solver leaves a trace of both slack and price; the smaller is really zero.
-            scale = max(size, row_scale)
-            priced = (slack <= 1e-4 * scale) & (slack * abs(objective) < np.abs(prices) * scale**2)
-            rows = np.flatnonzero((slack <= 1e-12 * size) | priced)
-            prices = prices[rows]
+            slack, scale = -np.broadcast_to(excess, constraint.shape).ravel(), max(size, largest)
+            a = np.full(slack.shape, np.nan) if dual is None else np.ravel(dual)
+            # An inexact solver leaves a trace of both slack and multiplier; the smaller is zero.
+            pressed = (slack <= 1e-4 * scale) & (slack * abs(objective) < np.abs(a) * scale**2)
+            rows = np.flatnonzero((slack <= 1e-12 * size) | pressed)
+            a, features = a[rows], _features(constraint, rows)
         else:
             parts = [] if dual is None else dual if isinstance(dual, list) else [dual]
-            norm = np.sqrt(sum(np.sum(np.abs(part) ** 2) for part in parts))
-            rows, prices = (
-                np.zeros(0, int),
-                np.array([norm] * int(norm * row_scale > 1e-6 * abs(objective))),
-            )
-        if len(prices):
+            a = np.sqrt([sum(np.sum(np.abs(part) ** 2) for part in parts)])
+            a, rows, features = a[a * largest > 1e-6 * abs(objective)], np.zeros(0, int), ()
+        if len(a):
             name = constraint.label or symbols.math(constraint).text
-            found.append(Binding(name, rows, prices, _features(constraint, rows)))
+            found.append(Binding(name, rows, a, features))
     return found
 
 
 def _features(constraint: cp.Constraint, rows: np.ndarray) -> tuple[str, ...]:
     """The features of some rows, if each side of the constraint is constant or picks them out."""
     sides = [side for side in constraint.args if side.variables()]
-    if type(constraint) not in nodes.SIDES or any(s.shape != constraint.shape for s in sides):
-        return ()
-    picked = [_picked(side, rows) for side in sides]
+    picked = [_picked(side, rows) if side.shape == constraint.shape else () for side in sides]
     return tuple(map(", ".join, zip(*picked, strict=True))) if all(picked) else ()
 
 
 def _picked(side: cp.Expression, rows: np.ndarray) -> tuple[str, ...]:
     """The features of some entries of an expression that only picks out coefficients."""
     w, *others = side.variables() + side.parameters()
-    if others or not isinstance(w, Coefficients) or not side.is_affine():
+    if not len(rows) or others or not isinstance(w, Coefficients) or not side.is_affine():
         return ()
     if w.features is None and side is w and w.ndim == 1:
         return ()

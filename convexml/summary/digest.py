@@ -12,8 +12,8 @@ from convexml.expressions.leaves import Coefficients
 from convexml.notation import Symbols
 from convexml.structure import CanonicalForm
 from convexml.summary.binding import Binding, binding_constraints
-from convexml.summary.inference import NoStandardErrors
-from convexml.summary.report import Summary, errors_by_id, unlike
+from convexml.summary.inference import NoStandardErrors, standard_errors
+from convexml.summary.report import Summary, plain, unlike
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ def digest(
     values = {leaf.id: leaf.value for leaf in problem.variables() + problem.parameters()}
     duals, binding = {constraint.id: constraint.dual_value for constraint in shown}, []
     if shown:
-        binding = binding_constraints(problem, values, duals, result.value, Symbols(problem), shown)
+        binding = binding_constraints(problem, values, duals, result.value, Symbols(problem))
     w = next((v for v in problem.variables() if isinstance(v, Coefficients)), None)
     has_intercept = bool(np.any(result.model.intercept)) if w is None else w.intercept is not None
     facts = result.value, result.solver, result.iterations, result.certificate
@@ -53,7 +53,7 @@ def digest(
     if w is None:
         return replace(found, reason="the model has no coefficients of features")
     try:
-        errors, freedom = errors_by_id(problem, values, result.certificate, canonical)
+        errors, freedom = standard_errors(problem, values, result.certificate, canonical)
     except NoStandardErrors as refusal:
         return replace(found, reason=str(refusal))
     parts = [np.ravel(errors[v.id]) for v in (w.intercept, w) if v is not None]
@@ -81,7 +81,7 @@ def summary_of(
         value=sum(each.value for each in digests),
         solver=", ".join(dict.fromkeys(each.solver for each in digests)),
         certificate=certificate,
-        coefficients={k: row.item() if row.size == 1 else row.copy() for k, row in rows.items()},
+        coefficients={k: plain(row) for k, row in rows.items()},
         binding=[
             replace(found, name=f"{each.name}: {found.name}") if several else found
             for each in digests

@@ -1,17 +1,18 @@
 """Standard errors, for the two models in which the Hessian gives them."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from convexml.certificate import Certificate
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
 from convexml.functions import Piecewise
 from convexml.linalg.kkt.dense import DenseSystem
-from convexml.structure import CanonicalForm, Presolved, Structure, Term
+from convexml.structure import CanonicalForm, Structure, read
 from convexml.summary.rank import spectrum
 
 _WIDEST = 2000
@@ -21,83 +22,73 @@ class NoStandardErrors(Exception):
     """Standard errors would not be valid. The message says why."""
 
 
-@dataclass(frozen=True, eq=False)
-class StandardErrors:
-    """One standard error for each entry of z.
-
-    `degrees_of_freedom` is that of Student's t for least squares, and None for a normal z.
-    """
-
-    values: np.ndarray
-    degrees_of_freedom: int | None
-
-
 def standard_errors(
-    problem: cp.Problem, canonical: CanonicalForm, presolved: Presolved, z: np.ndarray
-) -> StandardErrors:
+    problem: cp.Problem,
+    values: Mapping[int, Any],
+    certificate: Certificate,
+    canonical: CanonicalForm | None = None,
+) -> tuple[dict[int, np.ndarray], int | None]:
     """√diag(σ²(XᵀSX)⁻¹) for least squares, and √diag(H⁻¹) for binary logistic regression.
 
-    z is the optimum of `reading.structure`. Raises `NoStandardErrors` for any other problem.
+    They are by variable id, with NaN for a variable that others define, and come with the degrees
+    of freedom of least squares. The `canonical` of the solve saves a pass over the data.
     """
-    original = canonical.structure
-    squares = _is_least_squares(canonical)
-    if original.width > _WIDEST:
-        raise NoStandardErrors(f"they are computed for at most {_WIDEST:,} coefficients")
-    unit, count = _observations(problem, canonical)
-    if count <= original.width:
+    if not certificate.ok:
+        raise NoStandardErrors("the answer is not certified")
+    try:
+        canonical = canonical or read(problem)
+    except nodes.UnknownExpressionError:
+        raise NoStandardErrors("the problem is not read as least squares or logistic") from None
+    original = _likelihood(canonical)
+    unit, count = _observations(canonical, original)
+    if (freedom := count - original.width) <= 0:
         raise NoStandardErrors("there are no more observations than coefficients")
-    z, freedom = presolved.apply(z), count - original.width
-    variances = _inverse_diagonal(presolved, z)
-    if variances is None:
-        raise NoStandardErrors("the features are linearly dependent" + _rank(canonical, presolved))
-    if not squares:
-        return StandardErrors(np.sqrt(unit * variances), None)
-    # The loss and its Hessian carry the same factor, which cancels.
-    (term,) = _squared(presolved.structure).terms
-    loss = term.function.value(term.residual(z))
-    return StandardErrors(np.sqrt(2 * loss / freedom * variances), freedom)
+    structure, z = _squared(canonical.presolved.structure), canonical.point(values)
+    if squares := original.terms[0].function.squares:
+        # The loss and its Hessian carry the same factor, which cancels.
+        (term,) = structure.terms
+        unit = 2 * term.function.value(term.residual(z)) / freedom
+    errors = canonical.stack({})
+    errors[canonical.kept] = np.sqrt(unit * _inverse_diagonal(canonical, structure, z))
+    return canonical.split(errors), freedom if squares else None
 
 
-def _is_least_squares(canonical: CanonicalForm) -> bool:
-    """True for least squares and False for binary logistic regression. Otherwise it raises."""
+def _likelihood(canonical: CanonicalForm) -> Structure:
+    """The Structure, if it is one sum of squares, or binary logistic losses, and nothing else."""
     structure = _squared(canonical.structure)
-    functions = [term.function for term in structure.terms]
-    squares = [f.squares for f in functions]
-    logistic = [f.observations() is not None and not f.squares for f in functions]
-    costs = [k for k, function in enumerate(functions) if not function.constraint]
-    loss = max(costs, key=lambda k: structure.terms[k].height, default=None)
-    if loss is None or not (squares[loss] or logistic[loss]):
+    costs = [term for term in structure.terms if not term.function.constraint]
+    if not costs or max(costs, key=lambda term: term.height).function.observations() is None:
         raise NoStandardErrors("the loss is neither least squares nor binary logistic")
-    if len(costs) < len(functions):
+    if len(costs) < len(structure.terms):
         raise NoStandardErrors("the problem has constraints")
-    if structure.linear.any() or not (squares == [True] or all(logistic)):
+    logistic = all(t.function.observations() is not None and not t.function.squares for t in costs)
+    if structure.linear.any() or not (len(costs) == 1 or logistic):
         raise NoStandardErrors("the objective has a penalty, or another term beside its loss")
     if any(variable.size > max(variable.shape, default=1) for variable in canonical.variables):
         raise NoStandardErrors("the model has several outputs")
-    return squares[0]
+    if structure.width > _WIDEST:
+        raise NoStandardErrors(f"they are computed for at most {_WIDEST:,} coefficients")
+    return structure
 
 
 def _squared(structure: Structure) -> Structure:
     """‖r‖² in place of a lone ‖r‖, which has the same minimiser."""
-    if len(structure.terms) == 1:
-        (term,) = structure.terms
-        if (root := term.function.root()) is not None and (root.p, root.power) == (2, 1):
-            squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(term.height))
-            return structure.with_terms([replace(term, function=squares)])
-    return structure
+    root = structure.terms[0].function.root() if len(structure.terms) == 1 else None
+    if root is None or (root.p, root.power) != (2, 1):
+        return structure
+    squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(structure.terms[0].height))
+    return structure.with_terms([replace(structure.terms[0], function=squares)])
 
 
-def _observations(problem: cp.Problem, canonical: CanonicalForm) -> tuple[float, int]:
+def _observations(canonical: CanonicalForm, structure: Structure) -> tuple[float, int]:
     """The weight that one observation has in the objective, and how many there are.
 
     The Structure cannot tell a halved loss from halved weights, but the expression can: an array
     counts repeated rows, and a scalar only scales.
     """
-    weights = np.concatenate(
-        [_weights(term) for term in _squared(canonical.structure).terms], axis=1
-    )
+    weights = np.hstack([np.asarray(term.function.observations()) for term in structure.terms])
     origins = {id(origin) for symbolic in canonical.symbolic for origin in symbolic.origins}
-    factors, weighted = _factors(problem.objective.expr, origins)
+    factors, weighted = _factors(canonical.problem.objective.expr, origins)
     scales = np.array(factors) if weighted else weights.sum(axis=0)
     if np.ptp(scales) > 1e-12 * scales[0]:
         raise NoStandardErrors("the terms of the loss have different factors")
@@ -108,17 +99,9 @@ def _observations(problem: cp.Problem, canonical: CanonicalForm) -> tuple[float,
     return float(scales[0]), int(whole.sum())
 
 
-def _weights(term: Term) -> np.ndarray:
-    """Arrays that add up to each row's weight: for a logistic loss, one for each class."""
-    weights = term.function.observations()
-    assert weights is not None
-    return weights
-
-
 def _factors(objective: cp.Expression, losses: set[int]) -> tuple[list[float], bool]:
     """The scalar by which each loss is multiplied, and whether an array multiplies any too."""
-    factors, any_weighted = [], False
-    pending = [(objective, 1.0, False)]
+    factors, any_weighted, pending = [], False, [(objective, 1.0, False)]
     while pending:
         node, factor, weighted = pending.pop()
         if node.is_affine():
@@ -128,40 +111,35 @@ def _factors(objective: cp.Expression, losses: set[int]) -> tuple[list[float], b
             any_weighted |= weighted
             continue
         constants = [arg for arg in node.args if arg.is_constant()]
-        is_quotient = isinstance(node, nodes.Divide)
-        if constants and (is_quotient or isinstance(node, nodes.MatMul | nodes.Multiply)):
-            constant = constants[0]
+        if constants and isinstance(node, nodes.Divide | nodes.MatMul | nodes.Multiply):
             # cvxpy broadcasts a scalar that multiplies a vector.
-            if constant.size == 1 or isinstance(constant, nodes.Promote):
-                size = float(np.max(np.abs(nodes.evaluate(constant))))
-                factor = factor / size if is_quotient else factor * size
+            if constants[0].size == 1 or isinstance(constants[0], nodes.Promote):
+                size = float(np.max(np.abs(nodes.evaluate(constants[0]))))
+                factor = factor / size if isinstance(node, nodes.Divide) else factor * size
             else:
                 weighted = True
         pending += [(arg, factor, weighted) for arg in node.args]
     return factors, any_weighted
 
 
-def _rank(canonical: CanonicalForm, presolved: Presolved) -> str:
+def _rank(canonical: CanonicalForm, structure: Structure) -> str:
     """The rank of X as a clause, for the least squares of one dense linear model."""
     models = [v for v in canonical.variables if isinstance(v, Coefficients)]
-    structure = _squared(presolved.structure)
-    if len(models) != 1 or not _is_least_squares(canonical):
-        return ""
-    if getattr(structure.terms[0].matrix, "is_sparse", True):
+    loss = structure.terms[0]
+    if len(models) != 1 or not loss.function.squares or getattr(loss.matrix, "is_sparse", True):
         return ""
     w = canonical.spans[models[0].id]
     features = (canonical.kept >= w.start) & (canonical.kept < w.stop)
     return f" (X has rank {spectrum(structure, features)[0]})"
 
 
-def _inverse_diagonal(presolved: Presolved, z: np.ndarray) -> np.ndarray | None:
-    """The diagonal of H⁻¹ in the user's coordinates, or None if H is singular."""
-    structure = _squared(presolved.structure)
+def _inverse_diagonal(canonical: CanonicalForm, structure: Structure, z: np.ndarray) -> np.ndarray:
+    """The diagonal of H⁻¹ in the user's coordinates, from the presolved Structure and its z."""
     width, matrices = structure.width, [term.matrix for term in structure.terms]
     curvatures = [term.function.curvature(term.residual(z)) for term in structure.terms]
     factor = DenseSystem(matrices, [], np.arange(width), width).factor(curvatures)
     if factor.singular:
-        return None
+        raise NoStandardErrors("the features are linearly dependent" + _rank(canonical, structure))
 
     def variance(row: np.ndarray) -> float:
         x = factor.solve(-row, np.zeros(0))[0]
@@ -171,5 +149,5 @@ def _inverse_diagonal(presolved: Presolved, z: np.ndarray) -> np.ndarray | None:
         images = [c.root(matrix.matvec(x)) for matrix, c in zip(matrices, curvatures, strict=True)]
         return float(2 * row @ x - sum(image @ image for image in images))
 
-    outward = np.array([presolved.direction(column) for column in np.eye(width)]).T
-    return np.array([variance(row) for row in outward])
+    back = np.column_stack([canonical.presolved.direction(e) for e in np.eye(width)])
+    return np.array([variance(row) for row in back])

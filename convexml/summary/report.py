@@ -1,7 +1,6 @@
 """A solution in plain data, which displays as tables and pickles without its Problem."""
 
-from __future__ import annotations
-
+from collections import ChainMap
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,21 +11,15 @@ from scipy.special import ndtr, stdtr
 
 from convexml.certificate import Certificate
 from convexml.expressions.leaves import Coefficients
-from convexml.expressions.nodes import UnknownExpressionError
 from convexml.inputs.tables import dense
 from convexml.notation import Symbols
 from convexml.notation.tables import Block, Report
-from convexml.structure import CanonicalForm, read
 from convexml.summary.binding import Binding, binding_constraints
 from convexml.summary.inference import NoStandardErrors, standard_errors
 
-_LONGEST_NAME, _MOST_COEFFICIENTS, _MOST_CONSTRAINTS, _MOST_ROWS, _MOST_COLUMNS = (
-    48,
-    200,
-    30,
-    10,
-    12,
-)
+_LONGEST_NAME = 48
+_MOST_COEFFICIENTS, _MOST_COLUMNS = 200, 12
+_MOST_CONSTRAINTS, _MOST_ROWS = 30, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +28,7 @@ class Summary(Report):
 
     Attributes:
         coefficients: by name. With several outputs, each is an array with an entry for each.
-        binding: the constraints that hold with equality, with their rows and prices.
+        binding: the constraints that hold with equality, with their rows and shadow prices.
         standard_errors: by name, or None where they would not be valid. Then `reason` says why.
         degrees_of_freedom: those of the residuals, for least squares.
         outputs: the names of the outputs, where they are classes.
@@ -79,10 +72,7 @@ class Summary(Report):
     def _coefficient_blocks(self) -> list[Block]:
         shown = list(self.coefficients.items())[:_MOST_COEFFICIENTS]
         rows = [[_short(name), *_figures(value)] for name, value in shown]
-        head = [
-            "",
-            *(map(_short, self.outputs[:_MOST_COLUMNS]) if self.outputs else ["coefficient"]),
-        ]
+        head = ["", *map(_short, self.outputs[:_MOST_COLUMNS] or ["coefficient"])]
         note = f"No standard errors: {self.reason}."
         if (errors := self.standard_errors) is not None:
             freedom, statistics, p = self.degrees_of_freedom, self.statistics, self.p_values
@@ -118,10 +108,8 @@ def _short(name: str) -> str:
 
 
 def _figures(value: Any) -> list[str]:
-    entries = np.ravel(value)
-    return [f"{x + 0.0: .6g}" for x in entries[:_MOST_COLUMNS]] + ["..."] * (
-        len(entries) > _MOST_COLUMNS
-    )
+    figures = [f"{x + 0.0: .6g}" for x in np.ravel(value)[:_MOST_COLUMNS]]
+    return figures + ["..."] * (np.size(value) > _MOST_COLUMNS)
 
 
 def _more(count: int, attribute: str) -> list[str]:
@@ -139,78 +127,55 @@ def summarize(
 
     `facts` are its status, value, solver, certificate and outputs.
     """
-    errors, freedom, reason = None, None, None
+    errors, freedom, reason = dict[int, np.ndarray](), None, None
     try:
-        errors, freedom = errors_by_id(problem, values, facts["certificate"])
+        errors, freedom = standard_errors(problem, values, facts["certificate"])
     except NoStandardErrors as refusal:
         reason = str(refusal)
-    variables = problem.variables()
-    models = [v for v in variables if isinstance(v, Coefficients)]
-    w = models[0] if len(models) == 1 else None
-    if w is not None:
-        own: list[cp.Variable] = [*(v for v in variables if v is w.intercept), w]
-        estimated = [v for v in variables if errors and not np.isnan(errors[v.id]).all()]
-        variables = list({v.id: v for v in own + estimated}.values())
-    names = _names(variables, w, symbols)
-
-    def by_name(arrays: Mapping[int, Any]) -> dict[str, Any]:
-        shaped = (np.atleast_1d(dense(arrays[v.id])) for v in variables)
-        pairs = zip(variables, shaped, strict=True)
-        rows = (row for v, x in pairs for row in ([x] if w is not None and v is w.intercept else x))
-        plain = (row.item() if row.size == 1 else row.copy() for row in rows)
-        return dict(zip(names, plain, strict=True))
-
+    rows = _named_rows(problem.variables(), errors, symbols)
+    arrays = {key: dense(values[key]) for key in {key for key, _ in rows.values()}}
+    named = {name: plain(errors[key][j]) for name, (key, j) in rows.items() if errors}
     return Summary(
-        coefficients=by_name(values),
+        coefficients={name: plain(arrays[key][j]) for name, (key, j) in rows.items()},
         binding=binding_constraints(problem, values, duals, facts["value"], symbols),
-        standard_errors={k: e for k, e in by_name(errors).items() if e >= 0} if errors else None,
+        standard_errors={name: e for name, e in named.items() if e >= 0} if errors else None,
         degrees_of_freedom=freedom,
         reason=reason,
         **facts,
     )
 
 
-def errors_by_id(
-    problem: cp.Problem,
-    values: Mapping[int, Any],
-    certificate: Certificate,
-    canonical: CanonicalForm | None = None,
-) -> tuple[dict[int, np.ndarray], int | None]:
-    """Standard errors by variable, with NaN for one that others define, and the freedom.
+def _named_rows(
+    variables: list[cp.Variable], errors: Mapping[int, np.ndarray], symbols: Symbols
+) -> dict[str, tuple[int, Any]]:
+    """By name, the variable's id and the index of each row to report.
 
-    The `canonical` of the solve saves reading the problem, and passing over its data, again.
+    Of one linear model, those are b, w, and whatever else has a standard error. A feature keeps
+    its own name where two would clash.
     """
-    if not certificate.ok:
-        raise NoStandardErrors("the answer is not certified")
-    try:
-        canonical = canonical or read(problem)
-    except UnknownExpressionError:
-        raise NoStandardErrors("the problem is not read as least squares or logistic") from None
-    full = canonical.stack(values)
-    presolved = canonical.presolved
-    found = standard_errors(problem, canonical, presolved, full[canonical.kept])
-    full[:] = np.nan
-    full[canonical.kept] = found.values
-    return canonical.split(full), found.degrees_of_freedom
-
-
-def _names(variables: list[cp.Variable], w: Coefficients | None, symbols: Symbols) -> list[str]:
-    """A name for each row of each variable. A feature keeps its own where two would clash."""
-    features = list(w.features or ()) if w is not None else []
-    names, taken = [], set(features)
-    for variable in variables:
-        if variable is w and features:
-            names += features
-            continue
-        stem = symbols.name(variable)
-        if w is not None and variable is w.intercept:
-            own = ["intercept"]
+    models = [v for v in variables if isinstance(v, Coefficients)]
+    w, b, features = None, None, tuple[str, ...]()
+    if len(models) == 1:
+        w, b, features = models[0], models[0].intercept, models[0].features or ()
+        estimated = [v for v in variables if errors and not np.isnan(errors[v.id]).all()]
+        first = [*(v for v in variables if v is b), w]
+        variables = list({v.id: v for v in first + estimated}.values())
+    rows: dict[str, tuple[int, Any]] = {}
+    taken = ChainMap(rows, dict.fromkeys(features))
+    for v in variables:
+        stem = "intercept" if v is b else symbols.name(v)
+        if v is w and features:
+            rows |= {name: (v.id, j) for j, name in enumerate(features)}
+        elif v is b or not v.ndim:
+            rows[unlike(stem, taken)] = v.id, ...
         else:
-            own = [f"{stem}[{j}]" for j in range(variable.shape[0])] if variable.ndim else [stem]
-        for name in own:
-            names.append(unlike(name, taken))
-            taken.add(names[-1])
-    return names
+            rows |= {unlike(f"{stem}[{j}]", taken): (v.id, j) for j in range(v.shape[0])}
+    return rows
+
+
+def plain(row: np.ndarray) -> Any:
+    """One entry as a number, and several as an array of their own."""
+    return row.item() if row.size == 1 else row.copy()
 
 
 def unlike(name: str, taken: Container[str]) -> str:
