@@ -4,53 +4,31 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any
 
-import numpy as np
-from sklearn import datasets
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
+from sklearn.preprocessing import scale
 
 import convexml as cm
 from convexml.notation import console_safe
 from convexml.solvers.registry import solver_named
 
-Pair = tuple[np.ndarray, np.ndarray]
-
 # Unless solvers were asked for by name, a slow one must not hold up the tour. The limit is some
 # twenty times what the others take, so that a busy machine does not fail them.
 _SECONDS_EACH, _SECONDS_IF_NAMED = 2.0, 30.0
 
+_X, _Y = load_diabetes(return_X_y=True)
+_TUMOURS, _WINES = load_breast_cancer(), load_wine()
 
-def _diabetes(rows: int | None = None) -> Pair:
-    X, y = datasets.load_diabetes(return_X_y=True)
-    return X[:rows], y[:rows]
+_DIABETES = "the progress of diabetes in 442 patients", _X, _Y
+_FEW = "6 diabetes patients, with 10 measurements each", _X[:6], _Y[:6]
+_SOME = "the progress of diabetes in 100 patients", _X[:100], _Y[:100]
+_STANDARD = "standardised measurements each"
+_CANCER = f"569 breast tumours, with 10 {_STANDARD}", scale(_TUMOURS.data[:, :10]), _TUMOURS.target
+_WINE = f"178 wines, with 13 {_STANDARD}", scale(_WINES.data), _WINES.target == 0
+_FEW_WINES = "every sixth of 178 wines", _WINE[1][::6], None
 
-
-def _cancer() -> Pair:
-    X, y = datasets.load_breast_cancer(return_X_y=True)
-    return _standardised(X[:, :10]), y
-
-
-def _wine() -> Pair:
-    X, y = datasets.load_wine(return_X_y=True)
-    return _standardised(X), y == 0
-
-
-def _standardised(X: np.ndarray) -> np.ndarray:
-    return (X - X.mean(axis=0)) / X.std(axis=0)
-
-
-class _Data(NamedTuple):
-    description: str
-    load: Callable[[], Pair]
-
-
-_DIABETES = _Data("the progress of diabetes in 442 patients", _diabetes)
-_FEW = _Data("6 diabetes patients, with 10 measurements each", lambda: _diabetes(6))
-_SOME = _Data("the progress of diabetes in 100 patients", lambda: _diabetes(100))
-_CANCER = _Data("569 breast tumours, with 10 standardised measurements each", _cancer)
-_WINE = _Data("178 wines, with 13 standardised measurements each", _wine)
-
-_STOPS: dict[str, tuple[_Data, Callable[[np.ndarray, np.ndarray], cm.Problem]]] = {
+_METHODS: dict[str, tuple[tuple[str, Any, Any], Callable[..., cm.Problem]]] = {
     "projection": (_DIABETES, lambda X, y: cm.projection(y, X)),
     "least_norm": (_FEW, cm.least_norm),
     "least_squares": (_DIABETES, cm.least_squares),
@@ -69,10 +47,7 @@ _STOPS: dict[str, tuple[_Data, Callable[[np.ndarray, np.ndarray], cm.Problem]]] 
     "logistic": (_CANCER, lambda X, y: cm.logistic(X, y, l2=1)),
     "fisher": (_CANCER, cm.fisher),
     "pca": (_WINE, lambda X, _: cm.pca(X, k=2)),
-    "kmeans_relaxation": (
-        _Data("every sixth of 178 wines", _wine),
-        lambda X, _: cm.kmeans_relaxation(X[::6], k=3),
-    ),
+    "kmeans_relaxation": (_FEW_WINES, lambda X, _: cm.kmeans_relaxation(X, k=3)),
 }
 _DEFAULT = ["least_norm", "ridge", "lasso", "slack_lp", "soft_margin_svm", "logistic", "fisher"]
 
@@ -80,8 +55,8 @@ _DEFAULT = ["least_norm", "ridge", "lasso", "slack_lp", "soft_margin_svm", "logi
 def _method(text: str) -> str:
     name = text.lower().replace("-", "_")
     name = "soft_margin_svm" if name == "svm" else name
-    if name not in _STOPS:
-        message = f"There is no method named {text!r}. The methods are {', '.join(_STOPS)}."
+    if name not in _METHODS:
+        message = f"There is no method named {text!r}. The methods are {', '.join(_METHODS)}."
         raise argparse.ArgumentTypeError(message)
     return name
 
@@ -97,26 +72,21 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="convexml", description=cm.__doc__)
     summary = "print, solve, compare and check a method on real data"
     tour = parser.add_subparsers(dest="command").add_parser(
-        "tour", help=summary, description=summary, usage="%(prog)s [METHOD] [--solver NAME ...]"
+        "tour", help=summary, description=summary, usage="%(prog)s [METHOD] [--solver SOLVER ...]"
     )
-    methods = f"one of {', '.join(_STOPS)} (default: seven of them)"
+    methods = f"one of {', '.join(_METHODS)} (default: seven of them)"
     tour.add_argument("method", nargs="?", type=_method, metavar="METHOD", help=methods)
-    tour.add_argument(
-        "--solver",
-        nargs="+",
-        action="extend",
-        type=_solver,
-        metavar="NAME",
-        help="the solvers to compare (default: all that can take the problem)",
-    )
+    solvers = "the solvers to compare (default: all that can take the problem)"
+    tour.add_argument("--solver", nargs="+", action="extend", type=_solver, help=solvers)
+    parser.set_defaults(method=None, solver=None)
     return parser
 
 
 def _visit(method: str, solvers: list[str] | None) -> bool:
     """Show one method, and say whether it got a certified answer."""
-    data, formulate = _STOPS[method]
-    problem = formulate(*data.load())
-    _say(f"== {method}: {data.description} ==", problem)
+    (description, X, y), formulate = _METHODS[method]
+    problem = formulate(X, y)
+    _say(f"== {method}: {description} ==", problem)
     table = cm.compare(problem, solvers, time_limit=_SECONDS_IF_NAMED if solvers else _SECONDS_EACH)
     result = table.best if solvers else cm.solve(problem)
     if result is None:
@@ -135,10 +105,7 @@ def _say(*paragraphs: object) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The exit code is 1 if no method got a certified answer, 2 for bad usage."""
-    parser = _parser()
-    arguments = parser.parse_args(argv)
-    if arguments.command is None:
-        arguments = parser.parse_args(["tour"])
+    arguments = _parser().parse_args(argv)
     try:
         methods = [arguments.method] if arguments.method else _DEFAULT
         certified = [_visit(method, arguments.solver) for method in methods]
