@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.inputs.tables import Matrix, dense
+from convexml.linalg.storage import sum_over_rows
 from convexml.runtime.memory import require_memory
-from convexml.runtime.threads import BLOCK, in_parallel
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,32 +38,24 @@ def moments(X: Matrix, groups: np.ndarray, weights: np.ndarray | None = None) ->
     cancel, makes a constant column exactly zero, and keeps a sparse column sparse.
     """
     n, d = X.shape
-    require_memory(
-        24 * d * d, f"The scatter matrix of {d:,} features", "Select or project features first."
-    )
+    what = f"The scatter matrix of {d:,} features"
+    require_memory(24 * d * d, what, "Select or project features first.")
     s = np.ones(n) if weights is None else weights
     totals = np.bincount(groups, s)
     anchors = np.array([rough_median(X, s * (groups == g)) for g in range(len(totals))])
     stored = sp.csr_array(anchors) if sp.issparse(X) else anchors
     numbers = np.arange(len(totals))[:, None]
 
-    def add_up(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    def add_up(rows: slice) -> np.ndarray:
         # A single anchor broadcasts, which saves gathering a copy of it for every row.
         own = stored if len(totals) == 1 and not sp.issparse(X) else stored[groups[rows]]
         D, root = X[rows] - own, np.sqrt(s[rows])
         if weights is not None:
             D = D * root[:, None]
-        return (root * (groups[rows] == numbers)) @ D, dense(D.T @ D)
+        return np.vstack([dense(D.T @ D), (root * (groups[rows] == numbers)) @ D])
 
-    step = n if sp.issparse(X) else max(BLOCK // d, 2 * d)
-    blocks = [slice(start, start + step) for start in range(0, n, step)]
-    # Each block gives a d × d matrix, so only so many are held at a time.
-    batch = max(1, 32 * BLOCK // d**2)
-    sums, scatter = np.zeros_like(anchors), np.zeros((d, d))
-    for start in range(0, len(blocks), batch):
-        for block_sums, block_scatter in in_parallel(add_up, blocks[start : start + batch]):
-            sums += block_sums
-            scatter += block_scatter
+    total = add_up(slice(n)) if sp.issparse(X) else sum_over_rows(add_up, n, d)
+    scatter, sums = total[:d], total[d:]
     shifts = sums / totals[:, None]
     scatter -= sums.T @ shifts
     return Moments(totals, anchors, shifts, (scatter + scatter.T) / 2)
