@@ -1,6 +1,5 @@
 """A solution in plain data, which displays as tables and pickles without its Problem."""
 
-from collections import ChainMap
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -158,12 +157,11 @@ def _named_rows(
     if len(models) == 1:
         w, b, features = models[0], models[0].intercept, models[0].features or ()
         estimated = [v for v in variables if errors and not np.isnan(errors[v.id]).all()]
-        first = [*(v for v in variables if v is b), w]
+        first = [*(v for v in variables if v is b), models[0]]
         variables = list({v.id: v for v in first + estimated}.values())
     rows: dict[str, tuple[int, Any]] = {}
-    taken = ChainMap(rows, dict.fromkeys(features))
     for v in variables:
-        stem = "intercept" if v is b else symbols.name(v)
+        stem, taken = "intercept" if v is b else symbols.name(v), {*rows, *features}
         if v is w and features:
             rows |= {name: (v.id, j) for j, name in enumerate(features)}
         elif v is b or not v.ndim:
@@ -173,7 +171,7 @@ def _named_rows(
     return rows
 
 
-def plain(row: np.ndarray) -> Any:
+def plain(row: Any) -> Any:
     """One entry as a number, and several as an array of their own."""
     return row.item() if row.size == 1 else row.copy()
 
