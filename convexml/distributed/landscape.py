@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def _expansion(
     loss: Callable[..., Term], anchor: np.ndarray, theta: np.ndarray, rows: Rows
 ) -> Expansion:
     """The loss of some rows at θ, in runs that stay in the cache."""
-    total, step = [], max(2 * BLOCK // len(theta), 512)
+    total, step = list[Expansion](), max(2 * BLOCK // len(theta), 512)
     for start in range(0, len(rows.s), step):
         term = loss(rows.take(slice(start, start + step)).less(anchor))
         piece = SmoothObjective(Structure([term], 0 * theta), [1.0])
@@ -104,7 +105,7 @@ class PartitionedObjective(SmoothObjective):
                 raise OutOfPassesError("Newton's method did not converge on the partitions.")
             work = partial(_expansion, self._loss, self.fit.anchor, self.theta(z).ravel())
             every, own = self.fit.reduce(work, _added), work(self.fit.sample)
-            self._seen = {key: Expansion._make(map(np.subtract, every, own))}
+            self._seen = {key: Expansion._make(map(sub, every, own))}
         return self._seen[key]
 
     def at(self, z: np.ndarray) -> Evaluation:

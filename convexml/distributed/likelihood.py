@@ -19,7 +19,7 @@ from convexml.functions.exponential import Logistic, LogSumExp
 from convexml.problem import Problem
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.screening import nearest
-from convexml.structure import Structure, Term
+from convexml.structure import Term
 
 _MOST_PASSES = 100
 
@@ -36,10 +36,8 @@ def fit_likelihood(fit: Subject) -> Solved:
             f"Newton's method did not converge in {fit.data.passes} passes over the data. If "
             "the classes are nearly separable, a smaller C helps."
         )
-    model, z = objective.descent.model, objective.descent.z
-    known = dict(zip(model.terms, model.prices, strict=True))
-    answer = objective.progress.answer(z, [*map(known.get, model.structure.terms)], True, False)
-    solver = _GivenAnswer(replace(answer, tied=model.tied), model.structure)
+    z = objective.descent.z
+    solver = _GivenAnswer(objective.progress.answer(z, None, solved=True, polish=False))
     solved = fit.solve_problem(_with_tangent(objective, z), objective.shown, solver)
     if not solved.result.certificate.ok:
         raise SolveError(f"No certified answer was reached: {solved.result.certificate}.")
@@ -67,24 +65,16 @@ def _with_tangent(objective: PartitionedObjective, z: np.ndarray) -> Problem:
 
 @dataclass
 class _GivenAnswer:
-    """A solver whose work has been done on the partitions, and is now to be judged."""
+    """A solver whose work has been done on the partitions, and is now to be verified."""
 
     answer: Answer
-    structure: Structure
     name: str = "newton"
 
     def refusal(self, task: Task) -> None:
         return None
 
     def solve(self, task: Task) -> Answer:
-        assert task.structure is not None and self.answer.multipliers is not None
-        multipliers = list(self.answer.multipliers)
-        for k, term in enumerate(task.structure.terms):
-            old, new = self.structure.terms[k].function.pieces, term.function.pieces
-            # The reader may fold the tangent into an L1 penalty, which shifts its multipliers.
-            if old and new and all(old.ends):
-                multipliers[k] = multipliers[k] + new.lo - old.lo
-        return replace(self.answer, multipliers=multipliers)
+        return self.answer
 
 
 def _started(fit: Subject) -> tuple[Subject, Solved]:

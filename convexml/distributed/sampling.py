@@ -67,8 +67,8 @@ def _of_block(size: int, block: Block) -> dict[tuple[Any, bool], Stratum]:
 
 
 def _merged(size: int, parts: list[Stratum]) -> Stratum:
-    every = Stratum(*together([part[:5] for part in parts]), 0.0, sum(p.total for p in parts))
-    every = every._replace(threshold=max(part.threshold for part in parts))
+    rest = max(part.threshold for part in parts), sum(part.total for part in parts)
+    every = Stratum._make([*together([part[:5] for part in parts]), *rest])
     return _highest(size, every, np.arange(len(every.s)))
 
 

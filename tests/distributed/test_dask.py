@@ -89,6 +89,8 @@ def client(cluster):
 def test_a_cluster_gives_the_fit_in_memory(client, estimator):
     ours, theirs = agree(estimator, make(estimator))
     assert [b.name for b in ours.summary().binding] == [b.name for b in theirs.summary().binding]
+    for found, wanted in zip(ours.summary().binding, theirs.summary().binding, strict=True):
+        assert found.prices == pytest.approx(wanted.prices, rel=1e-4)
 
 
 def test_a_cluster_gives_the_principal_axes(client):
@@ -172,7 +174,7 @@ def test_fewer_rows_than_a_sample(estimator):
     agree(estimator, (X, y), chunked(X, y, rows=3), passes=1)
 
 
-def test_many_rows_on_the_kink():
+def test_many_rows_on_their_breakpoint():
     X, y = make(es.Ridge())
     agree(es.QuantileRegressor(), (X, y.round()))
     agree(es.QuantileRegressor(alpha=0, quantile=0.1), (X, np.maximum(y, 3)), passes=20)
