@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.certificate.scales import COLUMN_ROUNDING
-from convexml.distributed.landscape import PartitionedObjective
+from convexml.distributed.objective import PartitionedObjective
 from convexml.distributed.partitions import together
 from convexml.distributed.subject import Rows, Solved, Subject
 from convexml.errors import InfeasibleError, SolveError

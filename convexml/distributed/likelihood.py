@@ -10,7 +10,7 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 
-from convexml.distributed.landscape import PartitionedObjective
+from convexml.distributed.objective import PartitionedObjective
 from convexml.distributed.partitions import together
 from convexml.distributed.subject import Rows, Solved, Subject
 from convexml.errors import SolveError, UnboundedError

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from convexml.algorithms.rows import distinct
 from convexml.inputs.tables import Table, as_table, dense
+from convexml.plot.model_data import ModelOnData
 from convexml.plot.style import axes, colour, labelled, lined, marked
-from convexml.plot.subject import ModelOnData
 
 _NAMED = 12
 

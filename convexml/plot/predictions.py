@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from convexml.inputs.tables import dense
+from convexml.plot.model_data import ModelOnData
 from convexml.plot.style import axes, colour, labelled, marked, text
-from convexml.plot.subject import ModelOnData
 
 _GRID = 250
 _ON_THE_MARGIN = 1e-3
