@@ -36,8 +36,8 @@ def fit_likelihood(fit: Subject) -> Solved:
             f"Newton's method did not converge in {fit.data.passes} passes over the data. If "
             "the classes are nearly separable, a smaller C helps."
         )
-    z = objective.descent.z
-    solver = _GivenAnswer(objective.progress.answer(z, None, solved=True, polish=False))
+    z, tied = objective.descent.z, objective.descent.model.tied
+    solver = _GivenAnswer(replace(objective.progress.answer(z, None, True, False), tied=tied))
     solved = fit.solve_problem(_with_tangent(objective, z), objective.shown, solver)
     if not solved.result.certificate.ok:
         raise SolveError(f"No certified answer was reached: {solved.result.certificate}.")
