@@ -90,7 +90,7 @@ class Summary(Report):
     def _binding_blocks(self) -> list[Block]:
         if not self.binding:
             return []
-        table = [["binding constraint", "row", "price"]]
+        table = [["binding constraint", "row", "shadow price"]]
         for found in self.binding[:_MOST_CONSTRAINTS]:
             rows = found.features or [str(row) for row in found.rows[:_MOST_ROWS]] or ["all"]
             for k, (row, price) in enumerate(zip(rows, found.prices[:_MOST_ROWS], strict=False)):
@@ -153,16 +153,16 @@ def _named_rows(
     its own name where two would clash.
     """
     models = [v for v in variables if isinstance(v, Coefficients)]
-    w, b, features = None, None, tuple[str, ...]()
-    if len(models) == 1:
-        w, b, features = models[0], models[0].intercept, models[0].features or ()
+    w = models[0] if len(models) == 1 else None
+    b, features = getattr(w, "intercept", None), getattr(w, "features", None) or ()
+    if w is not None:
         estimated = [v for v in variables if errors and not np.isnan(errors[v.id]).all()]
-        first = [*(v for v in variables if v is b), models[0]]
+        first: list[cp.Variable] = [*(v for v in variables if v is b), w]
         variables = list({v.id: v for v in first + estimated}.values())
     rows: dict[str, tuple[int, Any]] = {}
     for v in variables:
         stem, taken = "intercept" if v is b else symbols.name(v), {*rows, *features}
-        if v is w and features:
+        if features and v is models[0]:
             rows |= {name: (v.id, j) for j, name in enumerate(features)}
         elif v is b or not v.ndim:
             rows[unlike(stem, taken)] = v.id, ...
