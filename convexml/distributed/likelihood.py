@@ -10,9 +10,9 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 
+from convexml.distributed.fit import DistributedFit, Rows, Solved
 from convexml.distributed.objective import PartitionedObjective
 from convexml.distributed.partitions import together
-from convexml.distributed.subject import Rows, Solved, Subject
 from convexml.errors import SolveError, UnboundedError
 from convexml.expressions.leaves import Data
 from convexml.functions.exponential import Logistic, LogSumExp
@@ -24,7 +24,7 @@ from convexml.structure import Term
 _MOST_PASSES = 100
 
 
-def fit_likelihood(fit: Subject) -> Solved:
+def fit_likelihood(fit: DistributedFit) -> Solved:
     """Newton's method from the sample's optimum, and the certificate of where it ends."""
     assert fit.choice.classes is not None
     loss = partial(_loss, len(fit.choice.classes))
@@ -77,7 +77,7 @@ class _GivenAnswer:
         return self.answer
 
 
-def _started(fit: Subject) -> tuple[Subject, Solved]:
+def _started(fit: DistributedFit) -> tuple[DistributedFit, Solved]:
     """The sample's optimum. While a plane separates it, the rows that cross that plane join it."""
     while True:
         try:
@@ -93,7 +93,7 @@ def _started(fit: Subject) -> tuple[Subject, Solved]:
         fit = replace(fit, sample=sample, standing=np.concatenate([fit.standing, new.s]))
 
 
-def _crossing(fit: Subject, theta: np.ndarray) -> Rows:
+def _crossing(fit: DistributedFit, theta: np.ndarray) -> Rows:
     """One pass: rows outside the sample whose loss grows fastest along the direction θ."""
     anchor, count = fit.anchor, len(fit.standing) // 2
     theta = np.column_stack([0 * theta, theta]) if theta.ndim == 1 else theta

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexml.distributed.subject import Rows, Solved, Subject
+from convexml.distributed.fit import DistributedFit, Rows, Solved
 from convexml.errors import SolveError
 from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
@@ -57,7 +57,7 @@ class PartitionedObjective(SmoothObjective):
     Every point costs one pass, which gives the Hessian too: that is cheaper than another pass.
     """
 
-    def __init__(self, fit: Subject, start: Solved) -> None:
+    def __init__(self, fit: DistributedFit, start: Solved) -> None:
         self.fit = fit
         self.problem, self.shown = fit.pose(fit.sample)
         compiled, w = CompiledProblem(self.problem, fit.tol), self.problem["w"]

@@ -14,12 +14,12 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from convexml.distributed.condensed import Weighted, condense, condensed, joined
-from convexml.distributed.kinks import Kink, fit_kinked
+from convexml.distributed.fit import Choice, DistributedFit, Rows, Solved
 from convexml.distributed.lazy import mapped
 from convexml.distributed.likelihood import fit_likelihood
 from convexml.distributed.partitions import Block, Partitions
+from convexml.distributed.piecewise import PiecewiseLoss, fit_piecewise
 from convexml.distributed.sampling import draw
-from convexml.distributed.subject import Choice, Rows, Solved, Subject
 from convexml.estimators.base import Training
 from convexml.estimators.decomposition import PCA
 from convexml.estimators.discriminant import FisherDiscriminant
@@ -58,7 +58,7 @@ def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any
     return estimator
 
 
-def _method(estimator: Any, X: Any) -> Callable[[Subject], Solved]:
+def _method(estimator: Any, X: Any) -> Callable[[DistributedFit], Solved]:
     """How a loss that is not a sum of squares is fitted. Raises if it cannot be."""
     if isinstance(estimator, LogisticRegression):
         if str(estimator.solver).lower() not in ("auto", "newton"):
@@ -66,11 +66,11 @@ def _method(estimator: Any, X: Any) -> Callable[[Subject], Solved]:
         return fit_likelihood
     if isinstance(estimator, QuantileRegressor):
         level = as_number(estimator.quantile, "quantile", signed=True)
-        return partial(fit_kinked, kink=Kink(-level, 1 - level))
+        return partial(fit_piecewise, loss=PiecewiseLoss(-level, 1 - level))
     if not (isinstance(estimator, SVC) and estimator.kernel == "linear"):
         refuse_dask(X, "X")
     C = as_number(estimator.C, "C", positive=True, infinite=True)
-    return partial(fit_kinked, kink=Kink(0.0, C, margins=True))
+    return partial(fit_piecewise, loss=PiecewiseLoss(0.0, C, margins=True))
 
 
 def _arguments(data: Partitions, groups: list[tuple[Any, Any, Any]], s: Any) -> tuple[Any, ...]:
@@ -94,7 +94,9 @@ def _fit_condensed(estimator: Any, data: Partitions) -> None:
         estimator.n_samples_ = data.rows
 
 
-def _fit_sampled(estimator: Any, data: Partitions, method: Callable[[Subject], Solved]) -> None:
+def _fit_sampled(
+    estimator: Any, data: Partitions, method: Callable[[DistributedFit], Solved]
+) -> None:
     found = draw(data)
     own = np.concatenate([each.s for _, each in found])
     standing = np.concatenate([each.standing for _, each in found])
@@ -121,7 +123,7 @@ def _fit_sampled(estimator: Any, data: Partitions, method: Callable[[Subject], S
 
 def _subjects(
     estimator: Any, data: Partitions, training: Training, shrink: np.ndarray
-) -> Iterator[tuple[str, Subject]]:
+) -> Iterator[tuple[str, DistributedFit]]:
     """Each Problem of the fit. `shrink` turns the sample's standing weights into its own."""
     for part in estimator._parts(training):
         assert part.weights is not None and training.counts is not None
@@ -136,7 +138,7 @@ def _subjects(
         anchor = np.median(X, axis=0) * bool(estimator.fit_intercept)
         pose = partial(_posed, estimator, training, part)
         settings = estimator.solver, estimator.tol
-        yield part.name, Subject(data, choice, sample, standing, pose, anchor, *settings)
+        yield part.name, DistributedFit(data, choice, sample, standing, pose, anchor, *settings)
 
 
 def _posed(estimator: Any, training: Training, part: Training, rows: Rows) -> Any:

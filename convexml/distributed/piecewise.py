@@ -14,9 +14,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.certificate.scales import COLUMN_ROUNDING
+from convexml.distributed.fit import DistributedFit, Rows, Solved
 from convexml.distributed.objective import PartitionedObjective
 from convexml.distributed.partitions import together
-from convexml.distributed.subject import Rows, Solved, Subject
 from convexml.errors import InfeasibleError, SolveError
 from convexml.functions import Piecewise
 from convexml.linalg.leverage import leverage_among
@@ -28,7 +28,7 @@ _MOST_ROUNDS = 50
 
 
 @dataclass(frozen=True)
-class Kink:
+class PiecewiseLoss:
     """The loss s·max(lo·r, hi·r), where r is score − y or, with `margins`, 1 − t·score."""
 
     lo: float
@@ -62,7 +62,7 @@ class _RowScreen:
     Rows of one class that were on the same side at each of the `points` form a group.
     """
 
-    loss: Kink
+    loss: PiecewiseLoss
     anchor: np.ndarray
     leverage: Callable[[np.ndarray], np.ndarray]
     width: float
@@ -112,25 +112,27 @@ class _RowScreen:
         return bool(np.isin(sides + bit, sides).any())
 
 
-def fit_kinked(fit: Subject, kink: Kink) -> Solved:
+def fit_piecewise(fit: DistributedFit, loss: PiecewiseLoss) -> Solved:
     """The optimum of the sample, smoothed Newton steps, and then rounds of screening."""
     try:
         start = fit.solve(fit.sample._replace(s=fit.standing))
         count = max(1000, band_size(fit.data.rows // 4, len(fit.anchor) + 1))
         theta = fit.theta_of(start)
-        if np.isfinite(kink.hi):
-            theta = _smoothed_minimum(fit, kink, start, count / fit.data.rows)
-        return _screened_minimum(fit, kink, theta, count)
+        if np.isfinite(loss.hi):
+            theta = _smoothed_minimum(fit, loss, start, count / fit.data.rows)
+        return _screened_minimum(fit, loss, theta, count)
     except InfeasibleError as error:
         error.add_note("Rows are numbered among those that were gathered from the partitions.")
         raise
 
 
-def _quantile(fit: Subject, values: np.ndarray, share: float) -> float:
+def _quantile(fit: DistributedFit, values: np.ndarray, share: float) -> float:
     return float(np.quantile(values, min(share, 1.0), weights=fit.standing, method="inverted_cdf"))
 
 
-def _smoothed_minimum(fit: Subject, loss: Kink, start: Solved, least: float) -> np.ndarray:
+def _smoothed_minimum(
+    fit: DistributedFit, loss: PiecewiseLoss, start: Solved, least: float
+) -> np.ndarray:
     """θ after Newton steps in which every row has a say, with ever less smoothing."""
     objective, total = PartitionedObjective(fit, start), fit.standing.sum()
     sample = loss(fit.sample.less(fit.anchor))
@@ -149,7 +151,9 @@ def _smoothed_minimum(fit: Subject, loss: Kink, start: Solved, least: float) -> 
     return objective.theta(objective.descent.z)
 
 
-def _screened_minimum(fit: Subject, loss: Kink, theta: np.ndarray, count: int) -> Solved:
+def _screened_minimum(
+    fit: DistributedFit, loss: PiecewiseLoss, theta: np.ndarray, count: int
+) -> Solved:
     """Each pass checks the last answer, and splits the groups whose rows it puts on both sides."""
     leverage, share = leverage_among(fit.sample.X), count / fit.data.rows
     r = loss(fit.sample.less(fit.anchor)).residual(theta)

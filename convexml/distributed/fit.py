@@ -66,7 +66,7 @@ class Solved(NamedTuple):
 
 
 @dataclass(eq=False)
-class Subject:
+class DistributedFit:
     """A model to fit.
 
     Attributes:
