@@ -1,10 +1,10 @@
-"""Every method as a Problem that reads like its formula, with its closed form beside it.
+"""Every method as a Problem that reads like its formula. Its closed form is in `closed_forms`.
 
-Throughout, r = Xw + b − y. For two classes, t is +1 for the label that sorts last and −1 for
-the other, and m = t ∘ (Xw + b). Losses are sums, and b is never penalised.
+Each checks its data, names its constants and variables, and states the textbook's objective and
+constraints in cvxpy's atoms. Losses are sums, and the intercept b is never penalised.
 
-`weights` (s) multiply each row's loss, so an integer weight equals a repeated row. `factors` (f)
-multiply each feature's penalty, giving Σ f|w| and Σ f w². `intercept=False` leaves b out.
+`weighted` then brings in the options. `weights` (s) multiply each row's loss, so an integer weight
+equals a repeated row. `factors` (f) multiply each feature's penalty, giving Σ f|w| and Σ f w².
 """
 
 from convexml.formulations.geometry import least_norm, projection

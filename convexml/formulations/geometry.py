@@ -19,19 +19,25 @@ from convexml.problem import FormulationInfo, Problem, Values
 def projection(x: Any, A: Any) -> Problem:
     """minimize ‖p − x‖²  subject to  p = Ac: the point nearest to x in the span of A's columns.
 
-    >>> projection([1, 2, 3], [[1, 0], [0, 1], [0, 0]])["p"].shape
-    (3,)
+    Args:
+        x, A: the point, and a matrix with a row for each of its entries.
+
+    Returns:
+        A Problem in the projection p and its coordinates c.
+
+    Raises:
+        ValueError: if the data are malformed or not finite.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.projection([1, 3], [[1], [1]]))["p"].round(3)
+    array([2., 2.])
     """
     table = as_table(A, "A")
-    A, x = table.values, as_vector(x, "x", table)
+    A, x = Data(table.values, "A"), Data(as_vector(x, "x", table), "x")
     p, c = cp.Variable(A.shape[0], name="p"), cp.Variable(A.shape[1], name="c")
-    problem = Problem(
-        cp.Minimize(cp.sum_squares(p - Data(x, "x"))),
-        [(p == Data(A, "A") @ c).set_label("in the span")],
-    )
-    return problem.with_info(
-        FormulationInfo(partial(_projection_form, x, A), fitted=itemgetter("p"))
-    )
+    problem = Problem(cp.Minimize(cp.sum_squares(p - x)), [(p == A @ c).set_label("in the span")])
+    form = partial(_projection_form, x.value, A.value)
+    return problem.with_info(FormulationInfo(form, fitted=itemgetter("p")))
 
 
 def _projection_form(x: np.ndarray, A: Matrix, values: Values) -> Solution | None:
@@ -45,21 +51,29 @@ def _projection_form(x: np.ndarray, A: Matrix, values: Values) -> Solution | Non
 def least_norm(A: Any, y: Any) -> Problem:
     """minimize ‖x‖²  subject to  Ax = y: the shortest solution of a system that has many.
 
-    >>> least_norm([[1, 1, 1]], [3])["x"].shape
-    (3,)
+    Args:
+        A, y: the matrix and the right-hand side.
+
+    Returns:
+        A Problem in x, which is infeasible if the equations contradict each other.
+
+    Raises:
+        ValueError: if the data are malformed or not finite.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.least_norm([[1, 2]], [5]))["x"].round(3)
+    array([1., 2.])
     """
     table = as_table(A, "A")
-    A, y = table.values, as_vector(y, "y", table)
+    A, y = Data(table.values, "A"), Data(as_vector(y, "y", table), "y")
     x = cp.Variable(A.shape[1], name="x")
-    equations = own((Data(A, "A") @ x == Data(y, "y")).set_label("equations"))
-    problem = Problem(cp.Minimize(cp.sum_squares(x)), [equations])
+    problem = Problem(cp.Minimize(cp.sum_squares(x)), [own((A @ x == y).set_label("equations"))])
     infeasible = (
         "The equations contradict each other, so no x solves them all. For the x that comes "
         "closest in the least squares sense, use least_squares(A, y, intercept=False)."
     )
-    return problem.with_info(
-        FormulationInfo(partial(_least_norm_form, A, y), infeasible=infeasible)
-    )
+    form = partial(_least_norm_form, A.value, y.value)
+    return problem.with_info(FormulationInfo(form, infeasible=infeasible))
 
 
 def _least_norm_form(A: Matrix, y: np.ndarray, values: Values) -> Solution | None:

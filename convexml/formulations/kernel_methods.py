@@ -1,7 +1,6 @@
 """Ridge regression and the SVM in a kernel's feature space, with one variable α for each row."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -18,14 +17,14 @@ from convexml.formulations.parts import (
     equals,
     labelled,
     parameter,
-    setting,
     targets,
+    weighted,
 )
 from convexml.formulations.textbook import EPS, regress
 from convexml.inputs.tables import Table
 from convexml.kernels import RBF, Kernel, KernelMatrix
 from convexml.models import KernelClassifier, KernelModel
-from convexml.problem import FormulationInfo, Problem, Values
+from convexml.problem import Problem, Values
 from convexml.runtime.memory import fits
 
 _DEFAULT_KERNEL = RBF(1.0)
@@ -42,34 +41,43 @@ _NOT_SEPARABLE = (
 def kernel_ridge(
     X: Any, y: Any, kernel: Kernel = _DEFAULT_KERNEL, lam: float = 1.0, *, weights: Any = None
 ) -> Problem:
-    """minimize Σ s (Kα − y)² + λ αᵀKα, where Kᵢⱼ = k(xᵢ, xⱼ).
+    """minimize ‖Kα − y‖² + λ αᵀKα, where Kᵢⱼ = k(xᵢ, xⱼ).
 
-    With `kernel="precomputed"`, X is K itself. Where a linear or polynomial K is so large that Kα
-    would cancel its digits, the same problem is written with K = LLᵀ and v = Lᵀα.
+    Where a linear or polynomial K is so large that Kα would cancel its digits, the same problem
+    is written with K = LLᵀ and v = Lᵀα.
 
-    >>> kernel_ridge([0, 1, 2], [0, 1, 0], kernel=RBF(0.5), lam=0.1)["alpha"].shape
-    (3,)
+    Args:
+        X, y: the features, with a point x in each row, and a target for each row.
+        kernel: the function k, from `convexml.kernels`. With "precomputed", X is K itself.
+        lam: λ ≥ 0, the strength of the penalty.
+        weights: a multiple of each row's loss.
+
+    Returns:
+        A Problem in α, which is named `alpha` and has an entry for each row. `lam` is a Parameter.
+
+    Raises:
+        ValueError: if the data or a setting are malformed, or K is not positive semidefinite.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.kernel_ridge([[1, 0], [0, 1]], [2, 4], "precomputed"))["alpha"].round(3)
+    array([1., 2.])
     """
     data = targets(X, y, False, weights)
-    K, alpha = _gram(kernel, data), cp.Variable(len(data.y), name="alpha")
-    penalty = parameter("lam", lam)
+    K, y = _gram(kernel, data), Data(data.y, "y")
+    alpha, penalty = cp.Variable(y.shape, name="alpha"), parameter("lam", lam)
     # Kα errs by ε·K·s/λ of the residuals. This weight allows eight digits of that.
     weight = data.s.max() / (100 * penalty.value) if penalty.value else np.inf
     if penalty.value is not None:
-        K.matrix.expand_if_large(weight, most=min(_MOST_MONOMIALS, _MOST_ENTRIES // len(data.y)))
-    if K.matrix.features is not None:
-        L, v, link, Q = _factored(K.matrix.features, alpha)
-        objective = data.squares(L @ v - Data(data.y, "y")) + penalty * cp.sum_squares(v)
-        parts = (_factored_ridge_form, _factored_fitted, _factored_ridge_model)
-        return Problem(cp.Minimize(objective), [link]).with_info(_notes(parts, data, K.matrix, Q))
-    loss = data.squares(K @ alpha - Data(data.y, "y"))
-    problem = Problem(cp.Minimize(loss + penalty * cp.quad_form(alpha, K)))
-    return problem.with_info(_notes((_ridge_form, _ridge_fitted, _ridge_model), data, K.matrix))
-
-
-def _notes(parts: tuple[Any, Any, Any], *given: Any, unbounded: str = "") -> FormulationInfo:
-    form, fitted, model = (partial(part, *given) for part in parts)
-    return FormulationInfo(form, fitted, model, unbounded=unbounded)
+        K.matrix.expand_if_large(weight, most=min(_MOST_MONOMIALS, _MOST_ENTRIES // y.size))
+    if K.matrix.features is None:
+        objective = cp.Minimize(cp.sum_squares(K @ alpha - y) + penalty * cp.quad_form(alpha, K))
+        info = data.info(_ridge_form, _ridge_fitted, _ridge_model, given=(K.matrix,))
+        return Problem(weighted(objective, data)).with_info(info)
+    L, v, link, Q = _factored(K.matrix.features, alpha)
+    objective = cp.Minimize(cp.sum_squares(L @ v - y) + penalty * cp.sum_squares(v))
+    parts = _factored_ridge_form, _factored_fitted, _factored_ridge_model
+    info = data.info(*parts, given=(K.matrix, Q))
+    return Problem(weighted(objective, data), [link]).with_info(info)
 
 
 def _ridge_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | None:
@@ -157,34 +165,44 @@ def kernel_svm(
     intercept: bool = True,
     weights: Any = None,
 ) -> Problem:
-    """maximize Σα − ½ (t∘α)ᵀK(t∘α)  subject to  0 ≤ α ≤ Cs, tᵀα = 0.
+    """maximize Σα − ½ (t∘α)ᵀK(t∘α)  subject to  0 ≤ α ≤ C, tᵀα = 0, where Kᵢⱼ = k(xᵢ, xⱼ).
 
-    `C=inf` is the hard margin. Without an intercept, tᵀα is free. With `kernel="precomputed"`,
-    X is K itself.
+    t is +1 for the label that sorts last and −1 for the other, and α has an entry for each row.
 
-    >>> [c.label for c in kernel_svm([0, 1, 2], [0, 1, 0], kernel=RBF(0.5), C=10).constraints]
-    ['nonnegative', 'cap', 'balance']
+    Args:
+        X, y: the features, with a point x in each row, and labels of two classes.
+        kernel: the function k, from `convexml.kernels`. With "precomputed", X is K itself.
+        C: the positive cost of a unit of slack. `inf` gives the hard margin.
+        intercept: whether the classifier has a constant term. Without one, tᵀα is free.
+        weights: a multiple of each row's cap C.
+
+    Returns:
+        A Problem in `alpha`, with the Parameter `C`.
+
+    Raises:
+        ValueError: as for `soft_margin_svm`, or if K is not positive semidefinite.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.kernel_svm([0, 1, 2], [0, 1, 0], RBF(0.5), C=10)).model.predict([0, 1, 2])
+    array([0, 1, 0])
     """
     data = labelled(X, y, intercept, weights)
-    K, t, alpha = _gram(kernel, data), Data(data.y, "t"), cp.Variable(len(data.y), name="alpha")
+    K, t = _gram(kernel, data), Data(data.y, "t")
     K.matrix.expand_if_large(min(C, 1e3) if isinstance(C, Real) and C > 0 else 1.0)
-    objective = cp.sum(alpha) - 0.5 * cp.quad_form(cp.multiply(t, alpha), K)
-    constraints = [(alpha >= 0).set_label("nonnegative"), *_cap(data, alpha, C)]
+    alpha = cp.Variable(t.shape, name="alpha")
+    objective = cp.Maximize(cp.sum(alpha) - 0.5 * cp.quad_form(cp.multiply(t, alpha), K))
+    constraints = [(alpha >= 0).set_label("nonnegative")]
+    if not equals(C, "C", np.inf, positive=True, infinite=True):
+        C = parameter("C", C)
+        cap = C if weights is None else C * Data(data.weights, "s", nonneg=True)
+        constraints.append((alpha <= cap).set_label("cap"))
+    elif not data.s.all():
+        constraints.append((alpha[np.flatnonzero(data.s == 0)] <= 0).set_label("cap"))
     if intercept:
         constraints.append((t @ alpha == 0).set_label("balance"))
-    info = _notes((_svm_form, _svm_fitted, _svm_model), data, K.matrix, unbounded=_NOT_SEPARABLE)
-    return Problem(cp.Maximize(objective), constraints).with_info(info)
-
-
-def _cap(data: Sample, alpha: cp.Variable, C: float) -> list[cp.Constraint]:
-    """α ≤ Cs, of which an infinite C leaves only α ≤ 0 on the rows of weight zero."""
-    if equals(setting(C, "C", positive=True, infinite=True), np.inf):
-        ignored = np.flatnonzero(data.s == 0)
-        return [(alpha[ignored] <= 0).set_label("cap")] if len(ignored) else []
-    cap = parameter("C", C)
-    if data.weights is not None:
-        cap = cap * Data(data.weights, "s", nonneg=True)
-    return [(alpha <= cap).set_label("cap")]
+    parts = _svm_form, _svm_fitted, _svm_model
+    info = data.info(*parts, given=(K.matrix,), unbounded=_NOT_SEPARABLE)
+    return Problem(objective, constraints).with_info(info)
 
 
 def _svm_form(data: Sample, K: KernelMatrix, values: Values) -> Solution | None:

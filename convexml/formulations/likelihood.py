@@ -6,16 +6,17 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.expressions.leaves import Coefficients, Data
+from convexml.expressions.leaves import Data
 from convexml.formulations.active_set import ROUNDING, Coordinates, minimum, pruned
 from convexml.formulations.parts import (
     Sample,
     Solution,
+    constants,
     equals,
     labelled,
-    linear,
     parameter,
-    setting,
+    variables,
+    weighted,
 )
 from convexml.formulations.textbook import EPS, Standardised, affordable
 from convexml.models import LogisticClassifier
@@ -34,36 +35,48 @@ def logistic(
     weights: Any = None,
     factors: Any = None,
 ) -> Problem:
-    """minimize Σ s log(1 + exp(−m)) + l1‖w‖₁ + l2‖w‖², where m = t ∘ (Xw + b).
+    """minimize Σ log(1 + exp(−t ∘ (Xw + b))) + l1‖w‖₁ + l2‖w‖².
 
-    With more than two classes, w has a column and b an entry for each, Σb = 0, and a row's loss
-    is log Σₖ exp(scoreₖ) less the score of its own class. A penalty of weight 0 is left out.
+    t is +1 for the label that sorts last and −1 for the other. With more than two classes, w has
+    a column and b an entry for each, Σb = 0, and a row's loss is log Σₖ exp(scoreₖ) less the
+    score of its own class.
 
-    >>> logistic([0, 1, 2, 3], ["a", "b", "c", "a"], l2=1)["w"].shape
-    (1, 3)
+    Args:
+        X, y: the features, with a column for each coefficient in w, and a label for each row.
+        l1, l2: the strengths of the two penalties. One of strength 0 is left out.
+        intercept: whether to fit the constant b.
+        weights, factors: a multiple of each row's loss, and of each feature's penalty.
+
+    Returns:
+        A Problem in w and b, with a Parameter `l1` or `l2` for each penalty.
+
+    Raises:
+        ValueError: if the data or a setting are malformed, or y has only one class.
+        TooLargeError: if there are too many classes for the memory.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.logistic([0, 0, 0, 1, 1, 1], list("aababb"))).model.predict_proba([1]).round(3)
+    array([[0.333, 0.667]])
     """
     data = labelled(X, y, intercept, weights, factors, binary=False)
-    constraints: list[cp.Constraint] = []
+    X, t = constants(data)
     if len(data.classes) == 2:
-        w, m = data.margins()
-        objective, fitted = data.total(cp.logistic(-m)), data.fitted
+        w, b = variables(data.table, intercept)
+        objective = cp.sum(cp.logistic(-cp.multiply(t, X @ w + b)))
+        constraints, fitted = [], Sample.fitted
     else:
-        w, objective, constraints = _softmax_loss(data)
-        fitted = partial(_score_differences, data)
-    if not equals(setting(l1, "l1"), 0):
-        objective += parameter("l1", l1) * data.norm1(w)
-    if not equals(setting(l2, "l2"), 0):
-        objective += parameter("l2", l2) * data.norm2_squared(w)
-    model = partial(data.model, kind=LogisticClassifier)
-    info = data.info(_reweighted_form, fitted=fitted, model=model, unbounded=_SEPARATED)
-    return Problem(cp.Minimize(objective), constraints).with_info(info)
-
-
-def _softmax_loss(data: Sample) -> tuple[Coefficients, cp.Expression, list[cp.Constraint]]:
-    w, b, scores = linear(data.table, data.intercept, outputs=len(data.classes))
-    Y = Data(_memberships(data), "Y", nonneg=True)
-    loss = data.total(cp.log_sum_exp(scores, axis=1)) - cp.sum(cp.multiply(Y, scores))
-    return w, loss, [] if b is None else [(cp.sum(b) == 0).set_label("centred intercepts")]
+        w, b = variables(data.table, intercept, outputs=len(data.classes))
+        scores, Y = X @ w + b, Data(_memberships(data), "Y", nonneg=True)
+        objective = cp.sum(cp.log_sum_exp(scores, axis=1)) - cp.sum(cp.multiply(Y, scores))
+        constraints = [(cp.sum(b) == 0).set_label("centred intercepts")] if intercept else []
+        fitted = _score_differences
+    if not equals(l1, "l1", 0):
+        objective += parameter("l1", l1) * cp.norm1(w)
+    if not equals(l2, "l2", 0):
+        objective += parameter("l2", l2) * cp.sum_squares(w)
+    model = partial(Sample.model, kind=LogisticClassifier)
+    info = data.info(_reweighted_form, fitted, model, unbounded=_SEPARATED)
+    return Problem(cp.Minimize(weighted(objective, data)), constraints).with_info(info)
 
 
 def _memberships(data: Sample) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Linear classifiers that ask each row for a margin m = t ∘ (Xw + b) of at least 1."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -9,23 +8,49 @@ import numpy as np
 
 from convexml.diagnosis.requirements import own
 from convexml.formulations.active_set import Residuals
-from convexml.formulations.parts import Sample, Solution, equals, labelled, parameter, setting
+from convexml.formulations.parts import (
+    Sample,
+    Solution,
+    constants,
+    equals,
+    labelled,
+    parameter,
+    variables,
+    weighted,
+)
 from convexml.formulations.textbook import EPS, Standardised, affordable
 from convexml.models import MarginClassifier
 from convexml.problem import Problem, Values
 
 
 def slack_lp(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:
-    """minimize Σ s u  subject to  m ≥ 1 − u, u ≥ 0. It is 0 if a hyperplane separates the classes.
+    """minimize Σu  subject to  t ∘ (Xw + b) ≥ 1 − u, u ≥ 0: zero if a plane separates the classes.
 
-    >>> slack_lp([0, 1, 2, 3], ["no", "no", "yes", "yes"])["u"].shape
-    (4,)
+    t is +1 for the label that sorts last and −1 for the other, and u is each row's slack.
+
+    Args:
+        X, y: the features, with a column for each coefficient in w, and labels of two classes.
+        intercept: whether to fit the constant b.
+        weights: a multiple of each row's slack.
+
+    Returns:
+        A Problem in w, b and u.
+
+    Raises:
+        ValueError: if the data or a setting are malformed, or y does not have two classes.
+
+    >>> import convexml as cm
+    >>> round(cm.solve(cm.slack_lp([0, 1, 2], ["no", "yes", "no"])).value, 3)
+    2.0
     """
     data = labelled(X, y, intercept, weights)
-    _, m = data.margins()
-    u, constraints = _slack(m)
-    problem = Problem(cp.Minimize(data.total(u)), constraints)
-    return problem.with_info(data.info(None, model=partial(_model, data)))
+    X, t = constants(data)
+    w, b = variables(data.table, intercept)
+    u = cp.Variable(t.shape, name="u")
+    margin = (cp.multiply(t, X @ w + b) >= 1 - u).set_label("margin")
+    constraints = [margin, (u >= 0).set_label("slack")]
+    objective = cp.Minimize(cp.sum(u))
+    return Problem(weighted(objective, data), constraints).with_info(data.info(None, model=_model))
 
 
 def norm_svm(
@@ -37,40 +62,72 @@ def norm_svm(
     weights: Any = None,
     factors: Any = None,
 ) -> Problem:
-    """minimize ‖w‖ + γ Σ s u  subject to  m ≥ 1 − u, u ≥ 0.
+    """minimize ‖w‖ + γ Σu  subject to  t ∘ (Xw + b) ≥ 1 − u, u ≥ 0.
 
-    >>> float(norm_svm([0, 1, 2, 3], [0, 0, 1, 1], gamma=2)["gamma"].value)
-    2.0
+    t is +1 for the label that sorts last and −1 for the other, and u is each row's slack.
+
+    Args:
+        X, y: the features, with a column for each coefficient in w, and labels of two classes.
+        gamma: γ > 0, the cost of a unit of slack.
+        intercept: whether to fit the constant b.
+        weights, factors: a multiple of each row's slack, and of each w² within the norm.
+
+    Returns:
+        A Problem in w, b and u, with the Parameter `gamma`.
+
+    Raises:
+        ValueError: if the data or a setting are malformed, or y does not have two classes.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.norm_svm([0, 1, 2, 3], [0, 0, 1, 1], gamma=2))["w"].round(3)
+    array([2.])
     """
     data = labelled(X, y, intercept, weights, factors)
-    w, m = data.margins()
-    u, constraints = _slack(m)
-    objective = data.norm2(w) + parameter("gamma", gamma, positive=True) * data.total(u)
-    problem = Problem(cp.Minimize(objective), constraints)
-    return problem.with_info(data.info(None, model=partial(_model, data)))
+    X, t = constants(data)
+    w, b = variables(data.table, intercept)
+    u = cp.Variable(t.shape, name="u")
+    margin = (cp.multiply(t, X @ w + b) >= 1 - u).set_label("margin")
+    constraints = [margin, (u >= 0).set_label("slack")]
+    gamma = parameter("gamma", gamma, positive=True)
+    objective = cp.Minimize(cp.norm(w, 2) + gamma * cp.sum(u))
+    info = data.info(None, model=_model)
+    return Problem(weighted(objective, data, p=2), constraints).with_info(info)
 
 
 def hard_margin_svm(
     X: Any, y: Any, *, intercept: bool = True, weights: Any = None, factors: Any = None
 ) -> Problem:
-    """minimize ½‖w‖²  subject to  m ≥ 1: the widest band that separates the classes.
+    """minimize ½‖w‖²  subject to  t ∘ (Xw + b) ≥ 1: the widest band between the classes.
 
-    Rows of weight zero have no constraint; other weights make no difference.
+    t is +1 for the label that sorts last and −1 for the other.
 
-    >>> hard_margin_svm([0, 1, 2, 3], [0, 0, 1, 1]).constraints[0].label
-    'margin'
+    Args:
+        X, y: the features, with a column for each coefficient in w, and labels of two classes.
+        intercept: whether to fit the constant b.
+        weights: a row of weight zero has no constraint. Other weights make no difference.
+        factors: a multiple of each w².
+
+    Returns:
+        A Problem in w and b, which is infeasible unless a plane separates the classes.
+
+    Raises:
+        ValueError: if the data or a setting are malformed, or y does not have two classes.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.hard_margin_svm([0, 1, 2, 3], [0, 0, 1, 1]))["w"].round(3)
+    array([2.])
     """
     data = labelled(X, y, intercept, weights, factors)
-    w, m = data.counted().margins()
-    margin = own((m >= 1).set_label("margin"), rows=np.flatnonzero(data.s))
-    problem = Problem(cp.Minimize(0.5 * data.norm2_squared(w)), [margin])
+    X, t = constants(data.counted())
+    w, b = variables(data.table, intercept)
+    margin = (cp.multiply(t, X @ w + b) >= 1).set_label("margin")
+    objective = cp.Minimize(0.5 * cp.sum_squares(w))
     infeasible = (
         "The classes are not linearly separable: no plane puts even these rows on their own "
         "sides. Use soft_margin_svm, whose soft margin lets rows cross at a price C."
     )
-    return problem.with_info(
-        data.info(_svm_form, model=partial(_model, data), infeasible=infeasible)
-    )
+    info = data.info(_svm_form, model=_model, infeasible=infeasible)
+    return Problem(weighted(objective, data), [own(margin, np.flatnonzero(data.s))]).with_info(info)
 
 
 def soft_margin_svm(
@@ -82,24 +139,38 @@ def soft_margin_svm(
     weights: Any = None,
     factors: Any = None,
 ) -> Problem:
-    """minimize ½‖w‖² + C Σ s u  subject to  m ≥ 1 − u, u ≥ 0. `C=inf` is the hard margin.
+    """minimize ½‖w‖² + C Σu  subject to  t ∘ (Xw + b) ≥ 1 − u, u ≥ 0.
 
-    >>> [c.label for c in soft_margin_svm([0, 1, 2, 3], [0, 1, 0, 1], C=10).constraints]
-    ['margin', 'slack']
+    t is +1 for the label that sorts last and −1 for the other, and u is each row's slack.
+
+    Args:
+        X, y: the features, with a column for each coefficient in w, and labels of two classes.
+        C: the positive cost of a unit of slack. `inf` gives the hard margin.
+        intercept: whether to fit the constant b.
+        weights, factors: a multiple of each row's slack, and of each w².
+
+    Returns:
+        A Problem in w, b and u, with the Parameter `C`.
+
+    Raises:
+        ValueError: if the data or a setting are malformed, or y does not have two classes.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.soft_margin_svm([0, 1, 2, 3], [0, 0, 1, 1], C=1))["w"].round(3)
+    array([1.])
     """
-    if equals(setting(C, "C", positive=True, infinite=True), np.inf):
+    if equals(C, "C", np.inf, positive=True, infinite=True):
         return hard_margin_svm(X, y, intercept=intercept, weights=weights, factors=factors)
     data = labelled(X, y, intercept, weights, factors)
-    w, m = data.margins()
-    u, constraints = _slack(m)
-    objective = 0.5 * data.norm2_squared(w) + parameter("C", C) * data.total(u)
-    problem = Problem(cp.Minimize(objective), constraints)
-    return problem.with_info(data.info(_svm_form, model=partial(_model, data)))
-
-
-def _slack(m: cp.Expression) -> tuple[cp.Variable, list[cp.Constraint]]:
-    u = cp.Variable(m.shape, name="u")
-    return u, [(m >= 1 - u).set_label("margin"), (u >= 0).set_label("slack")]
+    X, t = constants(data)
+    w, b = variables(data.table, intercept)
+    u = cp.Variable(t.shape, name="u")
+    margin = (cp.multiply(t, X @ w + b) >= 1 - u).set_label("margin")
+    constraints = [margin, (u >= 0).set_label("slack")]
+    C = parameter("C", C)
+    objective = cp.Minimize(0.5 * cp.sum_squares(w) + C * cp.sum(u))
+    info = data.info(_svm_form, model=_model)
+    return Problem(weighted(objective, data), constraints).with_info(info)
 
 
 def _svm_form(given: Sample, values: Values) -> Solution | None:
@@ -148,7 +219,7 @@ def _model(data: Sample, values: Values) -> MarginClassifier:
 
 
 def multipliers(result: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of a solved linear SVM whose margin has a price α, and those prices."""
+    """The rows of a solved linear SVM whose margin has a positive multiplier α, and those α."""
     margin, rows = result.problem.constraints[0], result.model.support
     alpha = result.multiplier(margin)
     if weights is not None and len(alpha) < len(weights):

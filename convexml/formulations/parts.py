@@ -1,6 +1,5 @@
 """What formulations are made of: checked data, the linear model, sums and penalties."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,55 +20,6 @@ Solution = dict[str, np.ndarray]
 
 # A solve holds about ten arrays of each of these shapes at once.
 _BYTES_PER_SCORE = _BYTES_PER_SCATTER_ENTRY = 80
-
-
-def linear(
-    X: Any, intercept: bool = True, *, outputs: int | None = None
-) -> tuple[Coefficients, Any, cp.Expression]:
-    """The variables w and b of a linear model, and its scores Xw + b.
-
-    A Problem that is built on them knows its features by name, and its Result has a model.
-    Without an intercept, b is None. With `outputs`, w has that many columns.
-
-    >>> w, b, scores = linear([[1, 2], [3, 4], [5, 6]])
-    >>> w.shape, b.shape, scores.shape
-    ((2,), (), (3,))
-    """
-    if not isinstance(intercept, bool | np.bool_):
-        raise ValueError(f"intercept must be True or False, not a {type(intercept).__name__}.")
-    table = as_table(X)
-    columns = () if outputs is None else (outputs,)
-    b = cp.Variable(columns, name="b") if intercept else None
-    w = Coefficients((table.shape[1], *columns), "w", table.names, b)
-    scores = Data(table.values, "X") @ w
-    return w, b, scores if b is None else scores + b
-
-
-def setting(value: Any, name: str, **rules: bool) -> Any:
-    """A checked number or, for a path to vary, an expression in the caller's own parameters."""
-    return value if isinstance(value, cp.Expression) else as_number(value, name, **rules)
-
-
-def equals(value: Any, number: float) -> bool:
-    """Whether a setting is fixed at this number."""
-    return not isinstance(value, cp.Expression) and value == number
-
-
-def parameter(name: str, value: Any, *, positive: bool = False) -> Any:
-    """A checked, nonnegative hyper-parameter. An expression stands as it is."""
-    if isinstance(value, cp.Expression):
-        return value
-    result = cp.Parameter(name=name, nonneg=True)
-    # It is checked here, and cvxpy's own check takes as long as the rest of a small problem.
-    result.save_value(np.array(as_number(value, name, positive=positive)))
-    return result
-
-
-class Coded(NamedTuple):
-    """Checked labels: the sorted classes, and each row's position among them."""
-
-    classes: np.ndarray
-    codes: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,47 +54,6 @@ class Sample:
         table = Table(self.table.values[kept], self.table.names)
         return replace(self, table=table, y=self.y[kept], weights=self.weights[kept])
 
-    def residuals(self) -> tuple[Coefficients, cp.Expression]:
-        """w, and r = Xw + b − y."""
-        w, _, scores = linear(self.table, self.intercept)
-        return w, scores - Data(self.y, "y")
-
-    def margins(self) -> tuple[Coefficients, cp.Expression]:
-        """w, and m = t ∘ (Xw + b)."""
-        w, _, scores = linear(self.table, self.intercept)
-        return w, cp.multiply(Data(self.y, "t"), scores)
-
-    def total(self, losses: cp.Expression) -> cp.Expression:
-        """Σ s · losses."""
-        if self.weights is None:
-            return cp.sum(losses)
-        return Data(self.weights, "s", nonneg=True) @ losses
-
-    def squares(self, r: cp.Expression) -> cp.Expression:
-        """Σ s r²."""
-        return cp.sum_squares(r) if self.weights is None else self.total(cp.square(r))
-
-    def norm1(self, w: cp.Variable) -> cp.Expression:
-        """Σ f |w|."""
-        return cp.norm1(w if self.factors is None else cp.multiply(self._factors_like(w), w))
-
-    def norm2_squared(self, w: cp.Variable) -> cp.Expression:
-        """Σ f w²."""
-        if self.factors is None:
-            return cp.sum_squares(w)
-        f = self._factors_like(w)
-        return f @ cp.square(w) if w.ndim == 1 else cp.sum(cp.multiply(f, cp.square(w)))
-
-    def norm2(self, w: cp.Variable) -> cp.Expression:
-        """√(Σ f w²)."""
-        if self.factors is None:
-            return cp.norm(w, 2)
-        return cp.norm(cp.multiply(Data(np.sqrt(self.factors), "g", nonneg=True), w), 2)
-
-    def _factors_like(self, w: cp.Variable) -> Data:
-        f = self.f if w.ndim == 1 else np.tile(self.f[:, None], w.shape[1])
-        return Data(f, "f", nonneg=True)
-
     def scores(self, values: Values) -> np.ndarray:
         """Xw + b at the given values."""
         return self.table.values @ values["w"] + values.get("b", 0.0)
@@ -166,11 +75,114 @@ class Sample:
         return kind(coef=w, intercept=b if b.ndim else float(b), features=self.table.names, **more)
 
     def info(
-        self, closed_form: Callable[["Sample", Values], Solution | None] | None, **more: Any
+        self, form: Any, fitted: Any = fitted, model: Any = model, *, given: tuple = (), **more: Any
     ) -> FormulationInfo:
-        """The notes of a linear model; `more` adds to them or replaces some."""
-        bound = None if closed_form is None else partial(closed_form, self)
-        return replace(FormulationInfo(bound, self.fitted, self.model), **more)
+        """The info of a closed form and its kin, each a function of (data, *given, values)."""
+        form, fitted, model = (f and partial(f, self, *given) for f in (form, fitted, model))
+        return FormulationInfo(form, fitted, model, **more)
+
+
+def linear(
+    X: Any, intercept: bool = True, *, outputs: int | None = None
+) -> tuple[Coefficients, Any, cp.Expression]:
+    """The variables w and b of a linear model, and its scores Xw + b.
+
+    A Problem that is built on them knows its features by name, and its Result has a model.
+
+    Args:
+        X: the features, as an array, a sparse matrix or a data frame.
+        intercept: whether there is a constant term b.
+        outputs: the number of columns of w and of entries of b. By default w is a vector.
+
+    Returns:
+        The coefficients w, the intercept b or None, and the expression Xw + b.
+
+    Raises:
+        ValueError: if X is not a table of finite numbers, or `intercept` is not a bool.
+
+    >>> import convexml as cm
+    >>> w, b, scores = cm.linear([0, 1, 2])
+    >>> cm.solve(cm.Problem(cp.Minimize(cp.sum_squares(scores - [1, 3, 5]))))["w"].round(3)
+    array([2.])
+    """
+    table = as_table(X)
+    w, b = variables(table, intercept, outputs)
+    return w, w.intercept, Data(table.values, "X") @ w + b
+
+
+def variables(
+    table: Table, intercept: bool, outputs: int | None = None
+) -> tuple[Coefficients, Any]:
+    """The cvxpy Variables w and b. Without an intercept b is 0, which cvxpy drops from a sum."""
+    if not isinstance(intercept, bool | np.bool_):
+        raise ValueError(f"intercept must be True or False, not a {type(intercept).__name__}.")
+    columns = () if outputs is None else (outputs,)
+    b = cp.Variable(columns, name="b") if intercept else None
+    return Coefficients((table.shape[1], *columns), "w", table.names, b), 0 if b is None else b
+
+
+def constants(data: Sample) -> tuple[Data, Data]:
+    """X and y as cvxpy Constants that print by name. The labels ±1 of two classes are named t."""
+    return Data(data.table.values, "X"), Data(data.y, "y" if data.classes is None else "t")
+
+
+def weighted(term: Any, data: Sample, p: int = 1) -> Any:
+    """An objective or a norm, with the weights s and the factors f if any were given.
+
+    Over the rows, sum(u) becomes Σ s u and sum_squares(r) becomes Σ s r². Of the coefficients,
+    sum_squares(w) becomes Σ f w², and the p-norm becomes Σ f |w| or √(Σ f w²). The atom cannot
+    tell p, since cvxpy writes every norm of a single number as norm1.
+    """
+    if data.weights is None and data.factors is None:
+        return term
+    if all(arg.shape == () for arg in term.args):
+        return term.copy([a if a.is_constant() else weighted(a, data, p) for a in term.args])
+    x = term.args[0]
+    if isinstance(x, cp.Variable) and not isinstance(term, cp.Sum):
+        return term if data.factors is None else _with_factors(term, data.factors, p)
+    # The one sum over a matrix is in the softmax loss, whose Y holds the weights already.
+    if data.weights is None or x.ndim == 2:
+        return term
+    s = Data(data.weights, "s", nonneg=True)
+    if isinstance(term, cp.quad_over_lin):
+        return s @ cp.square(x)
+    assert isinstance(term, cp.Sum), "A loss must be a sum or a sum_squares over the rows."
+    return s @ x
+
+
+def _with_factors(penalty: cp.Expression, factors: np.ndarray, p: int) -> cp.Expression:
+    w = penalty.args[0]
+    f = Data(factors if w.ndim == 1 else np.tile(factors[:, None], w.shape[1]), "f", nonneg=True)
+    if isinstance(penalty, cp.quad_over_lin):
+        return f @ cp.square(w) if w.ndim == 1 else cp.sum(cp.multiply(f, cp.square(w)))
+    return penalty.copy([cp.multiply(f if p == 1 else Data(np.sqrt(factors), "g", nonneg=True), w)])
+
+
+def setting(value: Any, name: str, **rules: bool) -> Any:
+    """A checked number or, for a path to vary, an expression in the caller's own parameters."""
+    return value if isinstance(value, cp.Expression) else as_number(value, name, **rules)
+
+
+def equals(value: Any, name: str, number: float, **rules: bool) -> bool:
+    """Whether a setting, once checked, is fixed at this number."""
+    return not isinstance(value, cp.Expression) and as_number(value, name, **rules) == number
+
+
+def parameter(name: str, value: Any, *, positive: bool = False) -> Any:
+    """A checked, nonnegative hyper-parameter. An expression stands as it is."""
+    if isinstance(value, cp.Expression):
+        return value
+    result = cp.Parameter(name=name, nonneg=True)
+    # It is checked here, and cvxpy's own check takes as long as the rest of a small problem.
+    result.save_value(np.array(as_number(value, name, positive=positive)))
+    return result
+
+
+class Coded(NamedTuple):
+    """Checked labels: the sorted classes, and each row's position among them."""
+
+    classes: np.ndarray
+    codes: np.ndarray
 
 
 def targets(X: Any, y: Any, intercept: bool, weights: Any, factors: Any = None) -> Sample:

@@ -7,21 +7,43 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.formulations.active_set import Coordinates, minimum, pruned
-from convexml.formulations.parts import Sample, Solution, parameter, targets
+from convexml.formulations.parts import (
+    Sample,
+    Solution,
+    constants,
+    parameter,
+    targets,
+    variables,
+    weighted,
+)
 from convexml.formulations.textbook import EPS, affordable, centred, regress
 from convexml.inputs.tables import dense
 from convexml.problem import Problem, Values
 
 
 def least_squares(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:
-    """minimize Σ s r², where r = Xw + b − y. Of several minimisers, the one of least ‖w‖.
+    """minimize ‖Xw + b − y‖². Of several minimisers, the one of least ‖w‖.
 
-    >>> least_squares([[0, 1], [1, 0], [2, 2]], [1, 2, 3])["w"].shape
-    (2,)
+    Args:
+        X, y: the features, with a column for each coefficient in w, and a target for each row.
+        intercept: whether to fit the constant b.
+        weights: a multiple of each row's loss.
+
+    Returns:
+        A Problem in w and b.
+
+    Raises:
+        ValueError: if the data are malformed or not finite.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.least_squares([0, 1, 2], [1, 3, 5]))["w"].round(3)
+    array([2.])
     """
     data = targets(X, y, intercept, weights)
-    _, r = data.residuals()
-    return Problem(cp.Minimize(data.squares(r))).with_info(data.info(_ridge_form))
+    X, y = constants(data)
+    w, b = variables(data.table, intercept)
+    objective = cp.Minimize(cp.sum_squares(X @ w + b - y))
+    return Problem(weighted(objective, data)).with_info(data.info(_ridge_form))
 
 
 def ridge(
@@ -34,17 +56,32 @@ def ridge(
     weights: Any = None,
     factors: Any = None,
 ) -> Problem:
-    """minimize Σ s r² + λ‖w‖², or Σ s r² subject to ‖w‖ ≤ radius. With neither given, λ = 1.
+    """minimize ‖Xw + b − y‖² + λ‖w‖², or the first term subject to ‖w‖ ≤ radius.
 
-    >>> float(ridge([0, 1, 2], [1, 2, 3], lam=0.5)["lam"].value)
-    0.5
+    Args:
+        X, y: the features, with a column for each coefficient in w, and a target for each row.
+        lam, radius: λ ≥ 0 or the bound on ‖w‖, but not both. With neither, λ = 1.
+        intercept: whether to fit the constant b.
+        weights, factors: a multiple of each row's loss, and of each feature's penalty.
+
+    Returns:
+        A Problem in w and b, with the Parameter `lam` or `radius`.
+
+    Raises:
+        ValueError: if the data are malformed or not finite, or a setting is out of range.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.ridge([0, 1, 2], [1, 3, 5], lam=2))["w"].round(3)
+    array([1.])
     """
     data = targets(X, y, intercept, weights, factors)
-    w, r = data.residuals()
+    X, y = constants(data)
+    w, b = variables(data.table, intercept)
     if radius is not None:
-        return _within_radius(data, r, data.norm2(w), lam, radius)
-    objective = data.squares(r) + _lam(lam) * data.norm2_squared(w)
-    return Problem(cp.Minimize(objective)).with_info(data.info(_ridge_form))
+        return _within_radius(data, X @ w + b - y, w, 2, lam, radius)
+    lam = parameter("lam", 1.0 if lam is None else lam)
+    objective = cp.Minimize(cp.sum_squares(X @ w + b - y) + lam * cp.sum_squares(w))
+    return Problem(weighted(objective, data)).with_info(data.info(_ridge_form))
 
 
 def _ridge_form(data: Sample, values: Values) -> Solution | None:
@@ -65,19 +102,33 @@ def lasso(
     weights: Any = None,
     factors: Any = None,
 ) -> Problem:
-    """minimize Σ s r² + λ‖w‖₁, or Σ s r² subject to ‖w‖₁ ≤ radius. With neither given, λ = 1.
+    """minimize ‖Xw + b − y‖² + λ‖w‖₁, or the first term subject to ‖w‖₁ ≤ radius.
 
-    >>> len(lasso([0, 1, 2], [1, 2, 3], radius=0.5).constraints)
-    1
+    Args:
+        X, y: the features, with a column for each coefficient in w, and a target for each row.
+        lam, radius: λ ≥ 0 or the bound on ‖w‖₁, but not both. With neither, λ = 1.
+        intercept: whether to fit the constant b.
+        weights, factors: a multiple of each row's loss, and of each feature's penalty.
+
+    Returns:
+        A Problem in w and b, with the Parameter `lam` or `radius`.
+
+    Raises:
+        ValueError: if the data are malformed or not finite, or a setting is out of range.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.lasso([0, 1, 2], [1, 3, 5], lam=2))["w"].round(3)
+    array([1.5])
     """
     data = targets(X, y, intercept, weights, factors)
-    w, r = data.residuals()
+    X, y = constants(data)
+    w, b = variables(data.table, intercept)
     if radius is not None:
-        return _within_radius(data, r, data.norm1(w), lam, radius)
-    objective = data.squares(r) + _lam(lam) * data.norm1(w)
-    return Problem(cp.Minimize(objective)).with_info(
-        data.info(partial(_sparse_form, l1_name="lam"))
-    )
+        return _within_radius(data, X @ w + b - y, w, 1, lam, radius)
+    lam = parameter("lam", 1.0 if lam is None else lam)
+    objective = cp.Minimize(cp.sum_squares(X @ w + b - y) + lam * cp.norm1(w))
+    info = data.info(partial(_sparse_form, l1_name="lam"))
+    return Problem(weighted(objective, data)).with_info(info)
 
 
 def elastic_net(
@@ -90,19 +141,30 @@ def elastic_net(
     weights: Any = None,
     factors: Any = None,
 ) -> Problem:
-    """minimize Σ s r² + l1‖w‖₁ + l2‖w‖².
+    """minimize ‖Xw + b − y‖² + l1‖w‖₁ + l2‖w‖².
 
-    >>> float(elastic_net([0, 1, 2], [1, 2, 3], l1=2, l2=3)["l2"].value)
-    3.0
+    Args:
+        X, y: the features, with a column for each coefficient in w, and a target for each row.
+        l1, l2: the nonnegative strengths of the two penalties.
+        intercept: whether to fit the constant b.
+        weights, factors: a multiple of each row's loss, and of each feature's penalty.
+
+    Returns:
+        A Problem in w and b, with the Parameters `l1` and `l2`.
+
+    Raises:
+        ValueError: if the data are malformed or not finite, or a setting is out of range.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.elastic_net([0, 1, 2], [1, 3, 5], l1=2, l2=2))["w"].round(3)
+    array([0.75])
     """
     data = targets(X, y, intercept, weights, factors)
-    w, r = data.residuals()
-    objective = (
-        data.squares(r)
-        + parameter("l1", l1) * data.norm1(w)
-        + parameter("l2", l2) * data.norm2_squared(w)
-    )
-    return Problem(cp.Minimize(objective)).with_info(data.info(_sparse_form))
+    X, y = constants(data)
+    w, b = variables(data.table, intercept)
+    l1, l2 = parameter("l1", l1), parameter("l2", l2)
+    objective = cp.sum_squares(X @ w + b - y) + l1 * cp.norm1(w) + l2 * cp.sum_squares(w)
+    return Problem(cp.Minimize(weighted(objective, data))).with_info(data.info(_sparse_form))
 
 
 def _sparse_form(data: Sample, values: Values, l1_name: str = "l1") -> Solution | None:
@@ -143,14 +205,10 @@ def _sparse_form(data: Sample, values: Values, l1_name: str = "l1") -> Solution 
     return data.solution(exact, b)
 
 
-def _lam(lam: float | None) -> cp.Parameter:
-    return parameter("lam", 1.0 if lam is None else lam)
-
-
-def _within_radius(
-    data: Sample, r: cp.Expression, norm: cp.Expression, lam: float | None, radius: float
-) -> Problem:
+def _within_radius(data: Sample, r: Any, w: Any, p: int, lam: Any, radius: float) -> Problem:
+    """minimize ‖r‖²  subject to  ‖w‖ₚ ≤ radius."""
     if lam is not None:
         raise ValueError("Give lam for a penalty or radius for a constraint, not both.")
-    budget = (norm <= parameter("radius", radius)).set_label("budget")
-    return Problem(cp.Minimize(data.squares(r)), [budget]).with_info(data.info(None))
+    objective = cp.Minimize(cp.sum_squares(r))
+    budget = (weighted(cp.norm(w, p), data, p) <= parameter("radius", radius)).set_label("budget")
+    return Problem(weighted(objective, data), [budget]).with_info(data.info(None))

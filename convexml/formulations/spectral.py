@@ -26,31 +26,41 @@ _SEMIDEFINITE_BYTES = 4000
 
 
 def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
-    """minimize wᵀSw  subject to  δᵀw = 1, where δ = μ₊ − μ₋ and S is the within-class scatter.
+    """minimize wᵀSw  subject to  δᵀw = 1: class means one apart, with the least spread.
 
-    The projections Xw then have class means one apart, and as little spread as can be.
+    S is the scatter within the classes. δ is the mean of the class that sorts last less the other.
 
-    >>> fisher([[0, 1], [1, 0], [3, 3], [4, 5]], [0, 0, 1, 1])["w"].shape
-    (2,)
+    Args:
+        X, y: the features, with a column for each coefficient in w, and labels of two classes.
+        weights: how many times each row counts.
+
+    Returns:
+        A Problem in the direction w, which is infeasible if δ = 0.
+
+    Raises:
+        ValueError: if the data are malformed, or y does not have two classes.
+        TooLargeError: if S is too large for the memory.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.fisher([0, 1, 4, 5], [0, 0, 1, 1]))["w"].round(3)
+    array([0.25])
     """
     data = labelled(as_table(X, copy=False), y, True, weights)
     found, names = class_moments(data), data.table.names
-    S, delta = found.scatter, found.difference(1, 0)
-    w = Coefficients(len(S), "w", names)
-    problem = Problem(
-        cp.Minimize(cp.quad_form(w, Data(S, "S"), assume_PSD=True)),
-        [own((Data(delta, "delta") @ w == 1).set_label("means one apart"))],
-    )
+    S, delta = Data(found.scatter, "S"), Data(found.difference(1, 0), "delta")
+    w = Coefficients(delta.shape, "w", names)
+    objective = cp.Minimize(cp.quad_form(w, S, assume_PSD=True))
+    constraints = [own((delta @ w == 1).set_label("means one apart"))]
     info = FormulationInfo(
-        partial(_fisher_form, S, delta),
-        partial(_fisher_fitted, S, delta),
+        partial(_fisher_form, S.value, delta.value),
+        partial(_fisher_fitted, S.value, delta.value),
         partial(_fisher_model, found, data.classes, names),
         infeasible="The two classes have the same mean, so no direction sets them apart. Add "
         "features in which they differ, such as features.polynomial, or use kernel_svm.",
-        remarks=partial(_fisher_remarks, S),
+        remarks=partial(_fisher_remarks, S.value),
         rows=data.table.values,
     )
-    return problem.with_info(info)
+    return Problem(objective, constraints).with_info(info)
 
 
 def _fisher_remarks(S: np.ndarray) -> list[str]:
@@ -100,13 +110,25 @@ def _fisher_model(
 
 
 def pca(X: Any, k: int = 1, *, weights: Any = None) -> Problem:
-    """maximize tr(ΣP)  subject to  0 ⪯ P ⪯ I, tr P = k, where Σ is the covariance.
+    """maximize tr(ΣP)  subject to  0 ⪯ P ⪯ I, tr P = k.
 
-    The best P projects onto the k directions of most variance. Σ is the scatter over n − 1,
-    where n is the sum of the weights; if that is less than 2, over n.
+    Σ is the covariance: the scatter over n − 1, where n is the sum of the weights, or over n if
+    that is less than 2. I is the identity.
 
-    >>> pca([[0, 1], [1, 0], [3, 3]], k=1)["P"].shape
-    (2, 2)
+    Args:
+        X, k: the data, with a point in each row, and the number of directions to keep.
+        weights: how many times each row counts.
+
+    Returns:
+        A Problem in P, which at the optimum projects onto the k directions of most variance.
+
+    Raises:
+        ValueError: if the data are malformed, or k is not from 1 to the number of columns.
+        TooLargeError: if P is too large for the memory.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.pca([[0, 0], [3, 4], [6, 8]], k=1)).model.components.round(3)
+    array([[0.6, 0.8]])
     """
     table = as_table(X, copy=False)
     n, d = table.shape
@@ -114,18 +136,16 @@ def pca(X: Any, k: int = 1, *, weights: Any = None) -> Problem:
     _require_room(d, "features", "Use the PCA estimator, which needs only eigenvectors.")
     found = moments(table.values, np.zeros(n, dtype=int), as_weights(weights, table))
     total = found.totals[0]
-    Sigma = found.scatter / (total - 1 if total >= 2 else total)
+    Sigma = Data(found.scatter / (total - 1 if total >= 2 else total), "Sigma")
     P = cp.Variable((d, d), name="P", symmetric=True)
-    problem = Problem(
-        cp.Maximize(cp.trace(Data(Sigma, "Sigma") @ P)),
-        [
-            (P >> 0).set_label("semidefinite"),
-            (P << Data(np.eye(d), "I")).set_label("at most the identity"),
-            (cp.trace(P) == k).set_label("dimension"),
-        ],
-    )
-    model = partial(_pca_model, Sigma, k, found.means[0], table.names)
-    return problem.with_info(FormulationInfo(partial(_pca_form, Sigma, k), model=model))
+    constraints = [
+        (P >> 0).set_label("semidefinite"),
+        (P << Data(np.eye(d), "I")).set_label("at most the identity"),
+        (cp.trace(P) == k).set_label("dimension"),
+    ]
+    model = partial(_pca_model, Sigma.value, k, found.means[0], table.names)
+    info = FormulationInfo(partial(_pca_form, Sigma.value, k), model=model)
+    return Problem(cp.Maximize(cp.trace(Sigma @ P)), constraints).with_info(info)
 
 
 def _pca_form(Sigma: np.ndarray, k: int, values: Values) -> Solution | None:
@@ -153,13 +173,24 @@ def _pca_model(
 
 
 def kmeans_relaxation(X: Any, k: int = 2) -> Problem:
-    """minimize ½⟨D, Z⟩  subject to  Z ⪰ 0, Z ≥ 0, Z1 = 1, tr Z = k; D holds squared distances.
+    """minimize ½⟨D, Z⟩  subject to  Z ⪰ 0, Z ≥ 0, Z1 = 1, tr Z = k.
 
-    A clustering is the Z with 1 / (cluster size) wherever two rows share a cluster, and then
-    the objective is its inertia. So the optimum is a lower bound on every clustering's inertia.
+    D holds the squared distances between rows. A clustering is the Z with 1 / (cluster size)
+    wherever two rows share a cluster, and then the objective is its inertia.
 
-    >>> kmeans_relaxation([0, 1, 5, 6], k=2)["Z"].shape
-    (4, 4)
+    Args:
+        X, k: the data, with a point in each row, and the number of clusters.
+
+    Returns:
+        A Problem in Z, whose optimum is a lower bound on every clustering's inertia.
+
+    Raises:
+        ValueError: if the data are malformed, or k is not from 1 to the number of rows.
+        TooLargeError: if Z is too large for the memory.
+
+    >>> import convexml as cm
+    >>> round(cm.solve(cm.kmeans_relaxation([0, 1, 5, 6], k=2)).value, 3)
+    1.0
     """
     table = as_table(X, copy=False)
     n = table.shape[0]
@@ -167,15 +198,13 @@ def kmeans_relaxation(X: Any, k: int = 2) -> Problem:
     _require_room(n, "rows", "Use a sample of the rows, or the KMeans estimator.")
     D = Data(squared_distances(table.values, table.values), "D")
     Z = cp.Variable((n, n), name="Z", symmetric=True)
-    return Problem(
-        cp.Minimize(0.5 * cp.sum(cp.multiply(D, Z))),
-        [
-            (Z >> 0).set_label("semidefinite"),
-            (Z >= 0).set_label("nonnegative"),
-            (cp.sum(Z, axis=1) == 1).set_label("rows sum to one"),
-            (cp.trace(Z) == k).set_label("clusters"),
-        ],
-    )
+    constraints = [
+        (Z >> 0).set_label("semidefinite"),
+        (Z >= 0).set_label("nonnegative"),
+        (cp.sum(Z, axis=1) == 1).set_label("rows sum to one"),
+        (cp.trace(Z) == k).set_label("clusters"),
+    ]
+    return Problem(cp.Minimize(0.5 * cp.sum(cp.multiply(D, Z))), constraints)
 
 
 def _require_room(side: int, what: str, alternative: str) -> None:
