@@ -7,6 +7,7 @@ constraints in cvxpy's atoms. Losses are sums, and the intercept b is never pena
 equals a repeated row. `factors` (f) multiply each feature's penalty, giving Σ f|w| and Σ f w².
 """
 
+from convexml.formulations.discriminant import fisher
 from convexml.formulations.geometry import least_norm, projection
 from convexml.formulations.kernel_methods import kernel_ridge, kernel_svm
 from convexml.formulations.likelihood import logistic
@@ -14,7 +15,7 @@ from convexml.formulations.margins import hard_margin_svm, norm_svm, slack_lp, s
 from convexml.formulations.parts import linear
 from convexml.formulations.regression import elastic_net, lasso, least_squares, ridge
 from convexml.formulations.robust import huber, least_absolute, quantile
-from convexml.formulations.spectral import fisher, kmeans_relaxation, pca
+from convexml.formulations.spectral import kmeans_relaxation, pca
 
 __all__ = [
     "elastic_net",

@@ -1,4 +1,4 @@
-"""Fisher's discriminant for any number of classes, on the scale of log-odds."""
+"""Fisher's discriminant: for two classes, and for any number on the scale of log-odds."""
 
 from functools import partial
 from typing import Any
@@ -6,15 +6,64 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.closed_forms.data_set import DataSet
+from convexml.closed_forms.spectral import (
+    covariance_root,
+    discriminant_closed_form,
+    discriminant_model,
+    fisher_closed_form,
+    fisher_fitted,
+    fisher_model,
+    fisher_remarks,
+)
+from convexml.diagnosis.requirements import own
 from convexml.expressions.leaves import Coefficients, Data
-from convexml.formulations.parts import class_moments, labelled
-from convexml.formulations.textbook import EPS
+from convexml.formulations.parts import labelled
 from convexml.inputs.tables import as_table
-from convexml.models import DiscriminantClassifier
-from convexml.problem import FormulationInfo, Problem, Values
+from convexml.linalg.moments import Moments, moments
+from convexml.problem import FormulationInfo, Problem
+from convexml.runtime.memory import require_memory
 
-_FLOOR = 1e-6
-"""The variance, beside a feature's own, that stands in where the classes have none."""
+# A solve holds about ten arrays of the scatter matrix's shape at once.
+_BYTES_PER_ENTRY = 80
+
+
+def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
+    """minimize wᵀSw  subject to  δᵀw = 1: class means one apart, with the least spread.
+
+    S is the scatter within the classes. δ is the mean of the class that sorts last less the other.
+
+    Args:
+        X, y: the features, with a column for each coefficient in w, and labels of two classes.
+        weights: how many times each row counts.
+
+    Returns:
+        A Problem in the direction w, which is infeasible if δ = 0.
+
+    Raises:
+        ValueError: if the data are malformed, or y does not have two classes.
+        TooLargeError: if S is too large for the memory.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.fisher([0, 1, 4, 5], [0, 0, 1, 1]))["w"].round(3)
+    array([0.25])
+    """
+    data = labelled(as_table(X, copy=False), y, True, weights)
+    found, names = _class_moments(data), data.table.names
+    S, delta = Data(found.scatter, "S"), Data(found.difference(1, 0), "delta")
+    w = Coefficients(delta.shape, "w", names)
+    objective = cp.Minimize(cp.quad_form(w, S, assume_PSD=True))
+    constraints = [own((delta @ w == 1).set_label("means one apart"))]
+    info = FormulationInfo(
+        partial(fisher_closed_form, S.value, delta.value),
+        partial(fisher_fitted, S.value, delta.value),
+        partial(fisher_model, found, data.classes, names),
+        infeasible="The two classes have the same mean, so no direction sets them apart. Add "
+        "features in which they differ, such as features.polynomial, or use kernel_svm.",
+        remarks=partial(fisher_remarks, S.value),
+        rows=data.table.values,
+    )
+    return Problem(objective, constraints).with_info(info)
 
 
 def discriminant(X: Any, y: Any, *, priors: Any = None, weights: Any = None) -> Problem:
@@ -29,18 +78,20 @@ def discriminant(X: Any, y: Any, *, priors: Any = None, weights: Any = None) -> 
     """
     data = labelled(as_table(X, copy=False), y, True, weights, binary=False)
     count = len(data.classes)
-    found = class_moments(data)
+    found = _class_moments(data)
     priors = _priors(found.totals if priors is None else priors, count)
     offsets = np.array([found.difference(k, 0) for k in range(count)])
     offsets -= priors @ offsets
-    R, rank = _root(found.scatter / found.totals.sum(), priors @ offsets**2)
+    R, rank = covariance_root(found.scatter / found.totals.sum(), priors @ offsets**2)
     delta = found.difference(1, 0) if count == 2 else offsets.T
     w = Coefficients(delta.shape, "w", data.table.names)
     gain = Data(delta, "delta") @ w if count == 2 else cp.sum(cp.multiply(Data(delta, "delta"), w))
     problem = Problem(cp.Minimize(0.5 * cp.sum_squares(Data(R, "R") @ w) - gain))
     known = {"classes": data.classes, "features": data.table.names, "rank": rank}
-    model = partial(_model, R, found.means, priors, known)
-    return problem.with_info(FormulationInfo(partial(_form, R, delta), model=model))
+    model = partial(discriminant_model, R, found.means, priors, known)
+    return problem.with_info(
+        FormulationInfo(partial(discriminant_closed_form, R, delta), model=model)
+    )
 
 
 def _priors(given: Any, count: int) -> np.ndarray:
@@ -50,40 +101,13 @@ def _priors(given: Any, count: int) -> np.ndarray:
     return priors / priors.sum()
 
 
-def _root(within: np.ndarray, between: np.ndarray) -> tuple[np.ndarray, int]:
-    """R, and the rank of the covariance, which is decided with every feature at unit variance."""
-    variances = np.where(within.diagonal() > 0, within.diagonal(), between)
-    scale = np.sqrt(np.where(variances > 0, variances, 1.0))
-    values, vectors = np.linalg.eigh(within / np.outer(scale, scale))
-    real = values > 8 * len(values) * EPS * values[-1]
-    return (vectors * np.sqrt(np.where(real, values, _FLOOR))).T * scale, int(real.sum())
-
-
-def _form(R: np.ndarray, delta: np.ndarray, values: Values) -> dict[str, np.ndarray]:
-    """w = Σ⁻¹δ."""
-    return {"w": np.linalg.solve(R, np.linalg.solve(R.T, delta))}
-
-
-def _model(
-    R: np.ndarray, means: np.ndarray, priors: np.ndarray, known: dict[str, Any], values: Values
-) -> DiscriminantClassifier:
-    """The scalings are the principal axes of w's columns, as Σ measures them."""
-    w, logs = np.array(values["w"]), np.log(priors)
-    if w.ndim == 1:
-        b, columns = float(logs[1] - logs[0] - means.mean(axis=0) @ w), w[:, None]
-    else:
-        b, columns = logs - np.sum((means + priors @ means) * w.T, axis=1) / 2, w * np.sqrt(priors)
-    _, sigma, turn = np.linalg.svd(R @ columns, full_matrices=False)
-    sigma = sigma[: len(priors) - 1]
-    axes = columns @ turn[: len(sigma)].T / np.where(sigma > 1e-12 * sigma[0], sigma, np.inf)
-    # Each axis points from the first class towards the last.
-    axes *= np.where((means[-1] - means[0]) @ axes < 0, -1, 1)
-    return DiscriminantClassifier(
-        coef=w,
-        intercept=b,
-        means=means,
-        priors=priors,
-        scalings=axes,
-        explained_variance_ratio=sigma**2 / (sigma @ sigma or 1.0),
-        **known,
+def _class_moments(data: DataSet) -> Moments:
+    """The classes' means and scatter, if there is room to solve with that matrix too."""
+    d = data.table.shape[1]
+    require_memory(
+        _BYTES_PER_ENTRY * d * d,
+        f"The scatter matrix of {d:,} features, with its factors,",
+        "Project the features first, with the PCA estimator, or use logistic with a penalty.",
     )
+    groups = (data.y > 0).astype(int) if len(data.classes) == 2 else data.y
+    return moments(data.table.values, groups, data.weights)

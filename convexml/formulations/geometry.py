@@ -5,15 +5,13 @@ from operator import itemgetter
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
+from convexml.closed_forms.regression import least_norm_closed_form, projection_closed_form
 from convexml.diagnosis.requirements import own
 from convexml.expressions.leaves import Data
-from convexml.formulations.parts import Solution
-from convexml.formulations.textbook import affordable, regress
-from convexml.inputs.tables import Matrix, as_table, dense
+from convexml.inputs.tables import as_table
 from convexml.inputs.vectors import as_vector
-from convexml.problem import FormulationInfo, Problem, Values
+from convexml.problem import FormulationInfo, Problem
 
 
 def projection(x: Any, A: Any) -> Problem:
@@ -36,16 +34,8 @@ def projection(x: Any, A: Any) -> Problem:
     A, x = Data(table.values, "A"), Data(as_vector(x, "x", table), "x")
     p, c = cp.Variable(A.shape[0], name="p"), cp.Variable(A.shape[1], name="c")
     problem = Problem(cp.Minimize(cp.sum_squares(p - x)), [(p == A @ c).set_label("in the span")])
-    form = partial(_projection_form, x.value, A.value)
+    form = partial(projection_closed_form, x.value, A.value)
     return problem.with_info(FormulationInfo(form, fitted=itemgetter("p")))
-
-
-def _projection_form(x: np.ndarray, A: Matrix, values: Values) -> Solution | None:
-    """c = (AᵀA)⁺Aᵀx, and p = Ac."""
-    if not affordable(A):
-        return None
-    c, _ = regress(dense(A), x, np.ones(len(x)), intercept=False)
-    return {"p": A @ c, "c": c}
 
 
 def least_norm(A: Any, y: Any) -> Problem:
@@ -72,15 +62,5 @@ def least_norm(A: Any, y: Any) -> Problem:
         "The equations contradict each other, so no x solves them all. For the x that comes "
         "closest in the least squares sense, use least_squares(A, y, intercept=False)."
     )
-    form = partial(_least_norm_form, A.value, y.value)
+    form = partial(least_norm_closed_form, A.value, y.value)
     return problem.with_info(FormulationInfo(form, infeasible=infeasible))
-
-
-def _least_norm_form(A: Matrix, y: np.ndarray, values: Values) -> Solution | None:
-    """x = Aᵀ(AAᵀ)⁺y, with each equation scaled to length 1."""
-    if not affordable(A):
-        return None
-    A = dense(A)
-    length = np.linalg.norm(A, axis=1)
-    length[length == 0] = 1
-    return {"x": regress(A / length[:, None], y / length, np.ones(len(y)), intercept=False)[0]}

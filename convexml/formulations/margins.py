@@ -1,26 +1,14 @@
 """Linear classifiers that ask each row for a margin m = t ∘ (Xw + b) of at least 1."""
 
-from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from convexml.closed_forms.margins import svm_closed_form, svm_model
 from convexml.diagnosis.requirements import own
-from convexml.formulations.active_set import Residuals
-from convexml.formulations.parts import (
-    Sample,
-    Solution,
-    constants,
-    equals,
-    labelled,
-    parameter,
-    variables,
-    weighted,
-)
-from convexml.formulations.textbook import EPS, Standardised, affordable
-from convexml.models import MarginClassifier
-from convexml.problem import Problem, Values
+from convexml.formulations.parts import constants, equals, labelled, parameter, variables, weighted
+from convexml.problem import Problem
 
 
 def slack_lp(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:
@@ -50,7 +38,9 @@ def slack_lp(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> 
     margin = (cp.multiply(t, X @ w + b) >= 1 - u).set_label("margin")
     constraints = [margin, (u >= 0).set_label("slack")]
     objective = cp.Minimize(cp.sum(u))
-    return Problem(weighted(objective, data), constraints).with_info(data.info(None, model=_model))
+    return Problem(weighted(objective, data), constraints).with_info(
+        data.info(None, model=svm_model)
+    )
 
 
 def norm_svm(
@@ -90,7 +80,7 @@ def norm_svm(
     constraints = [margin, (u >= 0).set_label("slack")]
     gamma = parameter("gamma", gamma, positive=True)
     objective = cp.Minimize(cp.norm(w, 2) + gamma * cp.sum(u))
-    info = data.info(None, model=_model)
+    info = data.info(None, model=svm_model)
     return Problem(weighted(objective, data, p=2), constraints).with_info(info)
 
 
@@ -126,7 +116,7 @@ def hard_margin_svm(
         "The classes are not linearly separable: no plane puts even these rows on their own "
         "sides. Use soft_margin_svm, whose soft margin lets rows cross at a price C."
     )
-    info = data.info(_svm_form, model=_model, infeasible=infeasible)
+    info = data.info(svm_closed_form, model=svm_model, infeasible=infeasible)
     return Problem(weighted(objective, data), [own(margin, np.flatnonzero(data.s))]).with_info(info)
 
 
@@ -169,53 +159,8 @@ def soft_margin_svm(
     constraints = [margin, (u >= 0).set_label("slack")]
     C = parameter("C", C)
     objective = cp.Minimize(0.5 * cp.sum_squares(w) + C * cp.sum(u))
-    info = data.info(_svm_form, model=_model)
+    info = data.info(svm_closed_form, model=svm_model)
     return Problem(weighted(objective, data), constraints).with_info(info)
-
-
-def _svm_form(given: Sample, values: Values) -> Solution | None:
-    """w = Σ α t x and Σ α t = 0, with α = Cs inside the margin, 0 outside it, and m = 1 on it."""
-    if not affordable(given.table.values) or given.table.shape[1] > 3000:
-        return None
-    if (found := support_vectors(given.counted(), values)) is None:
-        return None
-    slack = {"u": np.maximum(0, 1 - given.y * given.scores(found[0]))} if "C" in values else {}
-    return found[0] | slack
-
-
-def support_vectors(data: Sample, values: Values) -> tuple[Solution, np.ndarray] | None:
-    """The w and b of an SVM whose weights are positive, and its α."""
-    model = Standardised(data)
-    curvature, start = model.padded(data.f / model.scale**2), model.z(values)
-    rows = Residuals(data.y[:, None] * model.A, np.ones(len(data.y)), curvature)
-    guess = curvature @ start**2 + curvature.sum() or 1.0
-    found = within_caps(lambda cap: rows.minimum(-cap, 0 * cap, start), data.s, values, guess)
-    return None if found is None else (model.solution(found[0]), -found[1])
-
-
-Optimum = tuple[np.ndarray, np.ndarray] | None
-
-
-def within_caps(
-    solve: Callable[[np.ndarray], Optimum], s: np.ndarray, values: Values, guess: float
-) -> Optimum:
-    """The point and the multipliers −α that `solve` finds for the caps Cs on α.
-
-    The hard margin has no C. It is the soft one for any cap that no α reaches, so the cap is
-    raised from a guess of Σα until none does.
-    """
-    if "C" in values:
-        return solve(values["C"] * s)
-    for cap in guess * np.logspace(1, 19, 7):
-        if (found := solve(cap * (s > 0))) is None or found[1].min() > -cap:
-            return found
-    return None
-
-
-def _model(data: Sample, values: Values) -> MarginClassifier:
-    rounding = 64 * EPS * np.abs(values.get("b", 0.0))
-    inside = data.y * data.scores(values) <= 1 + 1e-6 + rounding
-    return data.model(values, MarginClassifier, support=np.flatnonzero(inside & (data.s > 0)))
 
 
 def multipliers(result: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,85 +1,19 @@
-"""What formulations are made of: checked data, the linear model, sums and penalties."""
+"""What formulations are made of: checked data, named variables and parameters, and weights."""
 
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
+from convexml.closed_forms.data_set import DataSet
 from convexml.expressions.leaves import Coefficients, Data
 from convexml.inputs.settings import as_number
 from convexml.inputs.tables import Table, as_factors, as_table
 from convexml.inputs.vectors import as_labels, as_vector, as_weights
-from convexml.linalg.moments import Moments, moments
-from convexml.models import LinearModel
-from convexml.problem import FormulationInfo, Values
 from convexml.runtime.memory import require_memory
 
-Solution = dict[str, np.ndarray]
-
-# A solve holds about ten arrays of each of these shapes at once.
-_BYTES_PER_SCORE = _BYTES_PER_SCATTER_ENTRY = 80
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """A formulation's checked arguments.
-
-    For a classifier, y holds t = ±1, or with more than two classes each row's class number.
-    """
-
-    table: Table
-    y: np.ndarray
-    intercept: bool = True
-    weights: np.ndarray | None = None
-    factors: np.ndarray | None = None
-    classes: Any = None
-
-    @property
-    def s(self) -> np.ndarray:
-        """The weights, which are 1 unless given."""
-        return np.ones(len(self.y)) if self.weights is None else self.weights
-
-    @property
-    def f(self) -> np.ndarray:
-        """The factors, which are 1 unless given."""
-        return np.ones(self.table.shape[1]) if self.factors is None else self.factors
-
-    def counted(self) -> "Sample":
-        """The rows of positive weight."""
-        if self.weights is None or self.weights.all():
-            return self
-        kept = np.flatnonzero(self.weights)
-        table = Table(self.table.values[kept], self.table.names)
-        return replace(self, table=table, y=self.y[kept], weights=self.weights[kept])
-
-    def scores(self, values: Values) -> np.ndarray:
-        """Xw + b at the given values."""
-        return self.table.values @ values["w"] + values.get("b", 0.0)
-
-    def fitted(self, values: Values) -> np.ndarray:
-        """The scores of the rows that count."""
-        return self.scores(values)[self.s > 0]
-
-    def solution(self, w: np.ndarray, b: Any) -> Solution:
-        """w and b by name."""
-        return {"w": w, "b": np.asarray(b)} if self.intercept else {"w": w}
-
-    def model(self, values: Values, kind: type[LinearModel] = LinearModel, **more: Any) -> Any:
-        """The linear predictor of that kind."""
-        w = np.array(values["w"])
-        b = np.array(values.get("b", np.zeros(w.shape[1:])))
-        if self.classes is not None:
-            more["classes"] = self.classes
-        return kind(coef=w, intercept=b if b.ndim else float(b), features=self.table.names, **more)
-
-    def info(
-        self, form: Any, fitted: Any = fitted, model: Any = model, *, given: tuple = (), **more: Any
-    ) -> FormulationInfo:
-        """The info of a closed form and its kin, each a function of (data, *given, values)."""
-        form, fitted, model = (f and partial(f, self, *given) for f in (form, fitted, model))
-        return FormulationInfo(form, fitted, model, **more)
+# A solve holds about ten arrays of the scores' shape at once.
+_BYTES_PER_SCORE = 80
 
 
 def linear(
@@ -121,12 +55,12 @@ def variables(
     return Coefficients((table.shape[1], *columns), "w", table.names, b), 0 if b is None else b
 
 
-def constants(data: Sample) -> tuple[Data, Data]:
+def constants(data: DataSet) -> tuple[Data, Data]:
     """X and y as cvxpy Constants that print by name. The labels ±1 of two classes are named t."""
     return Data(data.table.values, "X"), Data(data.y, "y" if data.classes is None else "t")
 
 
-def weighted(term: Any, data: Sample, p: int = 1) -> Any:
+def weighted(term: Any, data: DataSet, p: int = 1) -> Any:
     """An objective or a norm, with the weights s and the factors f if any were given.
 
     Over the rows, sum(u) becomes Σ s u and sum_squares(r) becomes Σ s r². Of the coefficients,
@@ -185,16 +119,16 @@ class Coded(NamedTuple):
     codes: np.ndarray
 
 
-def targets(X: Any, y: Any, intercept: bool, weights: Any, factors: Any = None) -> Sample:
+def targets(X: Any, y: Any, intercept: bool, weights: Any, factors: Any = None) -> DataSet:
     """The checked arguments of a regression."""
     table = as_table(X)
     y, weights = as_vector(y, "y", table), as_weights(weights, table, y)
-    return Sample(table, y, intercept, weights, as_factors(factors, table))
+    return DataSet(table, y, intercept, weights, as_factors(factors, table))
 
 
 def labelled(
     X: Any, y: Any, intercept: bool, weights: Any, factors: Any = None, *, binary: bool = True
-) -> Sample:
+) -> DataSet:
     """The checked arguments of a classifier."""
     table = as_table(X)
     weights = as_weights(weights, table, y)
@@ -211,16 +145,4 @@ def labelled(
             "Merge rare classes or, if y is a quantity, use a regression.",
         )
     y = 2.0 * codes - 1 if len(classes) == 2 else codes
-    return Sample(table, y, intercept, weights, as_factors(factors, table), classes)
-
-
-def class_moments(data: Sample) -> Moments:
-    """The classes' means and scatter, if there is room to solve with that matrix too."""
-    d = data.table.shape[1]
-    require_memory(
-        _BYTES_PER_SCATTER_ENTRY * d * d,
-        f"The scatter matrix of {d:,} features, with its factors,",
-        "Project the features first, with the PCA estimator, or use logistic with a penalty.",
-    )
-    groups = (data.y > 0).astype(int) if len(data.classes) == 2 else data.y
-    return moments(data.table.values, groups, data.weights)
+    return DataSet(table, y, intercept, weights, as_factors(factors, table), classes)

@@ -1,24 +1,12 @@
 """Regressions whose loss grows only linearly, so that outliers cannot dominate."""
 
-from functools import partial
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
-from convexml.formulations.active_set import ROUNDING, Residuals, best_length, null_space
-from convexml.formulations.parts import (
-    Sample,
-    Solution,
-    constants,
-    equals,
-    parameter,
-    targets,
-    variables,
-    weighted,
-)
-from convexml.formulations.textbook import Standardised, affordable, regress
-from convexml.problem import Problem, Values
+from convexml.closed_forms.regression import huber_closed_form, quantile_closed_form
+from convexml.formulations.parts import constants, equals, parameter, targets, variables, weighted
+from convexml.problem import Problem
 
 
 def least_absolute(X: Any, y: Any, *, intercept: bool = True, weights: Any = None) -> Problem:
@@ -43,7 +31,7 @@ def least_absolute(X: Any, y: Any, *, intercept: bool = True, weights: Any = Non
     X, y = constants(data)
     w, b = variables(data.table, intercept)
     objective = cp.Minimize(cp.sum(cp.abs(X @ w + b - y)))
-    return Problem(weighted(objective, data)).with_info(data.info(_interpolation_form))
+    return Problem(weighted(objective, data)).with_info(data.info(quantile_closed_form))
 
 
 def quantile(
@@ -82,22 +70,8 @@ def quantile(
     w, b = variables(data.table, intercept)
     r = X @ w + b - y
     objective = cp.Minimize(cp.sum(cp.maximum(-level * r, (1 - level) * r)))
-    problem = Problem(weighted(objective, data)).with_info(data.info(_interpolation_form))
+    problem = Problem(weighted(objective, data)).with_info(data.info(quantile_closed_form))
     return problem if equals(l1, "l1", 0) else problem.plus(parameter("l1", l1) * cp.norm1(w))
-
-
-def _interpolation_form(data: Sample, values: Values) -> Solution | None:
-    """The fit passes through the rows whose residual is zero: Xw + b = y on those.
-
-    Slopes from −τs to (1 − τ)s on them must balance the slopes of the rows above and below.
-    """
-    if not affordable(data.table.values):
-        return None
-    data, tau = data.counted(), values.get("tau", 0.5)
-    model = Standardised(data)
-    rows = Residuals(model.A, data.y, np.zeros(model.A.shape[1]))
-    found = rows.minimum(-tau * data.s, (1 - tau) * data.s, model.z(values))
-    return None if found is None else model.solution(found[0])
 
 
 def huber(
@@ -126,37 +100,4 @@ def huber(
     w, b = variables(data.table, intercept)
     delta = parameter("delta", delta, positive=True)
     objective = cp.Minimize(cp.sum(cp.huber(X @ w + b - y, delta)))
-    return Problem(weighted(objective, data)).with_info(data.info(_huber_form))
-
-
-def _huber_form(data: Sample, values: Values) -> Solution | None:
-    """Least squares on the rows with |r| ≤ δ, while each other row pulls with force 2δ sign r.
-
-    The fit must leave each row where it was taken to be. If not, the rows are sorted again at the
-    best point on the way to it.
-    """
-    if not affordable(data.table.values):
-        return None
-    data, delta = data.counted(), values["delta"]
-    model = Standardised(data)
-    A, y, s, z = model.A, data.y, data.s, model.z(values)
-    # Each round lowers the loss, and one whose rows leave the fit undetermined brings in another.
-    for _ in range(100 + 10 * len(z)):
-        r = A @ z - y
-        rounding = ROUNDING * (np.abs(z).sum() + np.abs(y))
-        inside = np.abs(r) <= delta + rounding
-        pull, N = 2 * delta * s * np.sign(r) * ~inside, null_space(A[inside])
-        direction = -N @ (N.T @ (pull @ A))
-        if np.abs(direction).max() <= ROUNDING * np.abs(pull).sum():
-            fit, _ = regress(A, y, s * inside, False, row_slope=pull, near=z)
-            after = A @ fit - y
-            astray = np.where(inside, np.abs(after) - delta, delta - np.sign(r) * after)
-            if (astray <= 2 * rounding).all():
-                return model.solution(fit)
-            direction = fit - z
-        z = z + best_length(partial(_huber_slope, r, A @ direction, s, delta)) * direction
-    return None
-
-
-def _huber_slope(r: np.ndarray, change: np.ndarray, s: np.ndarray, delta: Any, t: float) -> float:
-    return s @ (change * np.clip(r + t * change, -delta, delta))
+    return Problem(weighted(objective, data)).with_info(data.info(huber_closed_form))

@@ -1,4 +1,4 @@
-"""Methods that see the data only through a matrix of scatter or of distances."""
+"""Semidefinite problems, which see the data only through its covariance or its distances."""
 
 from functools import partial
 from typing import Any
@@ -6,107 +6,18 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.diagnosis.requirements import own
-from convexml.expressions.leaves import Coefficients, Data
-from convexml.formulations.parts import Solution, class_moments, labelled
-from convexml.formulations.textbook import EPS
+from convexml.closed_forms.spectral import pca_closed_form, pca_model
+from convexml.expressions.leaves import Data
 from convexml.inputs.settings import as_count
 from convexml.inputs.tables import as_table
 from convexml.inputs.vectors import as_weights
 from convexml.kernels import squared_distances
-from convexml.linalg.moments import Moments, moments
-from convexml.models import FisherClassifier, Subspace
-from convexml.problem import FormulationInfo, Problem, Values
+from convexml.linalg.moments import moments
+from convexml.problem import FormulationInfo, Problem
 from convexml.runtime.memory import require_memory
-
-Names = tuple[str, ...] | None
 
 # A generous allowance for cvxpy's compilation and SCS's factors, per entry of a matrix variable.
 _SEMIDEFINITE_BYTES = 4000
-
-
-def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
-    """minimize wᵀSw  subject to  δᵀw = 1: class means one apart, with the least spread.
-
-    S is the scatter within the classes. δ is the mean of the class that sorts last less the other.
-
-    Args:
-        X, y: the features, with a column for each coefficient in w, and labels of two classes.
-        weights: how many times each row counts.
-
-    Returns:
-        A Problem in the direction w, which is infeasible if δ = 0.
-
-    Raises:
-        ValueError: if the data are malformed, or y does not have two classes.
-        TooLargeError: if S is too large for the memory.
-
-    >>> import convexml as cm
-    >>> cm.solve(cm.fisher([0, 1, 4, 5], [0, 0, 1, 1]))["w"].round(3)
-    array([0.25])
-    """
-    data = labelled(as_table(X, copy=False), y, True, weights)
-    found, names = class_moments(data), data.table.names
-    S, delta = Data(found.scatter, "S"), Data(found.difference(1, 0), "delta")
-    w = Coefficients(delta.shape, "w", names)
-    objective = cp.Minimize(cp.quad_form(w, S, assume_PSD=True))
-    constraints = [own((delta @ w == 1).set_label("means one apart"))]
-    info = FormulationInfo(
-        partial(_fisher_form, S.value, delta.value),
-        partial(_fisher_fitted, S.value, delta.value),
-        partial(_fisher_model, found, data.classes, names),
-        infeasible="The two classes have the same mean, so no direction sets them apart. Add "
-        "features in which they differ, such as features.polynomial, or use kernel_svm.",
-        remarks=partial(_fisher_remarks, S.value),
-        rows=data.table.values,
-    )
-    return Problem(objective, constraints).with_info(info)
-
-
-def _fisher_remarks(S: np.ndarray) -> list[str]:
-    rank = len(_eigenpairs(S, np.zeros(len(S)))[0])
-    told = f"The within-class scatter is singular: it has rank {rank} of {len(S)}."
-    return [told] if rank < len(S) else []
-
-
-def _eigenpairs(S: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nonzero eigenpairs of S + cδδᵀ scaled to a unit diagonal, and that scale.
-
-    On δᵀw = 1 the added term is constant, so any c > 0 will do; this one keeps it from swamping S.
-    """
-    spread = S.diagonal() > 0
-    c = 1 / max(1.0, float(np.sum(delta[spread] ** 2 / S.diagonal()[spread])))
-    M = S + c * np.outer(delta, delta)
-    scale = np.sqrt(np.where(M.diagonal() > 0, M.diagonal(), 1))
-    values, vectors = np.linalg.eigh(M / np.outer(scale, scale))
-    kept = values > 8 * len(S) * EPS * values[-1]
-    return values[kept], vectors[:, kept], scale
-
-
-def _fisher_form(S: np.ndarray, delta: np.ndarray, values: Values) -> Solution | None:
-    """w ∝ S⁻¹δ. Written as (S + δδᵀ)⁺δ, it holds for a singular S too."""
-    if not delta.any():
-        return None
-    eigenvalues, V, scale = _eigenpairs(S, delta)
-    w = V @ (V.T @ (delta / scale) / eigenvalues) / scale
-    return {"w": w / (delta @ w)}
-
-
-def _fisher_fitted(S: np.ndarray, delta: np.ndarray, values: Values) -> np.ndarray:
-    """The part of w that the centred data sees."""
-    eigenvalues, V, scale = _eigenpairs(S, delta)
-    return np.sqrt(eigenvalues) * (V.T @ (scale * values["w"]))
-
-
-def _fisher_model(
-    found: Moments, classes: np.ndarray, names: Names, values: Values
-) -> FisherClassifier:
-    """The threshold is midway between the means, moved towards the rarer class."""
-    w = np.array(values["w"])
-    variance = w @ found.scatter @ w / found.totals.sum()
-    prior = variance * np.log(found.totals[1] / found.totals[0])
-    intercept = float(prior - found.means.mean(axis=0) @ w)
-    return FisherClassifier(coef=w, intercept=intercept, classes=classes, features=names)
 
 
 def pca(X: Any, k: int = 1, *, weights: Any = None) -> Problem:
@@ -143,33 +54,9 @@ def pca(X: Any, k: int = 1, *, weights: Any = None) -> Problem:
         (P << Data(np.eye(d), "I")).set_label("at most the identity"),
         (cp.trace(P) == k).set_label("dimension"),
     ]
-    model = partial(_pca_model, Sigma.value, k, found.means[0], table.names)
-    info = FormulationInfo(partial(_pca_form, Sigma.value, k), model=model)
+    model = partial(pca_model, Sigma.value, k, found.means[0], table.names)
+    info = FormulationInfo(partial(pca_closed_form, Sigma.value, k), model=model)
     return Problem(cp.Maximize(cp.trace(Sigma @ P)), constraints).with_info(info)
-
-
-def _pca_form(Sigma: np.ndarray, k: int, values: Values) -> Solution | None:
-    """P = VVᵀ for the top k eigenvectors V of Σ, unless the next eigenvalue ties with them."""
-    eigenvalues, V = np.linalg.eigh(Sigma)
-    if k < len(V) and eigenvalues[-k] - eigenvalues[-k - 1] <= 1e-12 * eigenvalues[-1]:
-        return None
-    return {"P": V[:, -k:] @ V[:, -k:].T}
-
-
-def _pca_model(
-    Sigma: np.ndarray, k: int, mean: np.ndarray, names: Names, values: Values
-) -> Subspace:
-    """P gives the subspace, and Σ the axes within it. Each axis's largest entry is positive."""
-    basis = np.linalg.eigh(values["P"]).eigenvectors[:, -k:]
-    variance, rotation = np.linalg.eigh(basis.T @ Sigma @ basis)
-    axes = (basis @ rotation).T[::-1]
-    signs = np.sign(axes[np.arange(k), np.abs(axes).argmax(axis=1)])
-    return Subspace(
-        components=signs[:, None] * axes,
-        mean=mean,
-        explained_variance=np.maximum(variance[::-1], 0),
-        features=names,
-    )
 
 
 def kmeans_relaxation(X: Any, k: int = 2) -> Problem:

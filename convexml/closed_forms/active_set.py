@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from convexml.formulations.textbook import EPS
+from convexml.closed_forms.linear_algebra import EPS
 
 ROUNDING = 256 * EPS
 """The error of a long sum, against the size of its terms."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from convexml.formulations.parts import Sample, Solution
+from convexml.closed_forms.data_set import DataSet, Solution
 from convexml.inputs.tables import Matrix, dense
 from convexml.problem import Values
 from convexml.runtime.memory import fits
@@ -95,7 +95,7 @@ def _pseudo_solve(
 class Standardised:
     """The same linear model on centred columns of size 1: Xw + b = Az."""
 
-    def __init__(self, data: Sample) -> None:
+    def __init__(self, data: DataSet) -> None:
         X = dense(data.table.values)
         self.data, self.mean = data, np.zeros(X.shape[1])
         size = np.abs(X).max(axis=0)
