@@ -1,6 +1,7 @@
 """The `catalogue` directive: every formulation's primal, dual and closed form, from the code."""
 
 import inspect
+import re
 
 from catalogue import CATALOGUE
 from sphinx.util.docutils import SphinxDirective
@@ -21,7 +22,7 @@ _VARIANTS = {
 def _entry(name):
     yield f"## {name}"
     yield _description(getattr(formulations, name))
-    yield f"Arguments: {{func}}`~convexml.formulations.{name}`."
+    yield f"Reference: {{func}}`~convexml.formulations.{name}`."
     yield from _mathematics(CATALOGUE[name]())
     for case, heading in _VARIANTS.items():
         if case.startswith(f"{name}-"):
@@ -51,8 +52,10 @@ def _closed_form(problem):
 
 
 def _description(function):
-    """A docstring without its example."""
-    return inspect.getdoc(function).partition(">>>")[0]
+    """A docstring's mathematics, then a list of its arguments, which define the other symbols."""
+    mathematics, _, rest = inspect.getdoc(function).partition("Args:\n")
+    arguments = rest.partition("\n\n")[0]
+    return mathematics + re.sub(r"^    (\w[\w, ]*):", r"- `\1`:", arguments, flags=re.MULTILINE)
 
 
 def _typeset(heading, latex):
