@@ -19,9 +19,11 @@ ROUNDING = 256 * EPS
 NEARLY_ZERO = 1e-6
 """Where an answer's first set is read. It decides only how many corrections follow."""
 
+Optimum = tuple[np.ndarray, np.ndarray] | None
+
 
 class Step(NamedTuple):
-    """A direction that holds the active rows, and the rate at which the objective falls along it.
+    """A direction that keeps the active rows at zero, and the objective's rate of descent along it.
 
     With `multipliers` of the active rows and their `rounding`, it leads to the minimum on this set.
     Without, it is a ray, along which the objective is linear.
@@ -46,19 +48,19 @@ class Quadratic(Protocol):
         """A point near z at which the active rows are zero."""
 
     def step(self, z: np.ndarray, active: np.ndarray, slopes: np.ndarray) -> Step:
-        """Minimise the quadratic plus slopesᵀr, with the active rows held."""
+        """Minimise the quadratic plus slopesᵀr, keeping the active rows at zero."""
 
 
 def minimum(
     f: Quadratic, lo: np.ndarray, hi: np.ndarray, z: np.ndarray, active: np.ndarray, cost: float
-) -> tuple[np.ndarray, np.ndarray] | None:
+) -> Optimum:
     """The z that minimises f + Σ max(lo·r, hi·r), and each row's multiplier.
 
     It starts from z and from independent active rows. A step takes about `cost` operations, and it
     gives up with None after 1e11 of them, or a few hundred steps if that is more.
     """
     active, ties = active.copy(), np.random.default_rng(0).uniform(0.5, 1, len(lo))
-    above, settled = f.rows(z)[0] > 0, np.zeros(len(lo), bool)
+    above, stuck = f.rows(z)[0] > 0, np.zeros(len(lo), bool)
     released, afresh = -1, True
     for _ in range(300 + int(min(50 * (len(lo) + len(z)), 1e11 / cost))):
         if afresh:
@@ -82,15 +84,15 @@ def minimum(
         above[crossed] ^= True
         if stop is not None:
             # A row that returns at once was released by the rounding of its multiplier.
-            active[stop], settled[stop] = True, stop == released
+            active[stop], stuck[stop] = True, stop == released
         if stop is not None or len(crossed):
             released, afresh = -1, False
             continue
-        settled &= released < 0
+        stuck &= released < 0
         slopes[active] = step.multipliers
         excess = np.maximum(slopes - hi, lo - slopes)
         excess[active] -= step.rounding
-        if (excess := excess * ~settled).max() > 0:
+        if (excess := excess * ~stuck).max() > 0:
             released, afresh = int(excess.argmax()), False
             active[released], above[released] = False, slopes[released] > hi[released]
         elif afresh:
@@ -130,15 +132,9 @@ def null_space(A: np.ndarray) -> np.ndarray:
     return Vt[np.sum(sigma > max(A.shape) * EPS * sigma.max(initial=0)) :].T
 
 
-def best_length(slope: Callable[[float], float]) -> float:
-    """Where a convex function of one positive number, which has this slope, is least."""
-    low, high = 0.0, 1.0
-    while slope(high) < 0 and high < 1 / EPS**2:
-        low, high = high, 2 * high
-    for _ in range(53):
-        middle = (low + high) / 2
-        low, high = (middle, high) if slope(middle) < 0 else (low, middle)
-    return high
+def ridge_root(A: np.ndarray, ridge: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """An R such that RᵀR = AᵀA + diag(ridge) on the free columns."""
+    return np.vstack([A[:, free], np.diag(np.sqrt(ridge[free]))[ridge[free] > 0]])
 
 
 @dataclass
@@ -149,9 +145,7 @@ class Residuals:
     c: np.ndarray
     curvature: np.ndarray
 
-    def minimum(
-        self, lo: np.ndarray, hi: np.ndarray, z: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray] | None:
+    def minimum(self, lo: np.ndarray, hi: np.ndarray, z: np.ndarray) -> Optimum:
         """`minimum`, from the rows that are nearly zero at z."""
         distance, active = np.abs(self.A @ z - self.c), np.zeros(len(lo), bool)
         near = np.flatnonzero(distance <= NEARLY_ZERO * (np.abs(z).sum() + np.median(distance)))
@@ -170,17 +164,17 @@ class Residuals:
         return z + np.linalg.lstsq(self.A[active], self.c[active] - self.A[active] @ z)[0]
 
     def step(self, z: np.ndarray, active: np.ndarray, slopes: np.ndarray) -> Step:
-        held, flat = self.A[active], self.curvature == 0
+        A, flat = self.A[active], self.curvature == 0
         gradient = self.curvature * z + slopes @ self.A
         rounding = ROUNDING * np.abs(slopes).sum()
-        N, ray = null_space(held[:, flat]), np.zeros(len(z))
+        N, ray = null_space(A[:, flat]), np.zeros(len(z))
         ray[flat] = -N @ (N.T @ gradient[flat])
         if np.abs(ray).max() > rounding:
             return Step(ray, float(ray @ ray))
-        N = null_space(held)
+        N = null_space(A)
         inverse = np.linalg.pinv(np.sqrt(self.curvature)[:, None] * N)
         direction = -N @ (inverse @ (inverse.T @ (N.T @ gradient)))
-        multipliers = np.linalg.lstsq(held.T, -gradient - self.curvature * direction)[0]
+        multipliers = np.linalg.lstsq(A.T, -gradient - self.curvature * direction)[0]
         return Step(direction, self.curvature @ direction**2, multipliers, rounding)
 
 
@@ -213,12 +207,12 @@ class Coordinates:
         _, sigma, Vt = np.linalg.svd(R / scale, full_matrices=False)
         Vt = Vt[kept := sigma > ROUNDING * sigma.max(initial=0)]
         # Only the penalty can fall along a direction that the data does not see.
-        pull = slopes[free] / scale
-        ray = Vt.T @ (Vt @ pull) - pull
-        if np.linalg.norm(ray) > EPS**0.5 * np.linalg.norm(pull):
+        slope = slopes[free] / scale
+        ray = Vt.T @ (Vt @ slope) - slope
+        if np.linalg.norm(ray) > EPS**0.5 * np.linalg.norm(slope):
             direction[free] = ray / scale
             return Step(direction, ray @ ray)
-        along = Vt @ (self.gradient(z)[0][free] / scale + pull) / sigma[kept]
+        along = Vt @ (self.gradient(z)[0][free] / scale + slope) / sigma[kept]
         direction[free] = -Vt.T @ (along / sigma[kept]) / scale
         gradient, size = self.gradient(z + direction)
         return Step(direction, along @ along, -gradient[active], ROUNDING * size[active])

@@ -68,6 +68,6 @@ class DataSet:
     def info(
         self, form: Any, fitted: Any = fitted, model: Any = model, *, given: tuple = (), **more: Any
     ) -> FormulationInfo:
-        """The info of a closed form and its kin, each a function of (data, *given, values)."""
+        """Bind a closed form or None, `fitted` and `model`. Each takes (data, *given, values)."""
         form, fitted, model = (f and partial(f, self, *given) for f in (form, fitted, model))
         return FormulationInfo(form, fitted, model, **more)

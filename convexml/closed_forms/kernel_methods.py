@@ -5,10 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from convexml.closed_forms.active_set import NEARLY_ZERO, ROUNDING, Step, independent, minimum
+from convexml.closed_forms.active_set import (
+    NEARLY_ZERO,
+    ROUNDING,
+    Optimum,
+    Step,
+    independent,
+    minimum,
+)
 from convexml.closed_forms.data_set import DataSet, Solution
-from convexml.closed_forms.linear_algebra import EPS, regress
-from convexml.closed_forms.margins import Optimum, support_vectors, within_caps
+from convexml.closed_forms.linear_algebra import EPS, MOST_UNKNOWNS, solve_normal_equations
+from convexml.closed_forms.margins import support_vectors, within_caps
 from convexml.inputs.tables import Table
 from convexml.kernels import KernelMatrix
 from convexml.models import KernelClassifier, KernelModel
@@ -17,12 +24,12 @@ from convexml.runtime.memory import fits
 
 
 def kernel_ridge_closed_form(data: DataSet, K: KernelMatrix, values: Values) -> Solution | None:
-    """α = (SK + λI)⁻¹Sy."""
+    """α = (K + λS⁻¹)⁻¹y on the rows of positive weight, and 0 on the others."""
     rows, lam = np.flatnonzero(data.s), values["lam"]
     if not fits(32 * len(rows) ** 2):
         return None
     system, alpha = K.block(rows, rows) + np.diag(lam / data.s[rows]), np.zeros(len(data.y))
-    if lam > 1e-13 * system.trace():
+    if lam > 1e-13 * system.trace():  # Else λ is lost in the rounding of K, which may be singular.
         alpha[rows] = np.linalg.solve(system, data.y[rows])
     else:
         root = np.sqrt(data.s[rows])
@@ -46,7 +53,7 @@ def kernel_ridge_model(data: DataSet, K: KernelMatrix, values: Values) -> Kernel
 
 def factored_ridge_closed_form(data: DataSet, K: Any, Q: np.ndarray, values: Values) -> Solution:
     """w = (ΦᵀSΦ + λI)⁺ΦᵀSy on the monomials Φ, and α = S(y − Φw) / λ."""
-    w, _ = regress(K.features, data.y, data.s, False, ridge=values["lam"])
+    w = solve_normal_equations(K.features, data.y, data.s, ridge=values["lam"])
     return {"alpha": _textbook_alpha(data, K.features, w, values["lam"]), "v": Q.T @ w}
 
 
@@ -57,11 +64,11 @@ def _textbook_alpha(data: DataSet, Phi: np.ndarray, w: np.ndarray, lam: Any) -> 
     return root * np.linalg.lstsq(Phi.T * root / scale[:, None], w / scale)[0]
 
 
-def factored_ridge_fitted(data: DataSet, K: Any, Q: np.ndarray, values: Values) -> np.ndarray:
+def factored_fitted(data: DataSet, K: Any, Q: np.ndarray, values: Values) -> np.ndarray:
     return (K.features @ (Q @ values["v"]))[data.s > 0]
 
 
-def factored_ridge_model(data: DataSet, K: Any, Q: np.ndarray, values: Values) -> KernelModel:
+def factored_model(data: DataSet, K: Any, Q: np.ndarray, values: Values) -> KernelModel:
     """Many α give one fit. The textbook's is kept, unless a constraint has moved the fit."""
     Phi, w = K.features, Q @ values["v"]
     alpha = _textbook_alpha(data, Phi, w, values["lam"])
@@ -85,7 +92,7 @@ def kernel_svm_closed_form(data: DataSet, K: KernelMatrix, values: Values) -> So
     def solve(cap: np.ndarray) -> Optimum:
         solved, active = np.clip(values["alpha"], 0, cap), np.zeros(len(t), bool)
         free = np.flatnonzero(np.minimum(solved, cap - solved) > NEARLY_ZERO * solved.max())
-        if len(free) > 3000:
+        if len(free) > MOST_UNKNOWNS:
             return None
         active[free[independent(margins.system(free)[:-1])]] = True
         z = np.append(t * solved, _intercept(data, K.matvec(t * solved)) / unit)
@@ -200,16 +207,16 @@ def _intercept(data: DataSet, scores: np.ndarray) -> float:
     """The b that minimises Σ s max(0, 1 − t(scores + b)); of an interval of them, the middle.
 
     The slope in b starts at minus the weight of the positive class, and rises by each row's
-    weight at that row's kink. So b is a quantile of the kinks, and no α has to be called free.
+    weight at that row's breakpoint. So b is a quantile of those, and no α has to be called free.
     """
     if not data.intercept:
         return 0.0
     counted = data.s > 0
-    kinks, s = (data.y - scores)[counted], data.s[counted]
-    order = np.argsort(kinks)
+    breakpoints, s = (data.y - scores)[counted], data.s[counted]
+    order = np.argsort(breakpoints)
     slopes = np.cumsum(s[order]) - data.s[data.y > 0].sum()
     ends = np.searchsorted(slopes[:-1], [-1e-12 * s.sum(), 1e-12 * s.sum()])
-    return float(kinks[order[ends]].mean())
+    return float(breakpoints[order[ends]].mean())
 
 
 def _expansion(data: DataSet, K: KernelMatrix, beta: np.ndarray) -> dict[str, Any]:

@@ -1,24 +1,33 @@
 """Logistic and softmax regression, by reweighted least squares."""
 
+from functools import partial
+
 import numpy as np
 
-from convexml.closed_forms.active_set import ROUNDING, Coordinates, minimum, pruned
+from convexml.closed_forms.active_set import ROUNDING, Coordinates, minimum, pruned, ridge_root
 from convexml.closed_forms.data_set import DataSet, Solution
-from convexml.closed_forms.linear_algebra import EPS, Standardised, affordable
+from convexml.closed_forms.linear_algebra import (
+    EPS,
+    MOST_UNKNOWNS,
+    Standardised,
+    affordable,
+    scaled_eigenpairs,
+)
 from convexml.problem import Values
 
 
 def logistic_closed_form(data: DataSet, values: Values) -> Solution | None:
-    """The fixed point of reweighted least squares, with the weights s p(1 − p).
+    """w ← w − (XᵀWX)⁻¹∇loss until it stands still, where W = diag(s p(1 − p)).
 
-    Each round is a Newton step, and with an L1 penalty a lasso, whose zeros are tested afresh.
+    p is each row's probability of the wrong label. Each round is a Newton step, or reweighted
+    least squares, and with an L1 penalty a lasso, whose zeros are tested afresh.
     """
     if not affordable(data.table.values):
         return None
     data = data.counted()
     model, binary = Standardised(data), len(data.classes) == 2
     A, solved = model.A, model.z(values)
-    if solved.size > 3000 and not binary:
+    if solved.size > MOST_UNKNOWNS and not binary:
         return None
     l1, l2 = (
         model.padded(values.get(name, 0.0) * data.f / unit).repeat(solved[0].size)
@@ -62,11 +71,7 @@ def _binary_round(data: DataSet, A: np.ndarray, z: np.ndarray, l2: np.ndarray) -
     def gradient(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (slopes + weights * (A @ (at - z))) @ A + 2 * l2 * at, terms
 
-    def root(free: np.ndarray) -> np.ndarray:
-        penalty = np.diag(np.sqrt(2 * l2[free]))[l2[free] > 0]
-        return np.vstack([np.sqrt(weights)[:, None] * A[:, free], penalty])
-
-    return Coordinates(gradient, root)
+    return Coordinates(gradient, partial(ridge_root, np.sqrt(weights)[:, None] * A, 2 * l2))
 
 
 def _softmax_round(data: DataSet, A: np.ndarray, z: np.ndarray, l2: np.ndarray) -> Coordinates:
@@ -85,11 +90,8 @@ def _softmax_round(data: DataSet, A: np.ndarray, z: np.ndarray, l2: np.ndarray) 
     H, terms = H.reshape(z.size, z.size) + np.diag(2 * l2), np.full(len(z), data.s.sum())
 
     def root(free: np.ndarray) -> np.ndarray:
-        block = H[np.ix_(free, free)]
-        unit = np.sqrt(np.where(block.diagonal() > 0, block.diagonal(), 1))
-        values, vectors = np.linalg.eigh(block / np.outer(unit, unit))
-        kept = values > ROUNDING * values.max(initial=0)
-        return np.sqrt(values[kept, None]) * vectors.T[kept] * unit
+        values, vectors, scale = scaled_eigenpairs(H[np.ix_(free, free)], ROUNDING)
+        return ((vectors * np.sqrt(values)).T * scale)[values > 0]
 
     return Coordinates(lambda at: (slope + H @ (at - z), terms), root)
 

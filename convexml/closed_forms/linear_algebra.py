@@ -12,84 +12,83 @@ from convexml.runtime.memory import fits
 EPS = float(np.finfo(float).eps)
 
 
+MOST_UNKNOWNS = 3000
+"""In a dense system that is solved at every step. Its n³ operations then take seconds."""
+
+
 def affordable(X: Matrix) -> bool:
     """Whether there is room for the few dense copies of X that a closed form makes."""
     return fits(48 * X.shape[0] * X.shape[1])
 
 
-def centred(X: np.ndarray, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """X less its weighted mean, and that mean. A second pass removes the first one's rounding."""
+def centred(X: np.ndarray, data: DataSet) -> tuple[np.ndarray, np.ndarray]:
+    """X less its weighted mean, and that mean. Without an intercept the mean is taken as 0."""
+    if not data.intercept:
+        return X, np.zeros(X.shape[1:])
+    s = data.s
     mean = s @ X / s.sum()
     X = X - mean
-    rest = s @ X / s.sum()
+    rest = s @ X / s.sum()  # The rounding of the first pass.
     return X - rest, mean + rest
 
 
-def regress(
-    X: np.ndarray,
-    y: np.ndarray,
-    s: np.ndarray,
-    intercept: bool,
-    *,
-    ridge: Any = 0.0,
-    slope: Any = 0.0,
-    row_slope: np.ndarray | None = None,
-    near: Any = 0.0,
-) -> tuple[np.ndarray, float]:
-    """The w and b that minimise Σ s (p − y)² + Σ ridge w² + slopeᵀw + row_slopeᵀp, p = Xw + b.
+def solve_normal_equations(
+    X: np.ndarray, y: np.ndarray, s: Any, ridge: Any = 0, g: Any = 0, near: Any = 0, mean: Any = 0
+) -> np.ndarray:
+    """w = (XᵀSX + diag(ridge))⁺(XᵀSy − g); of several solutions, the one nearest to `near`.
 
-    On centred data, w = (XᵀSX + diag(ridge))⁺ (XᵀSy − ½ slope − ½ Xᵀ row_slope).
-    Of several minimisers it is the w nearest to `near`.
+    It uses the SVD of A = √S X, since forming XᵀSX would lose half of the digits. The rounding of
+    X is relative to its size before its `mean` was taken off, so that is what decides the rank.
     """
-    d, root = X.shape[1], np.sqrt(s)
-    ridge, slope = np.broadcast_to(ridge, d), np.broadcast_to(slope, d)
-    size = np.linalg.norm(root[:, None] * X, axis=0)
-    x_mean, y_mean = np.zeros(d), np.zeros(())
-    if intercept:
-        (X, x_mean), (y, y_mean) = centred(X, s), centred(y, s)
-    if row_slope is not None:
-        slope = slope + row_slope @ X
-        y_mean = y_mean - intercept * row_slope.sum() / (2 * s.sum())
-    A, c = (root[:, None] * X)[s > 0], (root * y)[s > 0]
-    if d > max(len(A), 500) and ridge.all() and not slope.any():
-        # Wide data: w = R⁻¹Aᵀ(AR⁻¹Aᵀ + I)⁻¹c needs no d × d matrix.
+    d, s = X.shape[1], np.broadcast_to(s, len(y))
+    ridge, g, w = (np.full(d, given, float) for given in (ridge, g, near))
+    A, c = (np.sqrt(s)[:, None] * X)[s > 0], (np.sqrt(s) * y)[s > 0]
+    size = np.hypot(np.linalg.norm(A, axis=0), np.sqrt(s.sum()) * mean)
+    if d > max(len(A), 500) and ridge.all() and not g.any():
+        # Wide data: w = R⁻¹Aᵀ(AR⁻¹Aᵀ + I)⁻¹c, with R = diag(ridge), needs no d × d matrix.
         U, sigma, Vt = np.linalg.svd(A / np.sqrt(ridge), full_matrices=False)
-        w = Vt.T @ (sigma / (sigma**2 + 1) * (U.T @ c)) / np.sqrt(ridge)
-    else:
-        if ridge.any():
-            A, c = np.vstack([A, np.diag(np.sqrt(ridge))]), np.append(c, np.zeros(d))
-        w = _pseudo_solve(A, c, slope / 2, size, np.broadcast_to(near, d))
-    return w, float(y_mean - x_mean @ w)
+        return Vt.T @ (sigma / (sigma**2 + 1) * (U.T @ c)) / np.sqrt(ridge)
+    if ridge.any():
+        A, c = np.vstack([A, np.diag(np.sqrt(ridge))]), np.append(c, np.zeros(d))
+    if (varies := np.linalg.norm(A, axis=0) > 4 * EPS * size).any():
+        w[varies] = _pseudo_solve(A[:, varies], c, g[varies], size[varies], w[varies])
+    return w
 
 
 def _pseudo_solve(
     A: np.ndarray, c: np.ndarray, g: np.ndarray, size: np.ndarray, near: np.ndarray
 ) -> np.ndarray:
-    """The solution of AᵀAw = Aᵀc − g that is nearest to `near`, by the SVD of scaled columns.
-
-    The data's rounding is relative to `size`, the columns' norms before they were centred, so
-    that is what decides the rank.
-    """
-    w, scale = np.array(near, dtype=float), np.linalg.norm(A, axis=0)
-    live = scale > 4 * EPS * size
-    if not live.any():
-        return w
-    scale, g, near = scale[live], g[live], near[live]
-    U, sigma, Vt = np.linalg.svd(A[:, live] / scale, full_matrices=False)
-    noise = 4 * EPS * (np.abs(Vt) @ (size[live] / scale) + np.sqrt(max(A.shape)) * sigma[0])
-    kept = sigma > noise
+    """w = V(Σ⁻¹Uᵀc − Σ⁻²Vᵀg) for A = UΣVᵀ in columns of length 1, moved as near as can be."""
+    scale = np.linalg.norm(A, axis=0)
+    U, sigma, Vt = np.linalg.svd(A / scale, full_matrices=False)
+    # A singular value is uncertain by the rounding of the data along its vector, and of the SVD.
+    kept = sigma > 4 * EPS * (np.abs(Vt) @ (size / scale) + np.sqrt(max(A.shape)) * sigma[0])
     V, sigma = Vt[kept].T, sigma[kept]
-    found = V @ ((U.T @ c)[kept] / sigma - V.T @ (g / scale) / sigma**2) / scale
+    w = V @ ((U.T @ c)[kept] / sigma - V.T @ (g / scale) / sigma**2) / scale
     if len(Vt) < len(scale):
         order = np.argsort(-scale)  # QR is accurate on graded rows if the largest come first.
         Q = np.linalg.qr((scale[:, None] * V)[order]).Q[np.argsort(order)]
-        found = near + Q @ (Q.T @ (found - near))
-    elif not kept.all():
-        # Rounding in a null vector would be magnified in a column of small units.
-        null = Vt[~kept].T * (np.abs(Vt[~kept]).max(axis=0) > 1e-12)[:, None] / scale[:, None]
-        found = found - null @ np.linalg.lstsq(null, found - near)[0]
-    w[live] = found
-    return w
+        return near + Q @ (Q.T @ (w - near))
+    if kept.all():
+        return w
+    # Rounding in a null vector would be magnified in a column of small units.
+    null = Vt[~kept].T * (np.abs(Vt[~kept]).max(axis=0) > 1e-12)[:, None] / scale[:, None]
+    return w - null @ np.linalg.lstsq(null, w - near)[0]
+
+
+def scaled_eigenpairs(
+    M: np.ndarray, noise: float | None = None, fallback: Any = 0.0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of M scaled to a unit diagonal, and that scale.
+
+    Eigenvalues below `noise` times the largest are set to 0. By default that is a few roundings
+    for each row of M. `fallback` stands in for a zero on the diagonal.
+    """
+    diagonal = np.where(M.diagonal() > 0, M.diagonal(), fallback)
+    scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    values, vectors = np.linalg.eigh(M / np.outer(scale, scale))
+    cutoff = (noise or 8 * len(M) * EPS) * values.max(initial=0)
+    return np.where(values > cutoff, values, 0), vectors, scale
 
 
 class Standardised:
@@ -97,10 +96,8 @@ class Standardised:
 
     def __init__(self, data: DataSet) -> None:
         X = dense(data.table.values)
-        self.data, self.mean = data, np.zeros(X.shape[1])
-        size = np.abs(X).max(axis=0)
-        if data.intercept:
-            X, self.mean = centred(X, data.s)
+        self.data, size = data, np.abs(X).max(axis=0)
+        X, self.mean = centred(X, data)
         spread = np.abs(X).max(axis=0)
         varies = spread > 4 * EPS * size
         self.scale = np.where(varies, spread, 1.0)

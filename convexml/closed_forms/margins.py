@@ -4,18 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convexml.closed_forms.active_set import Residuals
+from convexml.closed_forms.active_set import Optimum, Residuals
 from convexml.closed_forms.data_set import DataSet, Solution
-from convexml.closed_forms.linear_algebra import EPS, Standardised, affordable
+from convexml.closed_forms.linear_algebra import EPS, MOST_UNKNOWNS, Standardised, affordable
 from convexml.models import MarginClassifier
 from convexml.problem import Values
 
-Optimum = tuple[np.ndarray, np.ndarray] | None
-
 
 def svm_closed_form(given: DataSet, values: Values) -> Solution | None:
-    """w = Σ α t x and Σ α t = 0, with α = Cs inside the margin, 0 outside it, and m = 1 on it."""
-    if not affordable(given.table.values) or given.table.shape[1] > 3000:
+    """Fw = Σ α t x and Σ α t = 0, with α = Cs inside the margin, 0 outside it, and m = 1 on it."""
+    if not affordable(given.table.values) or given.table.shape[1] > MOST_UNKNOWNS:
         return None
     if (found := support_vectors(given.counted(), values)) is None:
         return None
@@ -50,6 +48,7 @@ def within_caps(
 
 
 def svm_model(data: DataSet, values: Values) -> MarginClassifier:
+    """The support vectors are the rows with m ≤ 1, to the default `tol` and the rounding of b."""
     rounding = 64 * EPS * np.abs(values.get("b", 0.0))
     inside = data.y * data.scores(values) <= 1 + 1e-6 + rounding
     return data.model(values, MarginClassifier, support=np.flatnonzero(inside & (data.s > 0)))

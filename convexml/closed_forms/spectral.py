@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from convexml.closed_forms.data_set import Solution
-from convexml.closed_forms.linear_algebra import EPS
+from convexml.closed_forms.linear_algebra import scaled_eigenpairs
 from convexml.linalg.moments import Moments
 from convexml.models import DiscriminantClassifier, FisherClassifier, Subspace
 from convexml.problem import Values
@@ -18,38 +18,35 @@ _FLOOR = 1e-6
 
 
 def fisher_closed_form(S: np.ndarray, delta: np.ndarray, values: Values) -> Solution | None:
-    """w ∝ S⁻¹δ. Written as (S + δδᵀ)⁺δ, it holds for a singular S too."""
+    """w = S⁻¹δ / δᵀS⁻¹δ. With (S + δδᵀ)⁺ in place of S⁻¹, it holds for a singular S too."""
     if not delta.any():
         return None
-    eigenvalues, V, scale = _eigenpairs(S, delta)
+    eigenvalues, V, scale = _fisher_eigenpairs(S, delta)
     w = V @ (V.T @ (delta / scale) / eigenvalues) / scale
     return {"w": w / (delta @ w)}
 
 
 def fisher_fitted(S: np.ndarray, delta: np.ndarray, values: Values) -> np.ndarray:
     """The part of w that the centred data sees."""
-    eigenvalues, V, scale = _eigenpairs(S, delta)
+    eigenvalues, V, scale = _fisher_eigenpairs(S, delta)
     return np.sqrt(eigenvalues) * (V.T @ (scale * values["w"]))
 
 
 def fisher_remarks(S: np.ndarray) -> list[str]:
-    rank = len(_eigenpairs(S, np.zeros(len(S)))[0])
+    rank = np.count_nonzero(scaled_eigenpairs(S)[0])
     told = f"The within-class scatter is singular: it has rank {rank} of {len(S)}."
     return [told] if rank < len(S) else []
 
 
-def _eigenpairs(S: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nonzero eigenpairs of S + cδδᵀ scaled to a unit diagonal, and that scale.
+def _fisher_eigenpairs(S: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The nonzero `scaled_eigenpairs` of S + cδδᵀ.
 
     On δᵀw = 1 the added term is constant, so any c > 0 will do; this one keeps it from swamping S.
     """
     spread = S.diagonal() > 0
     c = 1 / max(1.0, float(np.sum(delta[spread] ** 2 / S.diagonal()[spread])))
-    M = S + c * np.outer(delta, delta)
-    scale = np.sqrt(np.where(M.diagonal() > 0, M.diagonal(), 1))
-    values, vectors = np.linalg.eigh(M / np.outer(scale, scale))
-    kept = values > 8 * len(S) * EPS * values[-1]
-    return values[kept], vectors[:, kept], scale
+    values, vectors, scale = scaled_eigenpairs(S + c * np.outer(delta, delta))
+    return values[values > 0], vectors[:, values > 0], scale
 
 
 def fisher_model(
@@ -63,20 +60,16 @@ def fisher_model(
     return FisherClassifier(coef=w, intercept=intercept, classes=classes, features=names)
 
 
-def discriminant_closed_form(
-    R: np.ndarray, delta: np.ndarray, values: Values
-) -> dict[str, np.ndarray]:
-    """w = Σ⁻¹δ."""
+def discriminant_closed_form(R: np.ndarray, delta: np.ndarray, values: Values) -> Solution:
+    """w = Σ⁻¹δ = R⁻¹R⁻ᵀδ."""
     return {"w": np.linalg.solve(R, np.linalg.solve(R.T, delta))}
 
 
 def covariance_root(within: np.ndarray, between: np.ndarray) -> tuple[np.ndarray, int]:
-    """R, and the rank of the covariance, which is decided with every feature at unit variance."""
-    variances = np.where(within.diagonal() > 0, within.diagonal(), between)
-    scale = np.sqrt(np.where(variances > 0, variances, 1.0))
-    values, vectors = np.linalg.eigh(within / np.outer(scale, scale))
-    real = values > 8 * len(values) * EPS * values[-1]
-    return (vectors * np.sqrt(np.where(real, values, _FLOOR))).T * scale, int(real.sum())
+    """R with RᵀR = Σ, and the rank of Σ, which is decided with every feature at unit variance."""
+    values, vectors, scale = scaled_eigenpairs(within, fallback=between)
+    R = (vectors * np.sqrt(np.where(values > 0, values, _FLOOR))).T * scale
+    return R, int(np.count_nonzero(values))
 
 
 def discriminant_model(

@@ -6,16 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.closed_forms import spectral as forms
 from convexml.closed_forms.data_set import DataSet
-from convexml.closed_forms.spectral import (
-    covariance_root,
-    discriminant_closed_form,
-    discriminant_model,
-    fisher_closed_form,
-    fisher_fitted,
-    fisher_model,
-    fisher_remarks,
-)
 from convexml.diagnosis.requirements import own
 from convexml.expressions.leaves import Coefficients, Data
 from convexml.formulations.parts import labelled
@@ -55,12 +47,12 @@ def fisher(X: Any, y: Any, *, weights: Any = None) -> Problem:
     objective = cp.Minimize(cp.quad_form(w, S, assume_PSD=True))
     constraints = [own((delta @ w == 1).set_label("means one apart"))]
     info = FormulationInfo(
-        partial(fisher_closed_form, S.value, delta.value),
-        partial(fisher_fitted, S.value, delta.value),
-        partial(fisher_model, found, data.classes, names),
+        partial(forms.fisher_closed_form, S.value, delta.value),
+        partial(forms.fisher_fitted, S.value, delta.value),
+        partial(forms.fisher_model, found, data.classes, names),
         infeasible="The two classes have the same mean, so no direction sets them apart. Add "
         "features in which they differ, such as features.polynomial, or use kernel_svm.",
-        remarks=partial(fisher_remarks, S.value),
+        remarks=partial(forms.fisher_remarks, S.value),
         rows=data.table.values,
     )
     return Problem(objective, constraints).with_info(info)
@@ -82,16 +74,15 @@ def discriminant(X: Any, y: Any, *, priors: Any = None, weights: Any = None) -> 
     priors = _priors(found.totals if priors is None else priors, count)
     offsets = np.array([found.difference(k, 0) for k in range(count)])
     offsets -= priors @ offsets
-    R, rank = covariance_root(found.scatter / found.totals.sum(), priors @ offsets**2)
+    R, rank = forms.covariance_root(found.scatter / found.totals.sum(), priors @ offsets**2)
     delta = found.difference(1, 0) if count == 2 else offsets.T
     w = Coefficients(delta.shape, "w", data.table.names)
     gain = Data(delta, "delta") @ w if count == 2 else cp.sum(cp.multiply(Data(delta, "delta"), w))
     problem = Problem(cp.Minimize(0.5 * cp.sum_squares(Data(R, "R") @ w) - gain))
     known = {"classes": data.classes, "features": data.table.names, "rank": rank}
-    model = partial(discriminant_model, R, found.means, priors, known)
-    return problem.with_info(
-        FormulationInfo(partial(discriminant_closed_form, R, delta), model=model)
-    )
+    model = partial(forms.discriminant_model, R, found.means, priors, known)
+    form = partial(forms.discriminant_closed_form, R, delta)
+    return problem.with_info(FormulationInfo(form, model=model))
 
 
 def _priors(given: Any, count: int) -> np.ndarray:

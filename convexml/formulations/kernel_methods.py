@@ -7,19 +7,9 @@ import cvxpy as cp
 import numpy as np
 from scipy.linalg import qr
 
+from convexml.closed_forms import kernel_methods as forms
 from convexml.closed_forms.active_set import ROUNDING
 from convexml.closed_forms.data_set import DataSet
-from convexml.closed_forms.kernel_methods import (
-    factored_ridge_closed_form,
-    factored_ridge_fitted,
-    factored_ridge_model,
-    kernel_ridge_closed_form,
-    kernel_ridge_fitted,
-    kernel_ridge_model,
-    kernel_svm_closed_form,
-    kernel_svm_fitted,
-    kernel_svm_model,
-)
 from convexml.expressions.leaves import Data, Gram
 from convexml.formulations.parts import equals, labelled, parameter, targets, weighted
 from convexml.kernels import RBF, Kernel, KernelMatrix
@@ -62,34 +52,30 @@ def kernel_ridge(
     """
     data = targets(X, y, False, weights)
     K, y = _gram(kernel, data), Data(data.y, "y")
-    alpha, penalty = cp.Variable(y.shape, name="alpha"), parameter("lam", lam)
-    # Kα errs by ε·K·s/λ of the residuals. This weight allows eight digits of that.
-    weight = data.s.max() / (100 * penalty.value) if penalty.value else np.inf
-    if penalty.value is not None:
-        K.matrix.expand_if_large(weight, most=min(_MOST_MONOMIALS, _MOST_ENTRIES // y.size))
-    if K.matrix.features is None:
-        objective = cp.Minimize(cp.sum_squares(K @ alpha - y) + penalty * cp.quad_form(alpha, K))
-        info = data.info(
-            kernel_ridge_closed_form, kernel_ridge_fitted, kernel_ridge_model, given=(K.matrix,)
-        )
-        return Problem(weighted(objective, data)).with_info(info)
-    L, v, link, Q = _factored(K.matrix.features, alpha)
-    objective = cp.Minimize(cp.sum_squares(L @ v - y) + penalty * cp.sum_squares(v))
-    parts = factored_ridge_closed_form, factored_ridge_fitted, factored_ridge_model
-    info = data.info(*parts, given=(K.matrix, Q))
-    return Problem(weighted(objective, data), [link]).with_info(info)
+    alpha, lam = cp.Variable(y.shape, name="alpha"), parameter("lam", lam)
+    if _needs_monomials(K, data, lam):
+        return _factored_ridge(data, K, alpha, y, lam)
+    objective = cp.Minimize(cp.sum_squares(K @ alpha - y) + lam * cp.quad_form(alpha, K))
+    parts = forms.kernel_ridge_closed_form, forms.kernel_ridge_fitted, forms.kernel_ridge_model
+    return Problem(weighted(objective, data)).with_info(data.info(*parts, given=(K.matrix,)))
 
 
-def _factored(
-    Phi: np.ndarray, alpha: cp.Variable
-) -> tuple[Data, cp.Variable, cp.Constraint, np.ndarray]:
-    """L, a variable v, the constraint v = Lᵀα, and an orthonormal Q, such that Φ = LQᵀ.
+def _needs_monomials(K: Gram, data: DataSet, lam: Any) -> bool:
+    """Expand K into ΦΦᵀ if Kα, which errs by ε·K·s/λ of the residuals, keeps under 8 digits."""
+    if lam.value is not None:
+        weight = data.s.max() / (100 * lam.value) if lam.value else np.inf
+        K.matrix.expand_if_large(weight, most=min(_MOST_MONOMIALS, _MOST_ENTRIES // len(data.y)))
+    return K.matrix.features is not None
 
-    Then Kα = Lv and αᵀKα = ‖v‖², and the coefficients of the monomials are Qv.
+
+def _factored_ridge(data: DataSet, K: Any, alpha: cp.Variable, y: Data, lam: Any) -> Problem:
+    """minimize ‖Lv − y‖² + λ‖v‖²  subject to  v = Lᵀα, where Φ = LQᵀ and Q is orthonormal.
+
+    Then Kα = Lv and αᵀKα = ‖v‖², and the coefficients of the monomials Φ are Qv.
     """
     # With its largest rows first and its columns pivoted, QR keeps the digits of the small rows.
-    order = np.argsort(-np.abs(Phi).max(axis=0))
-    Q, R, pivots = qr(Phi.T[order], mode="economic", pivoting=True)
+    order = np.argsort(-np.abs(K.matrix.features).max(axis=0))
+    Q, R, pivots = qr(K.matrix.features.T[order], mode="economic", pivoting=True)
     Q, L = Q[np.argsort(order)], R.T[np.argsort(pivots)]
     # No α in floating point gives all the digits of v. So the equation is written as Uᵀα = Bv,
     # with U orthonormal, from which v cannot be eliminated.
@@ -99,7 +85,10 @@ def _factored(
     kept = sigma >= ROUNDING * sigma[0]
     v, B = cp.Variable(L.shape[1], name="v"), Vt[kept] / sigma[kept, None] / scale
     link = (Data(U[:, kept].T, "U") @ alpha == Data(B, "B") @ v).set_label("expansion")
-    return Data(L, "L"), v, link, Q
+    objective = cp.Minimize(cp.sum_squares(Data(L, "L") @ v - y) + lam * cp.sum_squares(v))
+    parts = forms.factored_ridge_closed_form, forms.factored_fitted, forms.factored_model
+    info = data.info(*parts, given=(K.matrix, Q))
+    return Problem(weighted(objective, data), [link]).with_info(info)
 
 
 def kernel_svm(
@@ -129,7 +118,7 @@ def kernel_svm(
         ValueError: as for `soft_margin_svm`, or if K is not positive semidefinite.
 
     >>> import convexml as cm
-    >>> cm.solve(cm.kernel_svm([0, 1, 2], [0, 1, 0], RBF(0.5), C=10)).model.predict([0, 1, 2])
+    >>> cm.solve(cm.kernel_svm([0, 1, 2], [0, 1, 0], C=10)).model.predict([0, 1, 2])
     array([0, 1, 0])
     """
     data = labelled(X, y, intercept, weights)
@@ -146,7 +135,7 @@ def kernel_svm(
         constraints.append((alpha[np.flatnonzero(data.s == 0)] <= 0).set_label("cap"))
     if intercept:
         constraints.append((t @ alpha == 0).set_label("balance"))
-    parts = kernel_svm_closed_form, kernel_svm_fitted, kernel_svm_model
+    parts = forms.kernel_svm_closed_form, forms.kernel_svm_fitted, forms.kernel_svm_model
     info = data.info(*parts, given=(K.matrix,), unbounded=_NOT_SEPARABLE)
     return Problem(objective, constraints).with_info(info)
 

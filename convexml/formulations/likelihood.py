@@ -53,17 +53,17 @@ def logistic(
     if len(data.classes) == 2:
         w, b = variables(data.table, intercept)
         objective = cp.sum(cp.logistic(-cp.multiply(t, X @ w + b)))
-        constraints, fitted = [], DataSet.fitted
+        constraints = []
     else:
         w, b = variables(data.table, intercept, outputs=len(data.classes))
         scores, Y = X @ w + b, Data(memberships(data), "Y", nonneg=True)
         objective = cp.sum(cp.log_sum_exp(scores, axis=1)) - cp.sum(cp.multiply(Y, scores))
         constraints = [(cp.sum(b) == 0).set_label("centred intercepts")] if intercept else []
-        fitted = softmax_fitted
     if not equals(l1, "l1", 0):
         objective += parameter("l1", l1) * cp.norm1(w)
     if not equals(l2, "l2", 0):
         objective += parameter("l2", l2) * cp.sum_squares(w)
+    fitted = DataSet.fitted if w.ndim == 1 else softmax_fitted
     model = partial(DataSet.model, kind=LogisticClassifier)
     info = data.info(logistic_closed_form, fitted, model, unbounded=_SEPARATED)
     return Problem(cp.Minimize(weighted(objective, data)), constraints).with_info(info)

@@ -1,4 +1,4 @@
-"""Linear classifiers that ask each row for a margin m = t ∘ (Xw + b) of at least 1."""
+"""Linear classifiers that ask each row for a margin t ∘ (Xw + b) of at least 1."""
 
 from typing import Any
 

@@ -80,8 +80,9 @@ def weighted(term: Any, data: DataSet, p: int = 1) -> Any:
     s = Data(data.weights, "s", nonneg=True)
     if isinstance(term, cp.quad_over_lin):
         return s @ cp.square(x)
-    assert isinstance(term, cp.Sum), "A loss must be a sum or a sum_squares over the rows."
-    return s @ x
+    if isinstance(term, cp.Sum):
+        return s @ x
+    raise NotImplementedError("To take weights, a loss must be a sum or sum_squares over the rows.")
 
 
 def _with_factors(penalty: cp.Expression, factors: np.ndarray, p: int) -> cp.Expression:
