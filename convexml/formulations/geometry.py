@@ -5,68 +5,62 @@ from operator import itemgetter
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
+from convexml.closed_forms.regression import least_norm_closed_form, projection_closed_form
 from convexml.diagnosis.requirements import own
 from convexml.expressions.leaves import Data
-from convexml.formulations.parts import Solution
-from convexml.formulations.textbook import affordable, regress
-from convexml.inputs.tables import Matrix, as_table, dense
+from convexml.inputs.tables import as_table
 from convexml.inputs.vectors import as_vector
-from convexml.problem import FormulationInfo, Problem, Values
+from convexml.problem import FormulationInfo, Problem
 
 
 def projection(x: Any, A: Any) -> Problem:
     """minimize ‖p − x‖²  subject to  p = Ac: the point nearest to x in the span of A's columns.
 
-    >>> projection([1, 2, 3], [[1, 0], [0, 1], [0, 0]])["p"].shape
-    (3,)
+    Args:
+        x, A: the point, and a matrix with a row for each of its entries.
+
+    Returns:
+        A Problem in the projection p and its coordinates c.
+
+    Raises:
+        ValueError: if the data are malformed or not finite.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.projection([1, 3], [[1], [1]]))["p"].round(3)
+    array([2., 2.])
     """
     table = as_table(A, "A")
-    A, x = table.values, as_vector(x, "x", table)
+    A, x = Data(table.values, "A"), Data(as_vector(x, "x", table), "x")
     p, c = cp.Variable(A.shape[0], name="p"), cp.Variable(A.shape[1], name="c")
-    problem = Problem(
-        cp.Minimize(cp.sum_squares(p - Data(x, "x"))),
-        [(p == Data(A, "A") @ c).set_label("in the span")],
-    )
-    return problem.with_info(
-        FormulationInfo(partial(_projection_form, x, A), fitted=itemgetter("p"))
-    )
-
-
-def _projection_form(x: np.ndarray, A: Matrix, values: Values) -> Solution | None:
-    """c = (AᵀA)⁺Aᵀx, and p = Ac."""
-    if not affordable(A):
-        return None
-    c, _ = regress(dense(A), x, np.ones(len(x)), intercept=False)
-    return {"p": A @ c, "c": c}
+    problem = Problem(cp.Minimize(cp.sum_squares(p - x)), [(p == A @ c).set_label("in the span")])
+    form = partial(projection_closed_form, x.value, A.value)
+    return problem.with_info(FormulationInfo(form, fitted=itemgetter("p")))
 
 
 def least_norm(A: Any, y: Any) -> Problem:
     """minimize ‖x‖²  subject to  Ax = y: the shortest solution of a system that has many.
 
-    >>> least_norm([[1, 1, 1]], [3])["x"].shape
-    (3,)
+    Args:
+        A, y: the matrix and the right-hand side.
+
+    Returns:
+        A Problem in x, which is infeasible if the equations contradict each other.
+
+    Raises:
+        ValueError: if the data are malformed or not finite.
+
+    >>> import convexml as cm
+    >>> cm.solve(cm.least_norm([[1, 2]], [5]))["x"].round(3)
+    array([1., 2.])
     """
     table = as_table(A, "A")
-    A, y = table.values, as_vector(y, "y", table)
+    A, y = Data(table.values, "A"), Data(as_vector(y, "y", table), "y")
     x = cp.Variable(A.shape[1], name="x")
-    equations = own((Data(A, "A") @ x == Data(y, "y")).set_label("equations"))
-    problem = Problem(cp.Minimize(cp.sum_squares(x)), [equations])
+    problem = Problem(cp.Minimize(cp.sum_squares(x)), [own((A @ x == y).set_label("equations"))])
     infeasible = (
         "The equations contradict each other, so no x solves them all. For the x that comes "
         "closest in the least squares sense, use least_squares(A, y, intercept=False)."
     )
-    return problem.with_info(
-        FormulationInfo(partial(_least_norm_form, A, y), infeasible=infeasible)
-    )
-
-
-def _least_norm_form(A: Matrix, y: np.ndarray, values: Values) -> Solution | None:
-    """x = Aᵀ(AAᵀ)⁺y, with each equation scaled to length 1."""
-    if not affordable(A):
-        return None
-    A = dense(A)
-    length = np.linalg.norm(A, axis=1)
-    length[length == 0] = 1
-    return {"x": regress(A / length[:, None], y / length, np.ones(len(y)), intercept=False)[0]}
+    form = partial(least_norm_closed_form, A.value, y.value)
+    return problem.with_info(FormulationInfo(form, infeasible=infeasible))
