@@ -1,5 +1,6 @@
 """Predictors: what is left of a solved problem, in plain arrays that pickle.
 
+Those with a `decision_function` have the `predict` of `Predictor`.
 Each takes X in any form that a formulation takes. A frame's columns are matched by name.
 """
 
@@ -23,16 +24,23 @@ def _rows(X: Any, features: tuple[str, ...] | None, count: int) -> Matrix:
     return aligned(as_table(X, copy=False), features, count)
 
 
-def _labels(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
-
-
 def _width(norm: float) -> float:
     return 2 / norm if norm else np.inf
 
 
+class Predictor:
+    """A model that predicts from the scores of its `decision_function`."""
+
+    def predict(self: Any, X: Any) -> np.ndarray:
+        """The score of each row or, if the model has `classes`, the label that its scores pick."""
+        scores = self.decision_function(X)
+        if not hasattr(self, "classes"):
+            return scores
+        return self.classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+
 @dataclass(eq=False, kw_only=True)
-class LinearModel:
+class LinearModel(Predictor):
     """f(x) = xᵀw + b. With several outputs, `coef` has one column for each.
 
     >>> LinearModel(coef=np.array([2.0]), intercept=1.0).predict([0, 1])
@@ -47,10 +55,6 @@ class LinearModel:
         """Xw + b."""
         return _rows(X, self.features, len(self.coef)) @ self.coef + self.intercept
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Xw + b."""
-        return self.decision_function(X)
-
     def distance(self, X: Any) -> np.ndarray:
         """(Xw + b) / ‖w‖: the signed distance of each row from the hyperplane f(x) = 0."""
         return self.decision_function(X) / np.linalg.norm(self.coef, axis=0)
@@ -61,10 +65,6 @@ class LinearClassifier(LinearModel):
     """The last of two classes where xᵀw + b > 0; of more, the one with the highest score."""
 
     classes: np.ndarray
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The label of each row."""
-        return _labels(self.decision_function(X), self.classes)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -129,7 +129,7 @@ class DiscriminantClassifier(LogisticClassifier):
 
 
 @dataclass(eq=False, kw_only=True)
-class KernelModel:
+class KernelModel(Predictor):
     """f(x) = Σᵢ βᵢ k(x, xᵢ) + b, over the training rows where βᵢ is not zero.
 
     Attributes:
@@ -182,18 +182,12 @@ class KernelModel:
         if self.support_vectors is None:
             return rows[:, self.support] @ self.dual_coef + self.intercept
         if (w := self.monomial_coef) is not None:
-            parts = [
-                feature_map(self.kernel, rows[some]) @ w for some in slices(rows.shape[0], len(w))
-            ]
-            return np.concatenate(parts) + self.intercept
+            blocks = (feature_map(self.kernel, rows[at]) for at in slices(rows.shape[0], len(w)))
+            return np.concatenate([Phi @ w for Phi in blocks]) + self.intercept
         if not len(self.support):
             return np.full((rows.shape[0], *self.dual_coef.shape[1:]), self.intercept)
         matrix = KernelMatrix(self.kernel, rows, self.support_vectors)
         return matrix.matvec(self.dual_coef) + self.intercept
-
-    def predict(self, X: Any) -> np.ndarray:
-        """f(x) for each row."""
-        return self.decision_function(X)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -207,10 +201,6 @@ class KernelClassifier(KernelModel):
     def margin(self) -> float:
         """2 / ‖w‖: the width of the band from f(x) = −1 to f(x) = 1."""
         return _width(self.norm)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The label of each row."""
-        return _labels(self.decision_function(X), self.classes)
 
     def distance(self, X: Any) -> np.ndarray:
         """f(x) / ‖w‖: the signed distance of each row from the boundary, in feature space."""
@@ -238,7 +228,7 @@ def stacked(models: Sequence[Any]) -> LinearModel | KernelModel:
 
 
 @dataclass(eq=False, kw_only=True)
-class OneAgainstRest:
+class OneAgainstRest(Predictor):
     """The class with the highest of `scores`. Two classes need one score, that of the last."""
 
     scores: LinearModel | KernelModel
@@ -257,10 +247,6 @@ class OneAgainstRest:
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores of each row."""
         return self.scores.decision_function(X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The label of each row."""
-        return _labels(self.decision_function(X), self.classes)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -284,7 +270,7 @@ class OneAgainstOne(OneAgainstRest):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the most votes; of several, the first."""
-        return _labels(self.tally(X)[0], self.classes)
+        return self.classes[self.tally(X)[0].argmax(axis=1)]
 
 
 @dataclass(eq=False, kw_only=True)

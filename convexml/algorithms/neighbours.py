@@ -1,7 +1,7 @@
 """Neighbourhoods: every row within the least distance that takes in k of them.
 
 A library's search proposes candidates. Their distances are then taken from differences, and the
-search is widened wherever a tie or its own rounding could have hidden a row.
+search is widened wherever a tie or its own roundoff could have hidden a row.
 """
 
 from collections.abc import Iterator

@@ -1,10 +1,6 @@
-"""Principal axes: the eigenvectors of the scatter Σ s (x − μ)(x − μ)ᵀ, widest first.
+"""Principal axes: the eigenvectors of the scatter Σ s (x − μ)(x − μ)ᵀ, widest first."""
 
-Data that is held elsewhere needs to supply only its `Moments`, or a factor R whose RᵀR is the
-scatter: see `from_moments` and `from_factor`.
-"""
-
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,18 +8,12 @@ from scipy.sparse.linalg import LinearOperator, svds
 
 from convexml.algorithms.rows import EPS, shifted, squares
 from convexml.inputs.tables import Matrix, dense
-from convexml.linalg.moments import Moments, moments, rough_median
+from convexml.linalg.moments import moments, rough_median
 from convexml.runtime.memory import require_memory
 from convexml.runtime.threads import BLOCK
 
-_FEW_COLUMNS = 1000
 
-_RESOLVED = 1e-8
-"""An eigenvalue of the scatter keeps eight digits down to this share of the largest."""
-
-
-@dataclass(frozen=True, eq=False)
-class Spectrum:
+class Spectrum(NamedTuple):
     """The mean, the leading eigenvalues of the scatter, their axes as rows, and its trace."""
 
     mean: np.ndarray
@@ -31,58 +21,42 @@ class Spectrum:
     axes: np.ndarray
     trace: float
 
-    def count(self, wanted: float) -> int:
-        """A whole number as it is; for a fraction, the fewest axes that explain more than that."""
-        if wanted >= 1:
-            return int(wanted)
-        return 1 + int(np.searchsorted(np.cumsum(self.values)[:-1], wanted * self.trace, "right"))
-
-    def leading(self, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """k eigenvalues and their axes, in each of which the largest entry is positive."""
-        d = len(self.mean)
+    def leading(self, wanted: float) -> tuple[np.ndarray, np.ndarray]:
+        """That many eigenvalues and axes or, for a fraction, the fewest that explain more."""
+        enough = 1 + np.searchsorted(np.cumsum(self.values)[:-1], wanted * self.trace, "right")
+        k, d = int(wanted if wanted >= 1 else enough), len(self.mean)
         require_memory(24 * k * d, f"{k:,} components of {d:,} features", "Lower n_components.")
         rank = min(k, int(np.sum(self.values > (16 * EPS) ** 2 * self.values[0])))
         values, axes = np.zeros(k), np.zeros((k, d))
         values[:rank], axes[:rank] = self.values[:rank], self.axes[:rank]
         if rank < k:
-            # Rounding would pick the axes without variance; this lets the others pick them.
+            # Roundoff would pick the axes without variance; this lets the others pick them.
             axes[rank:] = np.linalg.qr(axes.T).Q.T[rank:]
         largest = axes[np.arange(k), np.abs(axes).argmax(axis=1)]
         return values, axes * np.sign(largest)[:, None]
-
-
-def from_moments(found: Moments) -> Spectrum:
-    """By the eigenvectors of the scatter of one group."""
-    values, vectors = np.linalg.eigh(found.scatter)
-    trace = float(found.scatter.trace())
-    return Spectrum(found.means[0], np.maximum(values[::-1], 0), vectors.T[::-1], trace)
-
-
-def from_factor(mean: np.ndarray, R: np.ndarray) -> Spectrum:
-    """By the SVD of any R whose RᵀR is the scatter, which keeps twice the digits."""
-    _, singular, axes = np.linalg.svd(R, full_matrices=False)
-    return Spectrum(mean, singular**2, axes, float(singular @ singular))
 
 
 def spectrum(X: Matrix, weights: np.ndarray | None, wanted: float, solver: str) -> Spectrum:
     """Enough of the spectrum for `wanted` axes, or for that fraction of the variance."""
     n, d = X.shape
     s = np.ones(n) if weights is None else weights
-    few = 1 <= wanted < min(n, d) / (1 if sp.issparse(X) else 20)
-    if d > _FEW_COLUMNS and few and solver == "auto":
+    if solver == "auto" and d > 1000 and 1 <= wanted < min(n, d) / (1 if sp.issparse(X) else 20):
         return _by_lanczos(X, s, int(wanted))
-    if solver == "covariance_eigh" or (solver == "auto" and n > d):
-        found = from_moments(moments(X, np.zeros(n, dtype=int), weights))
-        # The axes of constant columns are exact, though they have no variance.
-        needed = found.values[: found.count(wanted)]
-        constant = found.axes[: len(needed)].max(axis=1) == 1
-        if solver != "auto" or ((needed >= _RESOLVED * needed[0]) | constant & (needed == 0)).all():
-            return found
-    return _by_svd(X, s)
+    if solver == "full" or (solver == "auto" and n <= d):
+        return _by_svd(X, s)
+    rows = moments(X, np.zeros(n, dtype=int), weights)
+    values, vectors = np.linalg.eigh(rows.scatter)
+    found = Spectrum(rows.means[0], values[::-1].clip(0), vectors.T[::-1], rows.scatter.trace())
+    # An eigenvalue keeps eight digits down to 1e-8 of the largest. A constant column's 0 is exact.
+    needed = found.leading(wanted)[0][: np.count_nonzero(rows.scatter.diagonal())]
+    return found if solver != "auto" or (needed >= 1e-8 * values[-1]).all() else _by_svd(X, s)
 
 
 def _by_svd(X: Matrix, s: np.ndarray) -> Spectrum:
-    """Rows are centred a block at a time, and folded into a triangle once they outnumber d."""
+    """The SVD of an R whose RᵀR is the scatter keeps twice the digits of its eigenvalues.
+
+    Rows are centred a block at a time, and folded into a triangle once they outnumber d.
+    """
     n, d = X.shape
     step = max(2 * d, BLOCK // d)
     what = f"Every component of {n:,} rows and {d:,} features"
@@ -93,7 +67,8 @@ def _by_svd(X: Matrix, s: np.ndarray) -> Spectrum:
     for rows in blocks:
         R = np.vstack([R, (dense(X[rows]) - anchor - shift) * np.sqrt(s[rows, None])])
         R = np.linalg.qr(R, mode="r") if len(R) > d else R
-    return from_factor(anchor + shift, R)
+    _, singular, axes = np.linalg.svd(R, full_matrices=False)
+    return Spectrum(anchor + shift, singular**2, axes, float(singular @ singular))
 
 
 def _by_lanczos(X: Matrix, s: np.ndarray, k: int) -> Spectrum:

@@ -18,13 +18,13 @@ _JUDGED = 32
 
 
 @Compiled
-def _sweep(
+def _one_pass(
     starts: Any, columns: Any, values: Any, t: Any, rates: Any, order: Any, z: Any,
-    bias: float, updated: Any, iterates: Any, stride: int,
+    bias: float, steps: Any, iterates: Any, stride: int,
 ) -> int:  # fmt: skip
     """One pass over a CSR matrix, which changes z = (w, b) and counts the updates.
 
-    Their rows go into `updated`, and the z after every `stride`-th into `iterates`.
+    While there is space, each new z goes into `steps`, and every `stride`-th into `iterates`.
     """
     count = 0
     for i in order:
@@ -38,18 +38,20 @@ def _sweep(
             z[-1] += step * bias
             if count % stride == 0 and count // stride < len(iterates):
                 iterates[count // stride] = z
-            updated[count] = i
+            if count < len(steps):
+                steps[count] = z
             count += 1
     return count
 
 
-class Training:
+class Run:
     """A run of the rule from zero, on labels t = ±1, with a step of `rates` for each row.
 
     Attributes:
         z: the current (w, b).
         best: the iterate with the least weight of errors among those that were tried.
         mistakes: the number of updates in each pass.
+        steps: a megabyte of rows, of which the first hold z at the start and after each update.
     """
 
     def __init__(self, X: Matrix, t: np.ndarray, rates: np.ndarray, intercept: bool) -> None:
@@ -57,38 +59,29 @@ class Training:
         self.z = np.zeros(X.shape[1] + 1)
         self.best, self._least = self.z.copy(), np.inf
         self.mistakes: list[int] = []
-        self._stored, self._first_updates = sp.csr_array(X), np.empty(0, dtype=int)
+        self.steps = np.zeros((1 + BLOCK // len(self.z), len(self.z)))
 
-    def run(self, passes: int, shuffler: np.random.RandomState | None = None) -> bool:
+    def sweep(self, passes: int, shuffler: np.random.RandomState | None = None) -> bool:
         """Go on until a pass is clean or `passes` are done in all. Whether z then separates."""
-        A, n = self._stored, len(self.t)
-        sweep = _sweep.unless(A.nnz + n <= _SMALL)
+        A, n = sp.csr_array(self.X), len(self.t)
+        one_pass = _one_pass.unless(A.nnz + n <= _SMALL)
         # The interpreter reads lists several times faster than arrays.
-        held: Any = np.ndarray.tolist if sweep is _sweep.interpreted else np.asarray
-        given = [held(a) for a in (A.indptr, A.indices, A.data, self.t, self.rates)]
-        updated, iterates = np.empty(n, dtype=int), np.empty((_JUDGED, len(self.z)))
+        stored: Any = np.ndarray.tolist if one_pass is _one_pass.interpreted else np.asarray
+        given = [stored(a) for a in (A.indptr, A.indices, A.data, self.t, self.rates)]
+        iterates = np.empty((_JUDGED, len(self.z)))
         while len(self.mistakes) < passes and self.mistakes[-1:] != [0]:
             order = np.arange(n) if shuffler is None else shuffler.permutation(n)
             stride = 1 + sum(self.mistakes[-1:]) // _JUDGED
-            z = held(self.z)
-            count = sweep(*given, held(order), z, self.bias, updated, iterates, stride)
+            z, unused = stored(self.z), self.steps[1 + sum(self.mistakes) :]
+            count = one_pass(*given, stored(order), z, self.bias, unused, iterates, stride)
             self.z = np.asarray(z)
             self.mistakes.append(count)
-            room = BLOCK // len(self.z) - len(self._first_updates)
-            self._first_updates = np.append(self._first_updates, updated[: min(count, room)])
             self._keep_best(np.vstack([iterates[: -(-count // stride)], self.z]))
         return self.separates(self.z)
 
     def separates(self, z: np.ndarray) -> bool:
         """Whether every row is strictly on its own side."""
         return bool((self.t * (self.X @ z[:-1] + z[-1]) > 0).all())
-
-    def steps(self) -> np.ndarray:
-        """(w, b) at the start and after each update, for as many as fit in a megabyte."""
-        rows = self._first_updates
-        moves = np.column_stack([dense(self.X[rows]), np.full(len(rows), self.bias)])
-        moves *= (self.t * self.rates)[rows, None]
-        return np.cumsum(np.vstack([np.zeros_like(self.z), moves]), axis=0)
 
     def _keep_best(self, Z: np.ndarray) -> None:
         errors = np.zeros(len(Z))
@@ -124,6 +117,5 @@ def magnifier(
     rows = A @ stretch
     w = stretch[:-1] / scale[:, None]
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows / np.where(lengths > 0, lengths, 1), np.vstack(
-        [w, intercept * stretch[-1] - origin @ w]
-    )
+    back = np.vstack([w, intercept * stretch[-1] - origin @ w])
+    return rows / np.where(lengths > 0, lengths, 1), back

@@ -3,23 +3,22 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from convexml.errors import SolveError
-from convexml.estimators import validation
-from convexml.estimators.constraints import requested
-from convexml.estimators.conventions import Classifies, Regresses
-from convexml.estimators.dispatch import or_on_partitions
+from convexml.estimators.conventions import Classifies, Estimator, Regresses, parameters
+from convexml.estimators.dispatch import row_by_row
+from convexml.estimators.training import Training
+from convexml.estimators.validation import labels, row_weights, targets, training_rows
 from convexml.explain.path import path
 from convexml.formulations.parts import Coded
-from convexml.inputs.tables import Table
+from convexml.inputs.tables import Table, is_dask, refuse_dask
 from convexml.models import stacked
 from convexml.problem import Problem
 from convexml.result import Result
@@ -31,98 +30,56 @@ FORMAT = 2
 """The version of what a pickle holds. Raise it with any change, and convert in `__setstate__`."""
 
 
-@dataclass(frozen=True, eq=False)
-class Training:
-    """The checked data of a fit, or of one of its Problems.
+@parameters
+class ConvexEstimator(Estimator):
+    """An estimator that solves a Problem. A subclass gives `_training` and `_formulation`.
+
+    Args:
+        solver, tol: the solver and the certificate's tolerance, as in `convexml.solve`.
 
     Attributes:
-        X: as the user gave it.
-        y: the targets or, for a classifier, each row's position among `classes`.
-        weights: those of the rows times those of their classes, or None if all are 1.
-        counts: those of the rows alone.
-        name, output: which Problem this is for, if the fit takes several.
-        rows: the positions of its rows in X, if it takes only some.
-    """
-
-    X: Any
-    table: Table
-    y: np.ndarray
-    weights: np.ndarray | None
-    counts: np.ndarray | None
-    classes: Any = None
-    name: str = ""
-    output: int = 0
-    rows: np.ndarray | None = None
-
-    @property
-    def total(self) -> float:
-        """The sum of the weights."""
-        return float(len(self.y) if self.weights is None else self.weights.sum())
-
-
-class ConvexEstimator(BaseEstimator):
-    """An estimator that solves a Problem. A subclass maps its parameters in `_formulation`.
-
-    Attributes:
+        coef_, intercept_: w of a linear model, and b, with a row for each output or score.
         model_: the predictor, in plain arrays.
         certificate_: how far the fit is from optimal; of several Problems, the worst.
-        n_iter_: the solver's iterations; of several Problems, the most.
+        n_iter_: the solver's iterations: the most of any Problem or, as in scikit-learn, an array.
+
+    Raises:
+        SolveError: from `fit`, if a Problem is infeasible, unbounded or left unsolved.
     """
 
-    model_: Any
-    solver: Any
-    tol: float
+    solver: Any = "auto"
+    tol: float = 1e-6
+
+    _lists_iterations = False
 
     def _formulation(self, data: Training) -> Callable[..., cp.Problem]:
         """The formulation, with every argument but X, y and weights."""
-        raise NotImplementedError
-
-    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         raise NotImplementedError
 
     def _parts(self, data: Training) -> Iterable[Training]:
         """The data of each Problem."""
         return [data]
 
-    def _problem(self, data: Training, part: Training) -> Problem:
+    def _posed(self, data: Training, part: Training) -> tuple[Problem, list[cp.Constraint]]:
+        """The Problem of one part, and the constraints that `summary` lists when they bind."""
         y = part.y if part.classes is None else Coded(part.classes, part.y)
         formulation = self._formulation(replace(data, output=part.output))
-        return formulation(part.table, y, weights=part.weights)
-
-    def _pose(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Training, Iterator[tuple[Training, Problem, list[cp.Constraint]]]]:
-        """The checked data, and each part of it with its Problem and the constraints to report.
-
-        This is the only way from a user's data to Problems. They are built one at a time.
-        """
-        data = self._training(X, y, sample_weight)
-        return data, (self._posed(data, part) for part in self._parts(data))
-
-    def _posed(
-        self, data: Training, part: Training
-    ) -> tuple[Training, Problem, list[cp.Constraint]]:
-        problem = self._problem(data, part)
-        added = requested(self, problem)
-        shown = self._reported(problem, part) + added
-        return part, problem.subject_to(added) if added else problem, shown
-
-    def _reported(self, problem: Problem, part: Training) -> list[cp.Constraint]:
-        """Those of the formulation's own constraints that `summary` lists when they bind."""
-        return []
+        return formulation(part.table, y, weights=part.weights), []
 
     def formulate(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """The Problem that `fit` would solve; a list, if one for each output or pair of classes."""
-        problems = [problem for _, problem, _ in copy(self)._pose(X, y, sample_weight)[1]]
+        data = copy(self)._training(X, y, sample_weight)
+        problems = [self._posed(data, part)[0] for part in self._parts(data)]
         return problems[0] if len(problems) == 1 else problems
 
-    @or_on_partitions
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the Problem of this data. An integer weight equals a repeated row."""
-        validation.forget_fit(self)
-        data, posed = self._pose(X, y, sample_weight)
-        kept, digests = [], []
-        for part, problem, shown in posed:
+        if is_dask(X):
+            self._fit_partitions(X, y, sample_weight)
+            return self
+        data, kept, digests = self._training(X, y, sample_weight), [], []
+        for part in self._parts(data):
+            problem, shown = self._posed(data, part)
             began, compiled = time.perf_counter(), CompiledProblem(problem, self.tol)
             try:
                 result = solve_compiled(compiled, self.solver, compiled.task, False, began)
@@ -134,13 +91,16 @@ class ConvexEstimator(BaseEstimator):
             digests.append(digest(result, compiled.canonical, shown, part.name))
             self._measure(compiled, part)
         self._record(digests)
-        self._adopt(data, kept)
-        return self
+        return self._adopt(data, kept)
+
+    def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> None:
+        refuse_dask(X, "X")
 
     def _record(self, digests: list[Any]) -> None:
         self._digests = digests
         self.certificate_ = max((each.certificate for each in digests), key=lambda c: c.worst)
-        self.n_iter_ = self._iterations(np.array([max(each.iterations, 1) for each in digests]))
+        counts = [max(each.iterations, 1) for each in digests]
+        self.n_iter_ = np.array(counts) if self._lists_iterations else int(max(counts))
 
     def along(
         self, leaf: cp.Parameter, values: Sequence[float], X: Any, y: Any, sample_weight: Any = None
@@ -150,17 +110,17 @@ class ConvexEstimator(BaseEstimator):
         None, if the formulation needs a number there.
         """
         try:
-            data, lazily = self._pose(X, y, sample_weight)
-            posed = list(lazily)
+            data = self._training(X, y, sample_weight)
+            posed = [(part, self._posed(data, part)[0]) for part in self._parts(data)]
         except Exception:
             # cvxpy raises a bare Exception where an expression is used as a number.
             return None
-        if not all(leaf.name() in problem and problem.is_dcp() for _, problem, _ in posed):
+        if not all(leaf.name() in problem and problem.is_dcp() for _, problem in posed):
             return None
         sweep: dict[str, Any] = {leaf.name(): values}
         columns = [
             [self._kept(result, part) for result in path(p, self.solver, tol=self.tol, **sweep)]
-            for part, p, _ in posed
+            for part, p in posed
         ]
         return (copy(self)._adopt(data, list(kept)) for kept in zip(*columns, strict=True))
 
@@ -171,36 +131,28 @@ class ConvexEstimator(BaseEstimator):
     def _measure(self, compiled: CompiledProblem, part: Training) -> None:
         """Set the attributes that come from the problem as it was read."""
 
-    def _iterations(self, counts: np.ndarray) -> Any:
-        return int(counts.max())
-
     def _adopt(self, data: Training, kept: list[Any]) -> Self:
         """Set `model_`, and the attributes that follow from it."""
-        raise NotImplementedError
+        self.model_: Any = stacked(kept) if data.y.ndim == 2 else kept[0]
+        return self
 
     def _remarks(self) -> list[str]:
         return []
 
     def summary(self) -> Summary:
-        """Coefficients by name, binding constraints with prices, and standard errors if valid."""
+        """Coefficients by name, binding constraints' shadow prices, and valid standard errors."""
         check_is_fitted(self)
         features, classes = getattr(self, "feature_names_in_", None), getattr(self, "classes_", ())
         outputs = list(map(str, classes)) if len(classes) > 2 else []
         return summary_of(self._digests, self.model_, features, outputs, self._remarks())
 
-    @or_on_partitions
-    def predict(self, X: Any) -> np.ndarray:
+    @row_by_row
+    def predict(self, X: Table) -> np.ndarray:
         """The fitted value, or the label, of each row."""
-        rows = validation.new_rows(self, X)
-        return self.model_.predict(rows)
+        return self.model_.predict(X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_format": FORMAT}
@@ -216,17 +168,9 @@ class Regressor(Regresses, ConvexEstimator):
 
     _keeps_a_lone_column = False
 
-    @or_on_partitions
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions."""
-        return super().score(X, y, sample_weight)
-
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        table = validation.training_rows(self, X)
-        y, weights = (
-            validation.targets(self, y, table),
-            validation.row_weights(sample_weight, table, y),
-        )
+        table = training_rows(self, X, y)
+        y, weights = targets(y, table), row_weights(sample_weight, table, y)
         y = y[:, 0] if y.shape[1:] == (1,) and not self._keeps_a_lone_column else y
         return Training(X, table, y, weights, weights)
 
@@ -234,10 +178,6 @@ class Regressor(Regresses, ConvexEstimator):
         if data.y.ndim == 1:
             return [data]
         return (replace(data, y=y, name=f"y[{k}]", output=k) for k, y in enumerate(data.y.T))
-
-    def _adopt(self, data: Training, kept: list[Any]) -> Self:
-        self.model_ = kept[0] if data.y.ndim == 1 else stacked(kept)
-        return self
 
     @property
     def coef_(self) -> np.ndarray:
@@ -249,38 +189,24 @@ class Regressor(Regresses, ConvexEstimator):
         """b, with an entry for each output if y had columns."""
         return self.model_.intercept
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
 
 def _has_probabilities(estimator: Any) -> bool:
     if hasattr(estimator, "model_"):
         return hasattr(estimator.model_, "predict_proba")
-    return estimator._gives_probabilities
+    return getattr(estimator, "_gives_probabilities", False)
 
 
+@parameters
 class Classifier(Classifies, ConvexEstimator):
-    """A classifier of any labels, with `class_weight`."""
+    """A classifier, whose Problems take each row's weight times that of its class."""
 
-    class_weight: Any
-    _gives_probabilities = False
-
-    @or_on_partitions
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows whose label is predicted."""
-        return super().score(X, y, sample_weight)
+    class_weight: Any = None
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        table = validation.training_rows(self, X)
-        counts = validation.row_weights(sample_weight, table, y)
-        classes, codes, weights = validation.labels(self, y, table, counts, self.class_weight)
+        table = training_rows(self, X, y)
+        counts = row_weights(sample_weight, table, y)
+        classes, codes, weights = labels(self, y, table, counts)
         return Training(X, table, codes, weights, counts, classes)
-
-    def _adopt(self, data: Training, kept: list[Any]) -> Self:
-        (self.model_,) = kept
-        return self
 
     @property
     def classes_(self) -> np.ndarray:
@@ -297,22 +223,20 @@ class Classifier(Classifies, ConvexEstimator):
         """b, with an entry for each row of `coef_`."""
         return np.atleast_1d(self.model_.intercept)
 
-    @or_on_partitions
-    def decision_function(self, X: Any) -> np.ndarray:
+    @row_by_row
+    def decision_function(self, X: Table) -> np.ndarray:
         """The scores of each row. With two classes there is one, which is positive for the last."""
-        rows = validation.new_rows(self, X)
-        return self.model_.decision_function(rows)
+        return self.model_.decision_function(X)
 
     @available_if(_has_probabilities)
-    @or_on_partitions
-    def predict_proba(self, X: Any) -> np.ndarray:
+    @row_by_row
+    def predict_proba(self, X: Table) -> np.ndarray:
         """The probability of each of `classes_`, one column for each."""
-        rows = validation.new_rows(self, X)
-        return self.model_.predict_proba(rows)
+        return self.model_.predict_proba(X)
 
     @available_if(_has_probabilities)
-    @or_on_partitions
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    @row_by_row
+    def predict_log_proba(self, X: Table) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(self.model_.predict_proba(X))

@@ -1,32 +1,44 @@
 """An estimator's `positive`, `bounds`, `increasing` and `constraints`, as cvxpy constraints."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from convexml.estimators.base import ConvexEstimator, Training
+from convexml.estimators.conventions import parameters
 from convexml.expressions.leaves import Coefficients
 from convexml.inputs.settings import as_number
 from convexml.problem import Problem, find
 
 
-def requested(estimator: Any, problem: Problem) -> list[cp.Constraint]:
-    """The constraints that the estimator's parameters add. They hold for each column of w."""
-    positive, bounds, increasing, function = (
-        getattr(estimator, name, None)
-        for name in ("positive", "bounds", "increasing", "constraints")
-    )
-    found = []
-    if positive:
-        found.append((_coefficients(problem) >= 0).set_label("positive"))
-    if bounds is not None:
-        found += _bounds(_coefficients(problem), bounds)
-    if increasing is not None:
-        found += _orders(_coefficients(problem), increasing)
-    if function is not None:
-        found += _called(function, problem)
-    return found
+@parameters
+class Constrained(ConvexEstimator):
+    """An estimator that takes constraints on w. They hold for each output, class or pair.
+
+    Args:
+        bounds: `{"bmi": (0, None)}`, by a feature's name or position, or one pair for all.
+        increasing: `[["grade_b", "grade_c"]]`, lists along which the coefficients do not fall.
+        constraints: `lambda p: [cp.sum(p["w"]) == 1]`, a function of the Problem.
+    """
+
+    bounds: Any = None
+    increasing: Any = None
+    constraints: Callable[..., Any] | None = None
+
+    def _posed(self, data: Training, part: Training) -> tuple[Problem, list[cp.Constraint]]:
+        problem, shown = super()._posed(data, part)
+        added = []
+        if getattr(self, "positive", False):
+            added.append((_coefficients(problem) >= 0).set_label("positive"))
+        if self.bounds is not None:
+            added += _bounds(_coefficients(problem), self.bounds)
+        if self.increasing is not None:
+            added += _orders(_coefficients(problem), self.increasing)
+        if self.constraints is not None:
+            added += _called(self.constraints, problem)
+        return problem.subject_to(added) if added else problem, shown + added
 
 
 def _coefficients(problem: Problem) -> Any:
@@ -114,10 +126,8 @@ class _OneScore(Problem):
         leaf: Any = find(self, name)
         if self.column is None:
             return leaf
-        w = _coefficients(self)
-        return (
-            w[:, self.column] if leaf is w else leaf[self.column] if leaf is w.intercept else leaf
-        )
+        w, k = _coefficients(self), self.column
+        return w[:, k] if leaf is w else leaf[k] if leaf is w.intercept else leaf
 
     def coef(self, features: Any) -> cp.Expression:
         w = _coefficients(self)

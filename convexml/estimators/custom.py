@@ -1,7 +1,7 @@
 """Estimators of any formulation, a user's own too."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, replace
+from dataclasses import field, replace
 from inspect import Parameter, signature
 from numbers import Real
 from typing import Any, Self
@@ -11,7 +11,8 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from convexml.estimators.base import Classifier, ConvexEstimator, Regressor, Training
-from convexml.estimators.parameters import Constrained, parameters
+from convexml.estimators.constraints import Constrained
+from convexml.estimators.conventions import parameters
 from convexml.estimators.raw_rows import require_raw_rows
 from convexml.formulations import logistic
 from convexml.models import LogisticAgainstRest, OneAgainstRest, stacked
@@ -24,11 +25,19 @@ _WEAKER_WHEN_LARGER = ("radius", "C", "gamma")
 
 
 @parameters
-class _Custom(Constrained, ConvexEstimator):
-    formulation: Callable[..., cp.Problem]
-    params: dict[str, Any] | None = None
+class _Custom(ConvexEstimator):
+    """An estimator of the formulation that it is given.
 
-    def _problem(self, data: Training, part: Training) -> Problem:
+    Args:
+        formulation: a function of X and y that returns a Problem, built on `convexml.linear(X)`
+            or one of our formulations. Weights arrive as `weights=`, or else as repeated rows.
+        params: its other arguments, which a grid search varies as `params__name`.
+    """
+
+    formulation: Callable[..., cp.Problem] = field(kw_only=False)
+    params: dict[str, Any] | None = field(default=None, kw_only=False)
+
+    def _posed(self, data: Training, part: Training) -> tuple[Problem, list[cp.Constraint]]:
         if not callable(self.formulation):
             raise ValueError(
                 "formulation must be a function of X and y that returns a Problem, such as "
@@ -46,14 +55,12 @@ class _Custom(Constrained, ConvexEstimator):
         problem = self.formulation(X, y, **options)
         if not isinstance(problem, cp.Problem):
             raise ValueError(f"formulation must return a Problem, not {type(problem).__name__}.")
-        is_ours = isinstance(problem, Problem)
-        return problem if is_ours else Problem(problem.objective, problem.constraints)
-
-    def _reported(self, problem: Problem, part: Training) -> list[cp.Constraint]:
-        """All but those with an entry for each row, which would make a pickle grow with X."""
-        rows, width = part.table.shape
-        many = rows if part.weights is None else np.count_nonzero(part.weights)
-        return [c for c in problem.constraints if c.size < many or c.size <= width]
+        if not isinstance(problem, Problem):
+            problem = Problem(problem.objective, problem.constraints)
+        # A constraint with an entry for each row goes unreported, or a pickle would grow with X.
+        count, width = part.table.shape
+        many = count if part.weights is None else np.count_nonzero(part.weights)
+        return problem, [c for c in problem.constraints if c.size < many or c.size <= width]
 
     def _kept(self, result: Result, part: Training) -> Any:
         if not hasattr(result.model, "decision_function"):
@@ -113,7 +120,7 @@ def _repeats(part: Training) -> np.ndarray:
 
 
 @parameters
-class ConvexRegressor(_Custom, Regressor):
+class ConvexRegressor(Constrained, _Custom, Regressor):
     """The regressor that solves `formulation(X, y, **params)`.
 
     >>> import convexml as cm
@@ -126,7 +133,7 @@ class ConvexRegressor(_Custom, Regressor):
 
 
 @parameters
-class ConvexClassifier(_Custom, Classifier):
+class ConvexClassifier(Constrained, _Custom, Classifier):
     """The classifier that solves `formulation(X, t, **params)`, where t is ±1.
 
     t is +1 for the label that sorts last. With more than two classes, each has a Problem against
@@ -137,11 +144,8 @@ class ConvexClassifier(_Custom, Classifier):
     array(['b'], dtype='<U1')
     """
 
-    _: KW_ONLY
-    class_weight: Any = None
-
     @property
-    def _gives_probabilities(self) -> bool:  # type: ignore[override]
+    def _gives_probabilities(self) -> bool:
         return getattr(self.formulation, "func", self.formulation) is logistic
 
     def _parts(self, data: Training) -> Iterable[Training]:

@@ -1,28 +1,29 @@
 """Fisher's linear discriminant, as a classifier and as a projection."""
 
-from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from convexml.estimators import validation
 from convexml.estimators.base import Classifier, Training
-from convexml.estimators.dispatch import or_on_partitions
-from convexml.estimators.parameters import Constrained, parameters
+from convexml.estimators.constraints import Constrained
+from convexml.estimators.conventions import Transforms, parameters
+from convexml.estimators.dispatch import Partitioned, row_by_row
 from convexml.formulations.discriminant import discriminant
 from convexml.inputs.settings import as_count
+from convexml.inputs.tables import Table
 
 
 @parameters
-class FisherDiscriminant(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Constrained, Classifier
-):
+class FisherDiscriminant(Partitioned, Transforms, Constrained, Classifier):
     """minimize ½wᵀΣw − δᵀw, where Σ is the covariance within the classes and δ = μ₊ − μ₋.
 
-    That is Fisher's direction, scaled so that scores are log-odds. With more classes, each has
-    its own w, and δ is its mean less the overall one.
+    That is Fisher's direction between the means μ, scaled so that scores are log-odds. With more
+    classes, each has its own w, and δ is its mean less the overall one.
+
+    Args:
+        n_components: how many coordinates `transform` gives, or None for all.
+        priors: each class's probability, or None for its share of the weight.
 
     Attributes:
         means_, priors_, xbar_: each class's mean and share, and the overall mean.
@@ -35,10 +36,8 @@ class FisherDiscriminant(
            [2.]])
     """
 
-    _: KW_ONLY
     n_components: int | None = None
     priors: Any = None
-    class_weight: Any = None
 
     _gives_probabilities = True
 
@@ -56,11 +55,10 @@ class FisherDiscriminant(
         self._n_features_out = count
         return super()._adopt(data, kept)
 
-    @or_on_partitions
-    def transform(self, X: Any) -> np.ndarray:
+    @row_by_row
+    def transform(self, X: Table) -> np.ndarray:
         """The coordinates of each row along the first `n_components` scalings."""
-        rows = validation.new_rows(self, X)
-        return self.model_.transform(rows)[:, : self._n_features_out]
+        return self.model_.transform(X)[:, : self._n_features_out]
 
     def _remarks(self) -> list[str]:
         if self.rank_ == self.n_features_in_:

@@ -3,24 +3,35 @@
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any
 
-from convexml.inputs.tables import is_dask
+from convexml.estimators.validation import new_rows
+from convexml.inputs.tables import Table, is_dask
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+def partitioned() -> Any:
+    """The module of that name, which imports Dask."""
+    return import_module("convexml.estimators.partitioned")
 
 
-def or_on_partitions(method: _Method) -> _Method:
-    """Send a Dask X to `partitioned`: to `fit` or `score` by those names, else to `lazily`."""
-    name = method.__name__
+def row_by_row(method: Callable[[Any, Table], Any]) -> Callable[[Any, Any], Any]:
+    """Give a method X as a checked Table: all of it or, lazily, each of its Dask partitions."""
 
     @wraps(method)
-    def either(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if not is_dask(X):
-            return method(self, X, *args, **kwargs)
-        partitioned = import_module("convexml.estimators.partitioned")
-        if name in ("fit", "score"):
-            return getattr(partitioned, name)(self, X, *args, **kwargs)
-        return partitioned.lazily(self, name, X, *args, **kwargs)
+    def checked(self: Any, X: Any) -> Any:
+        if is_dask(X):
+            return partitioned().lazily(self, method.__name__, X)
+        return method(self, new_rows(self, X))
 
-    return cast(_Method, either)
+    return checked
+
+
+class Partitioned:
+    """An estimator that fits Dask partitions: by their means and scatter, unless it says otherwise.
+
+    Attributes:
+        n_passes_: after a fit on Dask partitions, how many times they were read.
+    """
+
+    def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> None:
+        partitioned().fit_condensed(self, X, y, sample_weight)

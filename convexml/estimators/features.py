@@ -1,13 +1,13 @@
 """Feature maps as scikit-learn transformers."""
 
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from convexml.algorithms.rows import distinct
 from convexml.estimators.cluster import KMeans
-from convexml.estimators.conventions import TakesSparse
+from convexml.estimators.conventions import Estimator, Transforms, parameters
 from convexml.estimators.validation import new_rows, row_weights, training_rows
 from convexml.features import rbf
 from convexml.inputs.settings import as_count, as_number
@@ -16,11 +16,13 @@ from convexml.kernels import squared_distances
 from convexml.runtime.memory import require_memory
 
 
-class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse):
-    """φⱼ(x) = exp(−‖x − cⱼ‖² / (2σ²)), one column for each centre cⱼ.
+@parameters
+class RBFFeatures(Transforms, Estimator):
+    """φⱼ(x) = exp(−‖x − cⱼ‖² / (2σ²)) of each row x, with one column for each centre cⱼ.
 
-    `centers` is an array of them, or how many k-means is to place: at most one for each distinct
-    row. Without `sigma`, σ is the mean distance from a centre to the nearest other, or else 1.
+    Args:
+        centers: an array of them, or how many k-means is to place, up to one per distinct row.
+        sigma: σ. By default, the mean distance from a centre to the nearest other, or else 1.
 
     Attributes:
         centers_, sigma_: those in use.
@@ -30,12 +32,9 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TakesSparse
            [0.61, 0.61]])
     """
 
-    def __init__(
-        self, centers: Any = 10, sigma: float | None = None, *, random_state: Any = 0
-    ) -> None:
-        self.centers = centers
-        self.sigma = sigma
-        self.random_state = random_state
+    centers: Any = field(default=10, kw_only=False)
+    sigma: float | None = field(default=None, kw_only=False)
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Place the centres and choose the width. `y` is ignored."""

@@ -1,6 +1,5 @@
 """Ridge regression in a kernel's feature space."""
 
-from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, Self
 
@@ -9,28 +8,30 @@ import scipy.sparse as sp
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from convexml.estimators.base import Regressor, Training
-from convexml.estimators.kernel_choice import chosen_kernel, typical_entry
-from convexml.estimators.parameters import Solved, alpha_for, parameters
+from convexml.estimators.conventions import parameters
+from convexml.estimators.kernel_choice import Kernelized
+from convexml.estimators.regression import Penalised
 from convexml.formulations import kernel_ridge
 from convexml.inputs.tables import Matrix
 from convexml.kernels import Kernel
 
 
 @parameters
-class KernelRidge(Solved, Regressor):
-    """minimize Σ s (Kβ − y)² + α βᵀKβ, where Kᵢⱼ = k(xᵢ, xⱼ).
+class KernelRidge(Penalised, Kernelized, Regressor):
+    """minimize Σ s (Kβ − y)² + α βᵀKβ, where Kᵢⱼ = k(xᵢ, xⱼ) for rows x with weights s.
 
-    A function as `kernel` takes two rows, as in scikit-learn, or two blocks of rows.
+    Args:
+        kernel_params: more arguments for a function k, which may also take two single rows.
+
+    Attributes:
+        dual_coef_, X_fit_, n_samples_fit_: β, the training rows, and their number.
 
     >>> KernelRidge(alpha=5).fit([[1], [2]], [2, 4]).predict([[3]])
     array([3.])
     """
 
-    alpha: Any = 1.0
-    _: KW_ONLY
     kernel: Any = "linear"
     gamma: Any = None
-    degree: int = 3
     coef0: float = 1
     kernel_params: dict[str, Any] | None = None
 
@@ -38,14 +39,14 @@ class KernelRidge(Solved, Regressor):
 
     def _kernel(self, data: Training) -> Kernel:
         if not callable(self.kernel):
-            return chosen_kernel(self, data)
+            return super()._kernel(data)
         kernel = partial(self.kernel, **self.kernel_params) if self.kernel_params else self.kernel
         if _takes_blocks(kernel, data.table.values):
             return kernel
         return partial(pairwise_kernels, metric=kernel)
 
     def _formulation(self, data: Training) -> Any:
-        return partial(kernel_ridge, kernel=self._kernel(data), lam=alpha_for(self.alpha, data))
+        return partial(kernel_ridge, kernel=self._kernel(data), lam=self._alpha(data))
 
     def _adopt(self, data: Training, kept: list[Any]) -> Self:
         self.n_samples_fit_ = len(data.y)
@@ -67,13 +68,8 @@ class KernelRidge(Solved, Regressor):
         return self._by_training_row(self.model_.support_vectors)
 
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
-        size = typical_entry(self._kernel(data), data)
+        size = self._typical_entry(data)
         return "alpha", data.total * size, 1e-6 * size
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        return tags
 
 
 def _takes_blocks(kernel: Any, X: Matrix) -> bool:

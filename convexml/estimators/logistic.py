@@ -1,37 +1,40 @@
 """Logistic and softmax regression."""
 
-from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convexml.estimators.base import Classifier, Training
-from convexml.estimators.parameters import Constrained, fraction, parameters
-from convexml.estimators.scales import largest_pull, quadratic_range
+from convexml.estimators.constraints import Constrained
+from convexml.estimators.conventions import parameters
+from convexml.estimators.dispatch import Partitioned, partitioned
+from convexml.estimators.validation import fraction
 from convexml.formulations import logistic
 from convexml.formulations.parts import setting
 
 
 @parameters
-class LogisticRegression(Constrained, Classifier):
-    """minimize C Σ s log(1 + exp(−m)) + ρ‖w‖₁ + ½(1 − ρ)‖w‖², where ρ is `l1_ratio`.
+class LogisticRegression(Partitioned, Constrained, Classifier):
+    """minimize C Σ s log(1 + exp(−t(xᵀw + b))) + ρ‖w‖₁ + ½(1 − ρ)‖w‖².
 
-    More than two classes take the softmax loss. `C=inf` leaves the penalty out, and then
-    `summary()` has standard errors.
+    Each row x has a weight s and a label t = ±1. More than two classes take the softmax loss.
+
+    Args:
+        C: the weight of the loss. With `inf` there is no penalty, and there are standard errors.
+        l1_ratio: ρ, from 0 to 1.
 
     >>> model = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
     >>> model.predict_proba([[1.5]]).round(3)
     array([[0.5, 0.5]])
     """
 
-    _: KW_ONLY
     C: Any = 1.0
     l1_ratio: float = 0.0
     fit_intercept: bool = True
-    class_weight: Any = None
 
     _gives_probabilities = True
+    _lists_iterations = True
 
     def _formulation(self, data: Training) -> Any:
         size = 1 / setting(self.C, "C", positive=True, infinite=True)
@@ -39,15 +42,15 @@ class LogisticRegression(Constrained, Classifier):
         l1, l2 = (share * size if share else 0.0 for share in (ratio, (1 - ratio) / 2))
         return partial(logistic, l1=l1, l2=l2, intercept=self.fit_intercept)
 
-    def _iterations(self, counts: np.ndarray) -> np.ndarray:
-        return counts
+    def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> None:
+        if str(self.solver).lower() not in ("auto", "newton"):
+            raise ValueError('On partitions, LogisticRegression takes solver="auto" or "newton".')
+        self._adopt(*partitioned().fit_sampled(self, X, y, sample_weight))
 
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
         if ratio := fraction(self.l1_ratio, "l1_ratio"):
             count = len(data.classes)
-            least = ratio / largest_pull(
-                data, np.eye(count)[data.y] - 1 / count, self.fit_intercept
-            )
+            least = ratio / data.l1_max(np.eye(count)[data.y] - 1 / count, self.fit_intercept)
             return "C", least, 1e4 * least / ratio
-        strong, weak = quadratic_range(data)
+        strong, weak = data.l2_range()
         return "C", 1 / strong, 1 / weak

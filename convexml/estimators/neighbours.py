@@ -1,44 +1,45 @@
 """Prediction from the nearest rows, with ties that ignore row order and label names."""
 
 from collections.abc import Iterator
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from convexml.algorithms.neighbours import TIE, Search, class_ranks, elect, influence
 from convexml.algorithms.rows import distinct, group_sums
-from convexml.estimators.conventions import Classifies, Regresses, TakesSparse, one_of
-from convexml.estimators.validation import labels, new_rows, targets, training_rows, weights_or_ones
+from convexml.estimators import validation
+from convexml.estimators.conventions import Classifies, Estimator, Regresses, parameters
+from convexml.estimators.validation import new_rows, one_of, training_rows, weights_or_ones
 from convexml.inputs.settings import as_count, as_number
 from convexml.inputs.tables import Matrix, Table, dense
 
 _NORMS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": np.inf}
 
 
-class _Neighbours(TakesSparse):
-    """Equal rows are merged into one point, so that duplicates cost the search nothing."""
+@parameters
+class _Neighbours(Estimator):
+    """Equal rows are merged into one point, so that duplicates cost the search nothing.
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: str = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: str = "minkowski",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.n_jobs = n_jobs
+    Args:
+        n_neighbors: k. A row's weight counts as that many rows.
+        weights: "uniform", or "distance" for a say in proportion to 1 / distance.
+        metric, p: "minkowski" for the p-norm, or "euclidean", "manhattan" or "chebyshev".
+        algorithm, leaf_size: how scikit-learn's `NearestNeighbors` searches.
+
+    Attributes:
+        n_samples_fit_: the number of training rows.
+    """
+
+    n_neighbors: int = field(default=5, kw_only=False)
+    weights: str = "uniform"
+    metric: str = "minkowski"
+    p: float = 2
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    n_jobs: int | None = None
 
     def _remember(self, table: Table, s: np.ndarray, outputs: Matrix) -> None:
         """Keep the distinct rows, each with its weight and its weighted sum of the outputs."""
@@ -108,10 +109,9 @@ def _within(n_neighbors: Any, rows: float) -> int:
     return k
 
 
-class KNeighborsRegressor(MultiOutputMixin, Regresses, _Neighbours):
+@parameters
+class KNeighborsRegressor(Regresses, _Neighbours):
     """f(x) = the mean of y over the k nearest rows, and any that tie with the k-th.
-
-    With `weights="distance"`, each counts in proportion to 1 / distance.
 
     >>> KNeighborsRegressor(2).fit([[0], [1], [5]], [1, 2, 9]).predict([[0.4]])
     array([1.5])
@@ -119,8 +119,8 @@ class KNeighborsRegressor(MultiOutputMixin, Regresses, _Neighbours):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Remember the rows. A weight counts as that many rows, towards k too."""
-        table = training_rows(self, X)
-        y, s = targets(self, y, table), weights_or_ones(sample_weight, table, y)
+        table = training_rows(self, X, y)
+        y, s = validation.targets(y, table), weights_or_ones(sample_weight, table, y)
         self._remember(table, s, y.reshape(len(y), -1))
         self._output_shape = y.shape[1:]
         return self
@@ -134,61 +134,41 @@ class KNeighborsRegressor(MultiOutputMixin, Regresses, _Neighbours):
         return result.reshape(-1, *self._output_shape)
 
 
+@parameters
 class KNeighborsClassifier(Classifies, _Neighbours):
     """The class with most votes among the k nearest rows, and any that tie with the k-th.
 
     A tied vote goes to the class of the nearest row, then to the larger class, and then by where
-    the classes lie. With `weights="distance"`, a vote is in proportion to 1 / distance.
-    `class_weight` multiplies the votes.
+    the classes lie. `class_weight` multiplies the votes, and does not count towards k.
 
     >>> KNeighborsClassifier(2).fit([[1], [4]], ["b", "a"]).predict([[2], [3]]).tolist()
     ['b', 'a']
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: str = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: str = "minkowski",
-        n_jobs: int | None = None,
-        class_weight: Any = None,
-    ) -> None:
-        search: dict[str, Any] = {"algorithm": algorithm, "leaf_size": leaf_size, "n_jobs": n_jobs}
-        super().__init__(n_neighbors, weights=weights, p=p, metric=metric, **search)
-        self.class_weight = class_weight
+    class_weight: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Remember the rows. A weight counts as that many rows, towards k too."""
-        table = training_rows(self, X)
-        self.classes_, codes, votes = labels(self, y, table, sample_weight, self.class_weight)
-        n, s = len(codes), weights_or_ones(sample_weight, table)
-        factors = np.ones(n) if votes is None else votes / np.where(s > 0, s, 1)
+        table = training_rows(self, X, y)
+        n, s = table.shape[0], weights_or_ones(sample_weight, table, y)
+        self.classes_, codes, votes = validation.labels(self, y, table, s)
+        factors = votes / np.where(s > 0, s, 1)
         ballots = sp.csr_array((factors, codes, np.arange(n + 1)), (n, len(self.classes_)))
         self._remember(table, s * (factors > 0), ballots)
         self._ranks = class_ranks(self._points, self._sums)
         return self
 
-    def _elections(self, rows: Table) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for at, found, distances, votes in self._polls(rows):
-            yield at, votes, elect(votes, self._sums, found, distances, self._ranks)
-
     def predict(self, X: Any) -> np.ndarray:
         """The label of each row."""
-        rows = new_rows(self, X)
-        codes = np.empty(rows.shape[0], dtype=int)
-        for at, _, winners in self._elections(rows):
-            codes[at] = winners
-        return self.classes_[codes]
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's share of the votes. The winner of a tie is ahead in the last digit."""
         rows = new_rows(self, X)
         result = np.empty((rows.shape[0], len(self.classes_)))
-        for at, votes, winners in self._elections(rows):
+        for at, found, distances, votes in self._polls(rows):
+            winners = elect(votes, self._sums, found, distances, self._ranks)
             result[at] = shares = votes / votes.sum(axis=1, keepdims=True)
             behind = shares.argmax(axis=1) != winners
             result[at[behind], winners[behind]] = np.nextafter(shares[behind].max(axis=1), 1)

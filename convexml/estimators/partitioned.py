@@ -1,6 +1,6 @@
-"""The estimators on Dask collections: which reduction each takes, and what it keeps of it."""
+"""The estimators on Dask collections. Each calls the fit that suits its loss."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from convexml.distributed.condensed import Weighted, condense, condensed, joined
@@ -19,62 +20,58 @@ from convexml.distributed.lazy import mapped
 from convexml.distributed.likelihood import fit_likelihood
 from convexml.distributed.partitions import Block, Partitions
 from convexml.distributed.sampling import draw
-from convexml.distributed.subject import Choice, Rows, Solved, Subject
-from convexml.estimators.base import Training
-from convexml.estimators.decomposition import PCA
-from convexml.estimators.discriminant import FisherDiscriminant
-from convexml.estimators.logistic import LogisticRegression
-from convexml.estimators.regression import (
-    ElasticNet,
-    Lasso,
-    LinearRegression,
-    QuantileRegressor,
-    Ridge,
-)
-from convexml.estimators.svm import SVC
-from convexml.estimators.validation import forget_fit
-from convexml.inputs.settings import as_number
-from convexml.inputs.tables import Table, refuse_dask
-from convexml.models import OneAgainstOne, stacked
+from convexml.distributed.subject import Choice, Rows, Subject
+from convexml.estimators.training import Training
+from convexml.inputs.tables import Table
 from convexml.summary import digest
 
-_BY_MOMENTS = LinearRegression, Ridge, Lasso, ElasticNet, FisherDiscriminant, PCA
 
-
-def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-    """Fit where the rows lie, and set `n_passes_`."""
-    method = None if isinstance(estimator, _BY_MOMENTS) else _method(estimator, X)
-    if isinstance(estimator, PCA):
-        y = None
-    elif y is None:
-        raise ValueError(f"{type(estimator).__name__} requires y, but the target y is None.")
-    data = Partitions(X, y, sample_weight, is_classifier(estimator))
-    forget_fit(estimator)
-    if method is None:
-        _fit_condensed(estimator, data)
-    else:
-        _fit_sampled(estimator, data, method)
+def fit_condensed(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Partitions:
+    """Fit a few weighted rows that have the mean and scatter of all, in one pass."""
+    data = _partitions(estimator, X, y, sample_weight)
+    found, d = condense(data), data.width
+    groups = [(label, rows[:, :d], rows[:, d:]) for label, (rows, _) in found.items()]
+    estimator.fit(*_arguments(data, groups), np.concatenate([s for _, s in found.values()]))
     estimator.n_passes_ = data.passes
-    return estimator
+    return data
 
 
-def _method(estimator: Any, X: Any) -> Callable[[Subject], Solved]:
-    """How a loss that is not a sum of squares is fitted. Raises if it cannot be."""
-    if isinstance(estimator, LogisticRegression):
-        if str(estimator.solver).lower() not in ("auto", "newton"):
-            raise ValueError('On partitions, LogisticRegression takes solver="auto" or "newton".')
-        return fit_likelihood
-    if isinstance(estimator, QuantileRegressor):
-        level = as_number(estimator.quantile, "quantile", signed=True)
-        return partial(fit_kinked, kink=Kink(-level, 1 - level))
-    if not (isinstance(estimator, SVC) and estimator.kernel == "linear"):
-        refuse_dask(X, "X")
-    C = as_number(estimator.C, "C", positive=True, infinite=True)
-    return partial(fit_kinked, kink=Kink(0.0, C, margins=True))
+def fit_sampled(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, slopes: tuple[float, float] | None = None
+) -> tuple[Training, list[Any]]:
+    """A sample, and the model of each Problem, which passes over all the rows have corrected.
+
+    The loss is logistic, or else has these two `slopes` in a residual or in a margin's shortfall.
+    """
+    data = _partitions(estimator, X, y, sample_weight)
+    method = partial(fit_kinked, kink=Kink(*slopes, data.labelled)) if slopes else fit_likelihood
+    found = draw(data)
+    own = np.concatenate([each.s for _, each in found])
+    standing = np.concatenate([each.standing for _, each in found])
+    groups = [(label, each.X, each.y) for label, each in found]
+    # The standing weights have the true totals, which penalties and class weights depend on.
+    training = estimator._training(*_arguments(data, groups), standing)
+    models, digests = [], []
+    for name, subject in _subjects(estimator, data, training, own / standing):
+        whole = subject.is_whole
+        compiled, result, shown = subject.solve(subject.sample) if whole else method(subject)
+        models.append(result.model)
+        digests.append(digest(result, compiled.canonical, shown, name))
+        if not (slopes or whole):
+            digests[-1] = replace(digests[-1], reason="this loss has none on partitions")
+    estimator._record(digests)
+    estimator.n_passes_ = data.passes
+    return training, models
 
 
-def _arguments(data: Partitions, groups: list[tuple[Any, Any, Any]], s: Any) -> tuple[Any, ...]:
-    """X, y and sample_weight as a user would give them, from groups of a label, X and y."""
+def _partitions(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Partitions:
+    if y is None and get_tags(estimator).target_tags.required:
+        raise ValueError(f"{type(estimator).__name__} requires y, but the target y is None.")
+    return Partitions(X, y, sample_weight, is_classifier(estimator))
+
+
+def _arguments(data: Partitions, groups: list[tuple[Any, Any, Any]]) -> tuple[Any, np.ndarray]:
+    """X and y as a user would give them, from groups of a label, X and y."""
     labels, blocks, targets = zip(*groups, strict=True)
     X = np.concatenate(blocks)
     if data.labelled:
@@ -83,40 +80,7 @@ def _arguments(data: Partitions, groups: list[tuple[Any, Any, Any]], s: Any) -> 
     else:
         y = np.concatenate(targets)
         y = y[:, 0] if data.y_is_vector else y
-    return X if data.columns is None else pd.DataFrame(X, columns=data.columns), y, s
-
-
-def _fit_condensed(estimator: Any, data: Partitions) -> None:
-    found, d = condense(data), data.width
-    groups = [(label, rows[:, :d], rows[:, d:]) for label, (rows, _) in found.items()]
-    estimator.fit(*_arguments(data, groups, np.concatenate([s for _, s in found.values()])))
-    if isinstance(estimator, PCA):
-        estimator.n_samples_ = data.rows
-
-
-def _fit_sampled(estimator: Any, data: Partitions, method: Callable[[Subject], Solved]) -> None:
-    found = draw(data)
-    own = np.concatenate([each.s for _, each in found])
-    standing = np.concatenate([each.standing for _, each in found])
-    groups = [(label, each.X, each.y) for label, each in found]
-    # The standing weights have the true totals, which penalties and class weights depend on.
-    training = estimator._training(*_arguments(data, groups, standing))
-    models, digests = [], []
-    for name, subject in _subjects(estimator, data, training, own / standing):
-        compiled, result, shown = (
-            subject.solve(subject.sample) if subject.is_whole else method(subject)
-        )
-        models.append(result.model)
-        digests.append(digest(result, compiled.canonical, shown, name))
-        if method is fit_likelihood and not subject.is_whole:
-            digests[-1] = replace(digests[-1], reason="this loss has none on partitions")
-    estimator._record(digests)
-    if not isinstance(estimator, SVC):
-        estimator._adopt(training, models)
-    elif len(models) == 1:
-        estimator.model_ = replace(models[0], support=np.zeros(0, int))
-    else:
-        estimator.model_ = OneAgainstOne(scores=stacked(models), classes=training.classes)
+    return X if data.columns is None else pd.DataFrame(X, columns=data.columns), y
 
 
 def _subjects(
@@ -141,7 +105,7 @@ def _subjects(
 
 def _posed(estimator: Any, training: Training, part: Training, rows: Rows) -> Any:
     part = replace(part, table=Table(rows.X, part.table.names), y=rows.y, weights=rows.s)
-    return estimator._posed(training, part)[1:]
+    return estimator._posed(training, part)
 
 
 def lazily(estimator: Any, name: str, X: Any) -> Any:
@@ -155,7 +119,6 @@ def lazily(estimator: Any, name: str, X: Any) -> Any:
 
 def score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
     """The accuracy or R², in one pass."""
-    lazily(estimator, "predict", X)
     data = Partitions(X, y, sample_weight, is_classifier(estimator))
     values, s = data.reduce(partial(_outcomes, estimator, data.columns), joined)
     if data.labelled:

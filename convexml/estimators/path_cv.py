@@ -1,14 +1,14 @@
 """Choose a penalty by cross-validation along a warm-started path."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY
+from dataclasses import field
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, get_tags
@@ -18,18 +18,26 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from convexml.estimators.base import ConvexEstimator, Training
-from convexml.estimators.parameters import parameters
+from convexml.estimators.conventions import Estimator, parameters
 from convexml.inputs.settings import as_count
 
-_SECONDS_BEFORE_THE_BAR = 2.0
 
+def _delegated(name: str) -> Any:
+    """The best estimator's method of this name, if it has one."""
 
-def _offered(name: str) -> Callable[[Any], bool]:
-    return lambda search: hasattr(getattr(search, "best_estimator_", search.estimator), name)
+    def method(search: Any, *args: Any, **kwargs: Any) -> Any:
+        check_is_fitted(search, "best_estimator_")
+        return getattr(search.best_estimator_, name)(*args, **kwargs)
+
+    def offered(search: Any) -> bool:
+        return hasattr(getattr(search, "best_estimator_", search.estimator), name)
+
+    method.__name__, method.__doc__ = name, f"The best estimator's `{name}`."
+    return available_if(offered)(method)
 
 
 @parameters
-class PathCV(MetaEstimatorMixin, BaseEstimator):
+class PathCV(MetaEstimatorMixin, Estimator):
     """The estimator at the penalty with the best mean score on held-out rows.
 
     Of penalties that tie, the first wins: in an automatic grid, the strongest. The fitted
@@ -40,12 +48,12 @@ class PathCV(MetaEstimatorMixin, BaseEstimator):
         parameter: the one to vary, if not its `alpha` or `C`. An argument of the formulation of a
             `ConvexRegressor` or `ConvexClassifier` goes by its own name.
         values: those to try, in that order, or how many to spread over a range that suits the data.
-        cv, scoring, n_jobs: as in scikit-learn's `GridSearchCV`.
+        cv, scoring: the folds and the score, as in scikit-learn's `GridSearchCV`.
         progress: show a bar once a run has taken two seconds.
 
     Attributes:
         best_estimator_, best_params_, best_score_, best_index_, cv_results_: as in `GridSearchCV`.
-        values_: those that were tried.
+        values_, n_splits_, scorer_: the values that were tried, the number of folds, and the score.
 
     >>> from convexml.estimators import Lasso
     >>> X = np.arange(12.0)[:, None]
@@ -53,8 +61,7 @@ class PathCV(MetaEstimatorMixin, BaseEstimator):
     {'alpha': 0.01}
     """
 
-    estimator: Any
-    _: KW_ONLY
+    estimator: Any = field(kw_only=False)
     parameter: str | None = None
     values: Any = 30
     cv: Any = None
@@ -71,16 +78,14 @@ class PathCV(MetaEstimatorMixin, BaseEstimator):
             )
         data = clone(self.estimator)._training(X, y, sample_weight)
         name, values = self._grid(data)
-        y_rows = data.y if data.classes is None else data.classes[data.y]
-        X_rows = X if hasattr(X, "columns") else data.table.values
+        rows = X if hasattr(X, "columns") else data.table.values
+        targets = data.y if data.classes is None else data.classes[data.y]
         cv = check_cv(self.cv, data.y, classifier=is_classifier(self.estimator))
-        folds = list(cv.split(X_rows, data.y, groups))
+        folds = list(cv.split(rows, data.y, groups))
         self.scorer_ = check_scoring(self.estimator, self.scoring)
-        work = (self.estimator, name, values, self.scorer_, X_rows, y_rows, data.counts)
-        runs = Parallel(self.n_jobs, return_as="generator")(
-            delayed(_fold_scores)(*work, fold) for fold in folds
-        )
-        bar = {"delay": _SECONDS_BEFORE_THE_BAR, "disable": not self.progress, "leave": False}
+        job = partial(delayed(_fold_scores), self, name, values, (rows, targets, data.counts))
+        runs = Parallel(self.n_jobs, return_as="generator")(map(job, folds))
+        bar = {"delay": 2, "disable": not self.progress, "leave": False}
         self._tabulate(name, values, np.array(list(tqdm(runs, "PathCV", len(folds), **bar))))
         best = clone(self.estimator).set_params(**self.best_params_)
         self.best_estimator_ = best.fit(X, y, sample_weight)
@@ -109,7 +114,7 @@ class PathCV(MetaEstimatorMixin, BaseEstimator):
         means = scores.mean(axis=0)
         if np.isnan(means).all():
             raise ValueError("Some fold has no score (NaN) at every value. Use fewer folds.")
-        # Scores that differ only by rounding tie.
+        # Scores that differ only by roundoff tie.
         rounded = np.array([-np.inf if np.isnan(mean) else float(f"{mean:.11e}") for mean in means])
         self.values_, self.n_splits_ = values, len(scores)
         self.cv_results_ = {
@@ -133,32 +138,15 @@ class PathCV(MetaEstimatorMixin, BaseEstimator):
             return getattr(self.best_estimator_, name)
         raise AttributeError(f"'PathCV' object has no attribute {name!r}")
 
-    def _best(self) -> Any:
-        check_is_fitted(self, "best_estimator_")
-        return self.best_estimator_
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The best estimator's predictions."""
-        return self._best().predict(X)
-
-    @available_if(_offered("decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
-        """The best estimator's scores."""
-        return self._best().decision_function(X)
-
-    @available_if(_offered("predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The best estimator's probabilities."""
-        return self._best().predict_proba(X)
+    predict = _delegated("predict")
+    decision_function = _delegated("decision_function")
+    predict_proba = _delegated("predict_proba")
+    summary = _delegated("summary")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The best estimator's score, by `scoring`."""
-        best = self._best()
-        return _score(self.scorer_, best, X, y, sample_weight)
-
-    def summary(self) -> Any:
-        """The best estimator's summary."""
-        return self._best().summary()
+        check_is_fitted(self, "best_estimator_")
+        return _score(self.scorer_, self.best_estimator_, X, y, sample_weight)
 
     def formulate(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """The Problem at the best value or, before a fit, at the estimator's own."""
@@ -172,26 +160,18 @@ def _score(scorer: Any, fitted: Any, X: Any, y: Any, weights: Any) -> float:
     return scorer(fitted, X, y, **({} if weights is None else {"sample_weight": weights}))
 
 
-def _fold_scores(
-    estimator: Any,
-    name: str,
-    values: np.ndarray,
-    scorer: Any,
-    X: Any,
-    y: np.ndarray,
-    weights: np.ndarray | None,
-    fold: tuple[np.ndarray, np.ndarray],
-) -> list[float]:
+def _fold_scores(search: PathCV, name: str, values: Any, data: Any, fold: Any) -> list[float]:
     """The held-out score at each value: along one path, or else by a fit for each."""
+    X, y, weights = data
 
     def part(rows: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray | None]:
         some = _safe_indexing(X, rows)
-        if get_tags(estimator).input_tags.pairwise:
+        if get_tags(search).input_tags.pairwise:
             some = _safe_indexing(some, fold[0], axis=1)
         return some, y[rows], None if weights is None else weights[rows]
 
     def at(value: Any) -> Any:
-        return clone(estimator).set_params(**{name: value})
+        return clone(search.estimator).set_params(**{name: value})
 
     (train, test), fits = map(part, fold), None
     # At zero or infinity, a formulation may leave a term out.
@@ -199,4 +179,4 @@ def _fold_scores(
         leaf = cp.Parameter(name="penalty", nonneg=True, value=values[0])
         fits = at(leaf).along(leaf, values, *train)
     fits = fits or (at(value).fit(*train) for value in values.tolist())
-    return [_score(scorer, fitted, *test) for fitted in fits]
+    return [_score(search.scorer_, fitted, *test) for fitted in fits]

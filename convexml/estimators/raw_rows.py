@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from convexml.estimators.base import Training
+from convexml.estimators.training import Training
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients, Data, Gram
 from convexml.inputs.tables import Matrix, aligned
 from convexml.problem import info_of
 from convexml.result import Result
 
-# A row's key is a sum of products, whose rounding is well within this much of its terms.
-_ROUNDING = 1e-13
+# A row's key is a sum of products, whose roundoff is well within this much of its terms.
+_ROUNDOFF = 1e-13
 
 
 def require_raw_rows(result: Result, data: Training) -> None:
@@ -66,6 +66,6 @@ def _share_rows(rows: Matrix, X: Matrix, scale: Any) -> bool:
 
 
 def _among(keys: np.ndarray, others: np.ndarray, size: float) -> bool:
-    rounding = _ROUNDING * (size + np.abs(keys))
-    nearest = others[np.searchsorted(others[:-1], keys - rounding)]
-    return bool((np.abs(nearest - keys) <= rounding).all())
+    roundoff = _ROUNDOFF * (size + np.abs(keys))
+    nearest = others[np.searchsorted(others[:-1], keys - roundoff)]
+    return bool((np.abs(nearest - keys) <= roundoff).all())

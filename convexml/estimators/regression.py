@@ -1,6 +1,6 @@
-"""Linear regressors. Throughout, r = Xw + b − y, the weights are s, and S = Σ s."""
+"""Linear regressors."""
 
-from dataclasses import KW_ONLY
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -8,9 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.estimators.base import Regressor, Training
-from convexml.estimators.parameters import Constrained, alpha_for, fraction, parameters
-from convexml.estimators.scales import largest_pull, quadratic_range
+from convexml.estimators.constraints import Constrained
+from convexml.estimators.conventions import parameters
+from convexml.estimators.dispatch import Partitioned, partitioned
+from convexml.estimators.validation import fraction
 from convexml.formulations import elastic_net, lasso, least_squares, quantile, ridge
+from convexml.formulations.parts import setting
 from convexml.inputs.settings import as_number
 from convexml.solving.compiled import CompiledProblem
 from convexml.structure import read
@@ -18,15 +21,34 @@ from convexml.summary import spectrum
 
 
 @parameters
-class _LinearRegressor(Constrained, Regressor):
-    _: KW_ONLY
+class Penalised:
+    """A regressor with a penalty.
+
+    Args:
+        alpha: α ≥ 0, the strength of the penalty, or one for each column of y.
+    """
+
+    alpha: Any = field(default=1.0, kw_only=False)
+
+    def _alpha(self, data: Training) -> Any:
+        alpha = self.alpha
+        if isinstance(alpha, list | tuple | np.ndarray) and np.ndim(alpha):
+            outputs = data.y.size // len(data.y)
+            if len(alpha) not in (1, outputs):
+                raise ValueError(f"alpha has {len(alpha)} entries, but y has {outputs} columns.")
+            alpha = alpha[data.output % len(alpha)]
+        return setting(alpha, "alpha")
+
+
+@parameters
+class _LinearRegressor(Partitioned, Constrained, Regressor):
     fit_intercept: bool = True
     positive: bool = False
 
 
 @parameters
 class LinearRegression(_LinearRegressor):
-    """minimize Σ s r². Of several minimisers, the one of least ‖w‖.
+    """minimize Σ s (xᵀw + b − y)², for rows x with weights s. Of several minimisers, the least ‖w‖.
 
     Attributes:
         rank_, singular_: the rank and singular values of a dense X, centred and weighted.
@@ -44,7 +66,7 @@ class LinearRegression(_LinearRegressor):
         if part.output or sp.issparse(part.table.values):
             return
         # A constraint may keep the whole Problem from being read, but never the loss alone.
-        canonical = compiled.canonical or read(self._problem(part, part))
+        canonical = compiled.canonical or read(Regressor._posed(self, part, part)[0])
         w, kept = canonical.spans[canonical.problem["w"].id], canonical.kept
         features = (kept >= w.start) & (kept < w.stop)
         self.rank_, singular = spectrum(canonical.presolved.structure, features)
@@ -60,88 +82,89 @@ class LinearRegression(_LinearRegressor):
 
 
 @parameters
-class Ridge(_LinearRegressor):
-    """minimize Σ s r² + α‖w‖². `alpha` may have an entry for each column of y.
+class Ridge(Penalised, _LinearRegressor):
+    """minimize Σ s (xᵀw + b − y)² + α‖w‖², for rows x with weights s.
 
     >>> Ridge(alpha=2).fit([[0], [1], [2]], [1, 3, 5]).coef_
     array([1.])
     """
 
-    alpha: Any = 1.0
-
     def _formulation(self, data: Training) -> Any:
-        return partial(ridge, lam=alpha_for(self.alpha, data), intercept=self.fit_intercept)
+        return partial(ridge, lam=self._alpha(data), intercept=self.fit_intercept)
 
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
-        return "alpha", *quadratic_range(data)
+        return "alpha", *data.l2_range()
 
 
 @parameters
-class Lasso(_LinearRegressor):
-    """minimize Σ s r² / 2S + α‖w‖₁, which is `lasso` with λ = 2Sα.
+class Lasso(Penalised, _LinearRegressor):
+    """minimize Σ s (xᵀw + b − y)² / 2S + α‖w‖₁, for weights s of sum S: `lasso` with λ = 2Sα.
 
     >>> Lasso(alpha=2).fit([[0], [1], [2]], [1, 3, 5]).coef_
     array([0.])
     """
 
-    alpha: Any = 1.0
-
     def _formulation(self, data: Training) -> Any:
-        lam = 2 * data.total * alpha_for(self.alpha, data)
-        return partial(lasso, lam=lam, intercept=self.fit_intercept)
+        return partial(lasso, lam=2 * data.total * self._alpha(data), intercept=self.fit_intercept)
 
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
-        largest = largest_pull(data, data.y, self.fit_intercept) / data.total
+        largest = data.l1_max(data.y, self.fit_intercept) / data.total
         return "alpha", largest, 1e-3 * largest
 
 
 @parameters
-class ElasticNet(_LinearRegressor):
-    """minimize Σ s r² / 2S + αρ‖w‖₁ + ½α(1 − ρ)‖w‖², where ρ is `l1_ratio`.
+class ElasticNet(Penalised, _LinearRegressor):
+    """minimize Σ s (xᵀw + b − y)² / 2S + αρ‖w‖₁ + ½α(1 − ρ)‖w‖², for weights s that add up to S.
+
+    Args:
+        l1_ratio: ρ, from 0 to 1.
 
     >>> ElasticNet(alpha=2 / 3, l1_ratio=0.5).fit([[0], [1], [2]], [1, 3, 5]).coef_
     array([1.])
     """
 
-    alpha: Any = 1.0
-    _: KW_ONLY
     l1_ratio: float = 0.5
 
     def _formulation(self, data: Training) -> Any:
-        size, ratio = data.total * alpha_for(self.alpha, data), fraction(self.l1_ratio, "l1_ratio")
+        size, ratio = data.total * self._alpha(data), fraction(self.l1_ratio, "l1_ratio")
         l1, l2 = 2 * ratio * size, (1 - ratio) * size
         return partial(elastic_net, l1=l1, l2=l2, intercept=self.fit_intercept)
 
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
-        strong, weak = quadratic_range(data)
+        strong, weak = data.l2_range()
         if ratio := fraction(self.l1_ratio, "l1_ratio"):
-            strong = largest_pull(data, data.y, self.fit_intercept) / ratio
+            strong = data.l1_max(data.y, self.fit_intercept) / ratio
             weak = 1e-3 * ratio * strong
         return "alpha", strong / data.total, weak / data.total
 
 
 @parameters
-class QuantileRegressor(_LinearRegressor):
-    """minimize Σ s max(−qr, (1 − q)r) / S + α‖w‖₁, where q is `quantile`.
+class QuantileRegressor(Penalised, _LinearRegressor):
+    """minimize Σ s max(−qr, (1 − q)r) / S + α‖w‖₁, for r = xᵀw + b − y and weights s of sum S.
+
+    Args:
+        quantile: q, strictly between 0 and 1.
 
     >>> QuantileRegressor(alpha=0).fit([[0], [1], [2], [3], [4]], [1, 3, 50, 7, 9]).coef_
     array([2.])
     """
 
-    _: KW_ONLY
     quantile: float = 0.5
     alpha: Any = 1.0
 
     def _formulation(self, data: Training) -> Any:
         if not 0 < as_number(self.quantile, "quantile", signed=True) < 1:
             raise ValueError(f"quantile must lie strictly between 0 and 1, not {self.quantile:g}.")
-        l1 = data.total * alpha_for(self.alpha, data)
+        l1 = data.total * self._alpha(data)
         return partial(quantile, tau=self.quantile, l1=l1, intercept=self.fit_intercept)
 
+    def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> None:
+        q = as_number(self.quantile, "quantile", signed=True)
+        self._adopt(*partitioned().fit_sampled(self, X, y, sample_weight, slopes=(-q, 1 - q)))
+
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
-        level = np.quantile(
-            data.y, self.quantile, axis=0, weights=data.weights, method="inverted_cdf"
-        )
-        slopes = (data.y <= level * self.fit_intercept) - self.quantile
-        largest = largest_pull(data, slopes, self.fit_intercept) / data.total
+        q = self.quantile
+        level = np.quantile(data.y, q, axis=0, weights=data.weights, method="inverted_cdf")
+        slopes = (data.y <= level * self.fit_intercept) - q
+        largest = data.l1_max(slopes, self.fit_intercept) / data.total
         return "alpha", largest, 1e-3 * largest

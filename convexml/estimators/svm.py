@@ -1,33 +1,39 @@
 """The support vector classifier."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
 
-from convexml.estimators import validation
 from convexml.estimators.base import Classifier, Training
-from convexml.estimators.dispatch import or_on_partitions
-from convexml.estimators.kernel_choice import chosen_kernel, typical_entry
-from convexml.estimators.parameters import Constrained, parameters
-from convexml.estimators.scales import quadratic_range
+from convexml.estimators.constraints import Constrained
+from convexml.estimators.conventions import parameters
+from convexml.estimators.dispatch import Partitioned, partitioned, row_by_row
+from convexml.estimators.kernel_choice import Kernelized
+from convexml.estimators.validation import one_of
 from convexml.formulations import kernel_svm, soft_margin_svm
 from convexml.formulations.margins import multipliers
-from convexml.inputs.tables import Matrix, Table
+from convexml.inputs.settings import as_number
+from convexml.inputs.tables import Matrix, Table, refuse_dask
 from convexml.kernels import Linear
 from convexml.models import KernelModel, OneAgainstOne, stacked
 from convexml.result import Result
 
 
 @parameters
-class SVC(Constrained, Classifier):
-    """minimize ½‖w‖² + C Σ s max(0, 1 − m), in a kernel's feature space. `C=inf` is a hard margin.
+class SVC(Partitioned, Kernelized, Constrained, Classifier):
+    """minimize ½‖w‖² + C Σ s max(0, 1 − t(φ(x)ᵀw + b)), where φ is the kernel's feature map.
 
-    The linear kernel solves this primal, and takes constraints on features. Others solve the
-    dual. With more than two classes, each pair has a Problem and a vote.
+    Each row x has a weight s and a label t = ±1. The linear kernel solves this primal, and takes
+    constraints on features. Others solve the dual. Each pair of classes has a Problem and a vote.
+
+    Args:
+        C: the weight of the loss. `inf` is a hard margin.
+        decision_function_shape: "ovr" for a score for each class, or "ovo" for each pair.
+        break_ties: whether the strength of the scores decides a tied vote.
 
     Attributes:
         support_, n_support_: the support vectors' rows, class by class, and how many each has.
@@ -38,24 +44,25 @@ class SVC(Constrained, Classifier):
     (array([[1.]]), array([1, 2]))
     """
 
-    _: KW_ONLY
     C: Any = 1.0
-    kernel: Any = "rbf"
-    degree: int = 3
-    gamma: Any = "scale"
-    coef0: float = 0.0
     fit_intercept: bool = True
-    class_weight: Any = None
     decision_function_shape: str = "ovr"
     break_ties: bool = False
 
+    _lists_iterations = True
+
     def _formulation(self, data: Training) -> Any:
-        if self.decision_function_shape not in ("ovr", "ovo"):
-            shape = self.decision_function_shape
-            raise ValueError(f'decision_function_shape must be "ovr" or "ovo", not {shape!r}.')
-        kernel = chosen_kernel(self, data)
+        one_of(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
+        kernel = self._kernel(data)
         method = soft_margin_svm if kernel == Linear() else partial(kernel_svm, kernel=kernel)
         return partial(method, C=self.C, intercept=self.fit_intercept)
+
+    def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> None:
+        if self.kernel != "linear":
+            refuse_dask(X, "X")
+        C = as_number(self.C, "C", positive=True, infinite=True)
+        data, models = partitioned().fit_sampled(self, X, y, sample_weight, slopes=(0.0, C))
+        self.model_ = _voting(data, [replace(model, support=np.zeros(0, int)) for model in models])
 
     def _parts(self, data: Training) -> Iterator[Training]:
         if len(data.classes) == 2:
@@ -100,16 +107,10 @@ class SVC(Constrained, Classifier):
             self.dual_coef_[np.where(data.y[own] == i, j - 1, i), place[own]] = beta
         is_kernel = isinstance(models[0], KernelModel)
         self._vectors = None if is_kernel else data.table.values[self.support_]
-        if count == 2:
-            self.model_ = models[0]
-            return self
         if is_kernel:
             models[0] = replace(models[0], n_features=data.table.shape[1])
-        self.model_ = OneAgainstOne(scores=stacked(models), classes=data.classes)
+        self.model_ = _voting(data, models)
         return self
-
-    def _iterations(self, counts: np.ndarray) -> np.ndarray:
-        return counts
 
     @property
     def support_vectors_(self) -> Matrix:
@@ -125,24 +126,22 @@ class SVC(Constrained, Classifier):
             raise AttributeError("This SVC was stored without its support vectors, X[support_].")
         return self._vectors
 
-    @or_on_partitions
-    def decision_function(self, X: Any) -> np.ndarray:
+    @row_by_row
+    def decision_function(self, X: Table) -> np.ndarray:
         """The scores of each row: one for two classes, else one for each class or for each pair.
 
         A class's score is its votes, and less than a third more or less for their strength.
         """
-        rows = validation.new_rows(self, X)
         if len(self.classes_) == 2 or self.decision_function_shape == "ovo":
-            return self.model_.decision_function(rows)
-        return self._graded_votes(rows)
+            return self.model_.decision_function(X)
+        return self._graded_votes(X)
 
-    @or_on_partitions
-    def predict(self, X: Any) -> np.ndarray:
+    @row_by_row
+    def predict(self, X: Table) -> np.ndarray:
         """The label of each row. A tied vote goes to the first class, unless `break_ties`."""
-        rows = validation.new_rows(self, X)
         if self.break_ties and len(self.classes_) > 2:
-            return self.classes_[self._graded_votes(rows).argmax(axis=1)]
-        return self.model_.predict(rows)
+            return self.classes_[self._graded_votes(X).argmax(axis=1)]
+        return self.model_.predict(X)
 
     def _graded_votes(self, rows: Table) -> np.ndarray:
         votes, strength = self.model_.tally(rows)
@@ -151,19 +150,18 @@ class SVC(Constrained, Classifier):
     def _remarks(self) -> list[str]:
         if not hasattr(self, "n_support_"):
             return ["The support vectors stay in their partitions."]
-        counts = ", ".join(
-            f"{n:,} of {c}" for c, n in zip(self.classes_, self.n_support_, strict=True)
-        )
-        return [f"Support vectors, by class: {counts}."]
+        counts = [f"{n:,} of {c}" for c, n in zip(self.classes_, self.n_support_, strict=True)]
+        return [f"Support vectors, by class: {', '.join(counts)}."]
 
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
-        if (kernel := chosen_kernel(self, data)) == Linear():
-            strong, weak = quadratic_range(data)
+        if self._kernel(data) == Linear():
+            strong, weak = data.l2_range()
             return "C", 1 / strong, 0.1 / weak
-        size = typical_entry(kernel, data)
+        size = self._typical_entry(data)
         return "C", 1e-2 / size, 1e3 / size
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        return tags
+
+def _voting(data: Training, models: list[Any]) -> Any:
+    if len(models) == 1:
+        return models[0]
+    return OneAgainstOne(scores=stacked(models), classes=data.classes)

@@ -1,19 +1,19 @@
-"""The one place where an estimator's X, y and sample_weight are checked.
+"""The one place where an estimator's X, y, sample_weight and parameters are checked.
 
-The conventions are scikit-learn's, and the errors are those of `convexml.data`, which name the
+The conventions are scikit-learn's, and the errors are those of `convexml.inputs`, which name the
 column or row. A clean float64 array is read once and not copied, so copy whatever a fit keeps.
 """
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from convexml.inputs.settings import as_number
-from convexml.inputs.tables import Table, aligned, as_table, dense, headers, refuse_dask
+from convexml.inputs.tables import Table, aligned, as_array, as_table, dense, headers, refuse_dask
 from convexml.inputs.vectors import as_labels, as_vector, as_weights
 
 
@@ -21,26 +21,14 @@ class NotANumberError(ValueError, TypeError):
     """An entry of X is some other object: bad data to us, and a TypeError to scikit-learn."""
 
 
-class Labels(NamedTuple):
-    """The sorted classes, each row's position among them, and the weights of the rows, if any."""
-
-    classes: np.ndarray
-    codes: np.ndarray
-    weights: np.ndarray | None
-
-
-def forget_fit(estimator: Any) -> None:
-    """Remove what an earlier fit set, so that none of it outlives the next."""
+def training_rows(estimator: Any, X: Any, y: Any = "no_validation") -> Table:
+    """X for a new fit, which replaces any other. It sets `n_features_in_`, and refuses a None y."""
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
-
-
-def training_rows(estimator: Any, X: Any) -> Table:
-    """X for a fit. It sets `n_features_in_` and `feature_names_in_`."""
     table = _table(estimator, X)
     if get_tags(estimator).input_tags.pairwise and table.shape[0] != table.shape[1]:
         raise ValueError(f"A precomputed matrix must be square, but X has shape {table.shape}.")
-    validate_data(estimator, X if _has_text_names(X) else table.values, skip_check_array=True)
+    validate_data(estimator, X if _has_text_names(X) else table.values, y, skip_check_array=True)
     # scikit-learn remembers only names that are text.
     estimator._column_names = table.names
     return table
@@ -93,10 +81,9 @@ def weights_or_ones(sample_weight: Any, rows: Table, y: Any = None) -> np.ndarra
     return np.ones(rows.shape[0]) if weights is None else weights
 
 
-def targets(estimator: Any, y: Any, rows: Table) -> np.ndarray:
-    """A regressor's y: a vector or, if its tags allow several outputs, a column for each."""
-    y = _given(estimator, y)
-    if len(y.shape) != 2 or not get_tags(estimator).target_tags.multi_output:
+def targets(y: Any, rows: Table) -> np.ndarray:
+    """A regressor's y: a vector, or a column for each output."""
+    if len((y := _with_shape(y)).shape) != 2:
         return as_vector(y, "y", rows)
     table = as_table(y, "y", copy=False)
     # The first column, with the index of the whole, shows whether the rows pair up.
@@ -104,22 +91,21 @@ def targets(estimator: Any, y: Any, rows: Table) -> np.ndarray:
     return dense(table.values)
 
 
-def labels(
-    estimator: Any, y: Any, rows: Table, sample_weight: Any = None, class_weight: Any = None
-) -> Labels:
-    """A classifier's y, with each row's weight times that of its class.
+def labels(estimator: Any, y: Any, rows: Table, weights: np.ndarray | None) -> tuple[Any, ...]:
+    """The sorted classes, each row's position among them, and its weight times that of its class.
 
     A label whose rows all have weight zero is no class, and those rows get any position.
     """
-    y, weights = _given(estimator, y), row_weights(sample_weight, rows, y)
+    if (y := _with_shape(y)).shape[1:] == (1,):
+        # Only scikit-learn's warning of a column is wanted.
+        column_or_1d(np.empty((1, 1)), warn=True)
     classes, codes = as_labels(y, rows, weights)
-    if class_weight is None:
-        return Labels(classes, codes, weights)
-    factors = _class_factors(class_weight, classes, np.bincount(codes, weights))
-    weights = as_weights(factors[codes] * (1.0 if weights is None else weights), rows)
-    if not factors.all():
-        classes, codes = as_labels(y, rows, weights)
-    return Labels(classes, codes, weights)
+    if estimator.class_weight is not None:
+        factors = _class_factors(estimator.class_weight, classes, np.bincount(codes, weights))
+        weights = as_weights(factors[codes] * (1.0 if weights is None else weights), rows)
+        if not factors.all():
+            classes, codes = as_labels(y, rows, weights)
+    return classes, codes, weights
 
 
 def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -144,11 +130,8 @@ def _table(estimator: Any, X: Any) -> Table:
         return as_table(X)
     refuse_dask(X, "X")
     if not hasattr(X, "columns"):
-        sparse = get_tags(estimator).input_tags.sparse
         # Only its refusals are wanted: its result would have lost a masked array's mask.
-        check_array(
-            X, accept_sparse=sparse, dtype=None, ensure_all_finite=False, estimator=estimator
-        )
+        check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, estimator=estimator)
     try:
         return as_table(X, copy=False)
     except ValueError as error:
@@ -158,21 +141,23 @@ def _table(estimator: Any, X: Any) -> Table:
         raise
 
 
-def _given(estimator: Any, y: Any) -> Any:
-    """y with a shape, after scikit-learn's own refusal of None and its warning of a column."""
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+def _with_shape(y: Any) -> Any:
     refuse_dask(y, "y")
-    if not hasattr(y, "shape"):
-        # As objects, the entries of a list that mixes text with NaN stay what they are.
-        given, y = y, np.asarray(y)
-        if y.dtype.kind in "US" and not all(
-            isinstance(e, str | bytes) for e in np.array(given, object).flat
-        ):
-            y = np.array(given, dtype=object)
+    y = y if hasattr(y, "shape") else as_array(y, "y")
     if isinstance(y, np.ndarray) and y.dtype == object and all(isinstance(e, Real) for e in y.flat):
-        y = np.array(y.tolist())
-    if y.shape[1:] == (1,) and not get_tags(estimator).target_tags.multi_output:
-        column_or_1d(np.empty((1, 1)), warn=True)
+        return np.array(y.tolist())
     return y
+
+
+def one_of(value: Any, name: str, choices: tuple[str, ...]) -> str:
+    """The value, which must be among the choices."""
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be one of {list(choices)}, but is {value!r}.")
+    return value
+
+
+def fraction(value: Any, name: str) -> float:
+    """A number from 0 to 1."""
+    if (number := as_number(value, name)) > 1:
+        raise ValueError(f"{name} must lie from 0 to 1, but is {number:g}.")
+    return number

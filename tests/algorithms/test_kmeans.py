@@ -65,3 +65,7 @@ def test_iris(shared_data):
     assert fitted.inertia_ == pytest.approx(published["total_withinss"], rel=1e-8)
     centres = np.array(sorted(fitted.cluster_centers_.tolist()))
     assert centres == pytest.approx(np.array(published["centers"]), rel=1e-8)
+
+
+def test_a_row_between_two_centres_goes_to_the_first():
+    assert KMeans(2, init=[[0], [4]]).fit([[0], [4]]).predict([[2], [3]]).tolist() == [0, 1]

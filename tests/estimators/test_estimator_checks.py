@@ -49,3 +49,10 @@ def test_check_estimator(estimator):
 def test_a_precomputed_kernel_fails_only_where_the_check_gives_no_kernel():
     for error in failures(ce.SVC(kernel="precomputed")).values():
         assert "not positive semidefinite" in str(error.__cause__ or error)
+
+
+def test_only_the_leading_parameters_are_positional():
+    assert ce.Ridge(2).alpha == ce.KernelRidge(2).alpha == ce.RBFFeatures(5, 2).sigma == 2
+    for kind in (ce.QuantileRegressor, ce.SVC, ce.LogisticRegression, ce.Perceptron):
+        with pytest.raises(TypeError):
+            kind(0.5)
