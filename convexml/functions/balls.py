@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import cvxpy as cp
 import numpy as np
 
 from convexml.functions.barrier import Block, longest
-from convexml.functions.base import Face, Function, Slopes, shrunk
+from convexml.functions.base import Conjugate, Face, Function, Named, Slopes, euclidean_norm, shrunk
 from convexml.functions.second_order import ConeBlock, Point
 from convexml.linalg.curvature import Curvature, Diagonal, stretched
 
@@ -80,6 +81,9 @@ class Ball2(Ball):
     def dual_norm(a: np.ndarray) -> float:
         return Ball2.norm(a)
 
+    def conjugate(self, named: Named) -> Conjugate:
+        return Conjugate(euclidean_norm, self.radius, 1, lambda a: a / euclidean_norm(a))
+
     def covariance(
         self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
     ) -> Curvature:
@@ -119,6 +123,9 @@ class Ball1(Ball):
     @staticmethod
     def dual_norm(a: np.ndarray) -> float:
         return float(np.abs(a).max())
+
+    def conjugate(self, named: Named) -> Conjugate:
+        return Conjugate(cp.abs, self.radius, 1, lambda a: a / cp.abs(a), largest=True)
 
     def covariance(
         self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float

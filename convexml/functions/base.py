@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+import cvxpy as cp
 import numpy as np
 
 from convexml.functions.barrier import Block
@@ -55,6 +57,28 @@ class Slopes:
             needed = -np.bincount(self.groups, self.lo)
             return bool(self.lo.max() <= 0) and np.allclose(needed, self.totals, 1e-12, 0)
         return bool(self.lo.max() <= 0 <= self.hi.min())
+
+
+class Conjugate(NamedTuple):
+    """f*(a) = Σ weight ∘ atom(a) wherever it is finite, for a cvxpy expression a.
+
+    If the slopes span a matrix P, the atom takes the point v at which a = 2 · weight · Pv.
+
+    Attributes:
+        degree: p, if atom(ka) = |k|ᵖ atom(a), which lets the dual take constants out of it.
+        gradient: that of an atom with a degree. It gives back r from a solution of the dual.
+        largest: whether f* is the largest of the atom's entries, and not their sum.
+    """
+
+    atom: Callable[[Any], Any]
+    weight: Any = 1.0
+    degree: int = 0
+    gradient: Any = None
+    largest: bool = False
+
+
+Named = Callable[[Any], Any]
+"""Gives an array of a function as a number, or as a cvxpy constant in the user's symbols."""
 
 
 class Pieces(NamedTuple):
@@ -178,6 +202,10 @@ class Function(ABC):
     @abstractmethod
     def slopes(self, height: int) -> Slopes:
         """The domain of its conjugate."""
+
+    def conjugate(self, named: Named) -> Conjugate | None:
+        """Its conjugate on that domain, or None if that is zero, as for a norm or a maximum."""
+        return None
 
     @abstractmethod
     def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
@@ -309,6 +337,11 @@ class Function(ABC):
     def _arrays(self) -> dict[str, np.ndarray]:
         found = {item.name: getattr(self, item.name) for item in fields(self)}
         return {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
+
+
+def euclidean_norm(e: Any) -> Any:
+    """The norm of all the entries of a cvxpy expression."""
+    return cp.norm(e, "fro" if e.ndim == 2 else 2)
 
 
 def shrunk(r: np.ndarray, by: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.functions.base import Slopes, scaling_within, shrunk
+from convexml.functions.base import Conjugate, Named, Slopes, scaling_within, shrunk
 from convexml.functions.smooth import Smooth
 from convexml.linalg.curvature import Diagonal, Stretched
 
@@ -25,10 +24,6 @@ def _divergence(log_p: np.ndarray, change: np.ndarray) -> np.ndarray:
     ratio = np.divide(change, p, out=np.zeros(len(p)), where=near)
     log_ratio = np.where(near, np.log1p(ratio), np.log(np.where(q > 0, q, 1)) - log_p)
     return np.maximum(q * log_ratio - change, 0)
-
-
-Named = Callable[[Callable[[Any], np.ndarray]], Any]
-"""Takes a way to get an array from a function, and gives it as a number or a named constant."""
 
 
 def _relative_entropy(p: Any, total: Any) -> Any:
@@ -53,8 +48,7 @@ class Loss(Smooth):
     def slopes(self, height: int) -> Slopes:
         return Slopes(self.lo, self.hi)
 
-    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
-        """f*(a) as a cvxpy expression, and its constraints beyond lo ≤ a ≤ hi."""
+    def conjugate(self, named: Named) -> Conjugate:
         raise NotImplementedError
 
     def clip(self, a: np.ndarray) -> np.ndarray:
@@ -136,9 +130,11 @@ class Logistic(Loss):
         sides = (_divergence(-np.logaddexp(0, -side * r), side * change / span) for side in (1, -1))
         return span * np.add(*sides)
 
-    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
-        lo, hi, span = named(lambda f: f.lo), named(lambda f: f.hi), named(lambda f: f.hi - f.lo)
-        return cp.sum(_relative_entropy(a - lo, span) + _relative_entropy(hi - a, span)), []
+    def conjugate(self, named: Named) -> Conjugate:
+        lo, hi, span = named(self.lo), named(self.hi), named(self.hi - self.lo)
+        return Conjugate(
+            lambda a: _relative_entropy(a - lo, span) + _relative_entropy(hi - a, span)
+        )
 
 
 @dataclass(eq=False)
@@ -168,9 +164,9 @@ class Exponential(Loss):
     def divergence(self, r: np.ndarray, change: np.ndarray) -> np.ndarray:
         return self.weight * _divergence(np.minimum(r, _STEEPEST), change / self.weight)
 
-    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
-        rate = a - named(lambda f: f.lo)
-        return cp.sum(_relative_entropy(rate, named(lambda f: f.weight)) - rate), []
+    def conjugate(self, named: Named) -> Conjugate:
+        lo, weight = named(self.lo), named(self.weight)
+        return Conjugate(lambda a: _relative_entropy(a - lo, weight) - (a - lo))
 
 
 @dataclass(eq=False)
@@ -281,8 +277,5 @@ class LogSumExp(Smooth):
     def tilted(self, slope: np.ndarray) -> LogSumExp:
         return LogSumExp(self.weight, self.tilt + slope, self.classes)
 
-    def conjugate_of(self, a: Any, named: Named) -> tuple[Any, list[Any]]:
-        """f*(a) as a cvxpy expression, and its constraints. a has a row for each block."""
-        p, totals = a - named(lambda f: f.tilt), named(lambda f: f.weight[:: f.classes])
-        entropy = cp.sum(_relative_entropy(p, named(lambda f: f.weight)))
-        return entropy, [cp.sum(p, axis=1) == totals]
+    def conjugate(self, named: Named) -> Conjugate:
+        return Conjugate(lambda a: _relative_entropy(a - named(self.tilt), named(self.weight)))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
@@ -94,10 +92,6 @@ class Max(Function):
 
     def barrier_degree(self, height: int) -> int:
         return height
-
-    def conjugate_of(self, a: Any, named: Any) -> tuple[Any, list[Any]]:
-        sums = sp.csr_array((np.ones(a.size), (self.groups, np.arange(a.size))))
-        return cp.Constant(0.0), [a >= 0, sums @ cp.vec(a, "C") == self.weight]
 
 
 class SimplexBlock(Block):

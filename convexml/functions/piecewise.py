@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import cvxpy as cp
 import numpy as np
 
 from convexml.functions.barrier import Block, longest
 from convexml.functions.base import (
+    Conjugate,
     Face,
     Function,
+    Named,
     Pieces,
     Root,
     Slopes,
@@ -174,6 +177,9 @@ class Piecewise(Function):
 
     def slopes(self, height: int) -> Slopes:
         return Slopes(self.lo, self.hi)
+
+    def conjugate(self, named: Named) -> Conjugate | None:
+        return Conjugate(cp.square, 0.5 * self.m, 2, lambda a: 2 * a) if self.smooth else None
 
     def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
         return BoxBlock(self, r, row_scale, product)

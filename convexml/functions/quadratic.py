@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import cvxpy as cp
 import numpy as np
 
-from convexml.functions.base import Root, Slopes, shrunk
+from convexml.functions.base import Conjugate, Named, Root, Slopes, shrunk
 from convexml.functions.smooth import Smooth
 from convexml.kernels import KernelMatrix
 from convexml.linalg import storage
@@ -44,6 +45,9 @@ class Quadratic(Smooth):
 
     def slopes(self, height: int) -> Slopes:
         return Slopes.free(height, self.P)
+
+    def conjugate(self, named: Named) -> Conjugate:
+        return Conjugate(lambda v: cp.quad_form(v, named(self.P)), 0.5 * self.weight, 2)
 
     def root(self) -> Root:
         return Root(square_root(0.5 * self.weight * self.P.dense()), 2, 2)

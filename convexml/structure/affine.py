@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.linalg import storage
-from convexml.linalg.operators import Design, Matrix, Selection, interleaved, spread_columns
+from convexml.linalg.operators import Design, Matrix, Selection, interleaved
 from convexml.linalg.storage import Storage
 
 _MOST_PARTS = 8
@@ -35,114 +34,106 @@ def _row_lengths(block: Storage) -> np.ndarray:
 
 
 @dataclass(eq=False, slots=True)
-class Entries:
-    """Row i is scale[i] · z[columns[i]]."""
+class Part:
+    """Row i is scale[i] · (block @ z[columns]).ravel()[rows[i]], where None means all rows.
+
+    The block is the very array of the constant that was written. With none, the part is a
+    selection, whose row i is scale[i] · z[columns[i]].
+    """
 
     columns: np.ndarray
     scale: np.ndarray
+    block: Storage = None
+    rows: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray) -> Entries:
-        """Some rows."""
-        return Entries(self.columns[rows], self.scale[rows])
-
-    def rescaled(self, scale: np.ndarray) -> Entries:
-        """The same rows with another scale."""
-        return Entries(self.columns, scale)
-
-    def matches(self, other: Part) -> bool:
-        """Whether the two differ at most in scale."""
-        return isinstance(other, Entries) and _same(self.columns, other.columns)
-
-    def matvec(self, z: np.ndarray) -> np.ndarray:
-        """The part's value."""
-        return self.scale * z[self.columns]
-
-    def pulled(self, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The transpose times a, as columns (which may repeat) and entries."""
-        return self.columns, self.scale * a
-
-    def unscaled(self) -> tuple[Storage, np.ndarray]:
-        """An array B and columns such that the part is diag(scale) · B · z[columns]."""
-        if self.is_broadcast:
-            return np.ones((len(self.scale), 1)), self.columns[:1]
-        height = len(self.scale)
-        return np.eye(height) if height <= 64 else sp.eye_array(height, format="csr"), self.columns
+    @property
+    def is_selection(self) -> bool:
+        """Whether each row reads one variable."""
+        return self.block is None
 
     @property
     def is_broadcast(self) -> bool:
-        """Whether all rows read the same variable."""
-        return bool((self.columns == self.columns[0]).all())
+        """Whether all rows read one and the same variable."""
+        return self.is_selection and bool((self.columns == self.columns[0]).all())
 
+    @property
+    def is_invertible(self) -> bool:
+        """Whether each row is a nonzero multiple of a variable of its own."""
+        columns = self.columns
+        if not self.is_selection or (len(columns) > 1 and columns[0] == columns[1]):
+            return False
+        return bool(self.scale.all() and np.bincount(columns - columns.min()).max() == 1)
 
-@dataclass(eq=False, slots=True)
-class Product:
-    """Row i is scale[i] · (block @ z[columns]).ravel()[rows[i]]. None means all rows."""
+    @property
+    def copies(self) -> int:
+        """How many columns of variables the block multiplies."""
+        return self.columns.size // len(self.columns)
 
-    block: Storage
-    columns: np.ndarray
-    scale: np.ndarray
-    rows: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> Product:
+    def take(self, rows: np.ndarray) -> Part:
         """Some rows."""
-        picked = rows if self.rows is None else self.rows[rows]
-        block, columns = self.block, self.columns
-        if columns.ndim == 2 and not ((which := picked % columns.shape[1]) - which[0]).any():
-            columns, picked = columns[:, which[0]], picked // columns.shape[1]
-        count = block.shape[0] * (columns.size // len(columns))
+        if self.is_selection:
+            return Part(self.columns[rows], self.scale[rows])
+        columns, picked = self.columns, rows if self.rows is None else self.rows[rows]
+        count = self.block.shape[0] * self.copies
+        if columns.ndim == 2 and not ((which := picked % self.copies) - which[0]).any():
+            columns, picked, count = (
+                columns[:, which[0]],
+                picked // self.copies,
+                self.block.shape[0],
+            )
         whole = len(picked) == count and _same(picked, np.arange(count))
-        return Product(block, columns, self.scale[rows], None if whole else picked)
+        return Part(columns, self.scale[rows], self.block, None if whole else picked)
 
-    def rescaled(self, scale: np.ndarray) -> Product:
+    def rescaled(self, scale: np.ndarray) -> Part:
         """The same rows with another scale."""
-        return Product(self.block, self.columns, scale, self.rows)
+        return Part(self.columns, scale, self.block, self.rows)
 
     def matches(self, other: Part) -> bool:
         """Whether the two differ at most in scale."""
-        return (
-            isinstance(other, Product)
-            and _same(self.columns, other.columns)
-            and _same(self.rows, other.rows)
-            and storage.equal(self.block, other.block)
-        )
+        if self.is_selection != other.is_selection or not _same(self.columns, other.columns):
+            return False
+        return _same(self.rows, other.rows) and storage.equal(self.block, other.block)
 
     def matvec(self, z: np.ndarray) -> np.ndarray:
         """The part's value."""
-        values = (self.block @ z[self.columns]).ravel()
+        values = z[self.columns] if self.is_selection else (self.block @ z[self.columns]).ravel()
         return self.scale * (values if self.rows is None else values[self.rows])
 
-    def pulled(self, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The transpose times a, as columns (which may repeat) and entries."""
-        shape, a = (self.block.shape[0], *self.columns.shape[1:]), self.scale * a
+    def rmatvec(self, a: np.ndarray) -> np.ndarray:
+        """The transpose times a, with an entry for each of the `columns`, which may repeat."""
+        a = self.scale * a
+        if self.is_selection:
+            return a
         if self.rows is not None:
-            a = storage.summed(self.rows, a, int(np.prod(shape)))
-        return self.columns.ravel(), storage.cancelling(
-            a.reshape(shape[0], -1).T, self.block
-        ).T.ravel()
+            a = storage.summed(self.rows, a, self.block.shape[0] * self.copies)
+        return storage.cancelling(a.reshape(-1, self.copies).T, self.block).T.ravel()
 
     @property
     def swells(self) -> bool:
         """Whether writing it out would repeat the rows of its block very often."""
-        if len(self.scale) * self.block.shape[1] <= _MOST_REPEATED:
+        if self.is_selection or len(self.scale) * self.block.shape[1] <= _MOST_REPEATED:
             return False
         rows = np.arange(len(self.scale)) if self.rows is None else self.rows
-        lengths = _row_lengths(self.block)[rows // (self.columns.size // len(self.columns))]
+        lengths = _row_lengths(self.block)[rows // self.copies]
         return _swells(lengths.sum(dtype=float), self.block.size)
 
     def unscaled(self) -> tuple[Storage, np.ndarray]:
         """An array B and columns such that the part is diag(scale) · B · z[columns]."""
+        height = len(self.scale)
+        if self.is_broadcast:
+            return np.ones((height, 1)), self.columns[:1]
+        if self.is_selection:
+            identity = np.eye(height) if height <= 64 else sp.eye_array(height, format="csr")
+            return identity, self.columns
+        if self.rows is None and self.columns.ndim == 1:
+            return self.block, self.columns
         if self.rows is not None and self.swells:
             raise SwellingError
-        if self.columns.ndim == 1:
-            whole = self.rows is None
-            return self.block if whole else storage.take_rows(self.block, self.rows), self.columns  # type: ignore[arg-type]
-        copies = self.columns.shape[1]
-        rows = np.arange(len(self.scale)) if self.rows is None else self.rows
-        data = storage.take_rows(self.block, rows // copies)
-        return interleaved(data, rows % copies, copies), self.columns.ravel()
-
-
-Part = Entries | Product
+        rows = np.arange(height) if self.rows is None else self.rows
+        data = storage.take_rows(self.block, rows // self.copies)
+        if self.columns.ndim == 2:
+            data = interleaved(data, rows % self.copies, self.copies)
+        return data, self.columns.ravel()
 
 
 def _same(left: np.ndarray | None, right: np.ndarray | None) -> bool:
@@ -175,7 +166,7 @@ class Affine:
     @property
     def swells(self) -> bool:
         """Whether multiplying it out would repeat a long dense row very often, as x − mean(x)."""
-        return any(isinstance(part, Product) and part.swells for part in self.parts)
+        return any(part.swells for part in self.parts)
 
     def value(self, z: np.ndarray) -> np.ndarray:
         """r at z."""
@@ -192,6 +183,10 @@ class Affine:
     def shifted(self, by: np.ndarray | float) -> Affine:
         """r + by."""
         return Affine(self.parts, self.offset + by)
+
+    def without(self, part: Part) -> Affine:
+        """r less one of its parts."""
+        return Affine([other for other in self.parts if other is not part], self.offset)
 
     def minus(self, other: Affine) -> Affine:
         """r − other."""
@@ -222,11 +217,11 @@ class Affine:
         """The linear part, for the solvers."""
         if not self.parts:
             return Selection(np.zeros(self.height, int), np.zeros(self.height), width)
-        if len(self.parts) == 1 and isinstance(only := self.parts[0], Entries):
+        if len(self.parts) == 1 and (only := self.parts[0]).is_selection:
             return Selection(only.columns, only.scale, width)
         if (kept := _as_written(self.parts, width)) is not None:
             return kept
-        merged = _merged(self.parts)
+        merged = _merged(self.parts, self.height)
         return Design([merged.block], merged.columns, merged.scale, width)
 
 
@@ -240,7 +235,7 @@ def added(affines: list[Affine]) -> Affine:
     offset = sum((affine.offset for affine in affines[1:]), affines[0].offset)
     every = [part for affine in affines for part in affine.parts]
     if len(every) > 2 * _MOST_PARTS:
-        return Affine([_merged(every)], offset)
+        return Affine([_merged(every, len(offset))], offset)
     groups: list[list[Part]] = []
     for part in every:
         for group in groups:
@@ -255,23 +250,18 @@ def added(affines: list[Affine]) -> Affine:
     if len(constants := [affine.offset for affine in affines if affine.offset.any()]) > 1:
         # What a cancellation leaves of the constants, as in 0.1 · 3 − 0.3, would count as data.
         offset = storage.unless_cancelled(offset, np.abs(constants).sum(axis=0), len(constants))
-    return Affine(parts if len(parts) <= _MOST_PARTS else [_merged(parts)], offset)
+    return Affine(parts if len(parts) <= _MOST_PARTS else [_merged(parts, len(offset))], offset)
 
 
 def _collected(alike: list[Part]) -> Part:
     """The sum of parts that differ only in scale."""
-    scales = np.array([part.scale for part in alike])
-    total = storage.unless_cancelled(scales.sum(axis=0), np.abs(scales).sum(axis=0), len(alike))
-    return alike[0].rescaled(total)
+    total, size = sum(part.scale for part in alike), sum(abs(part.scale) for part in alike)
+    return alike[0].rescaled(storage.unless_cancelled(total, size, len(alike)))  # type: ignore[arg-type]
 
 
-def layout(affine: Affine) -> tuple[Hashable, ...]:
+def layout(affine: Affine) -> tuple[object, ...]:
     """One key per part. Maps with equal layouts stack part by part."""
-    keys = [
-        None if isinstance(part, Entries) else (part.columns.shape, part.columns.tobytes())
-        for part in affine.parts
-    ]
-    return tuple(keys)
+    return tuple(p.is_selection or (p.columns.shape, p.columns.tobytes()) for p in affine.parts)
 
 
 def stacked(affines: list[Affine]) -> Affine:
@@ -279,47 +269,32 @@ def stacked(affines: list[Affine]) -> Affine:
     if len(affines) == 1:
         return affines[0]
     offset = np.concatenate([affine.offset for affine in affines])
-    products = [p for affine in affines for p in affine.parts if isinstance(p, Product)]
+    products = [p for affine in affines for p in affine.parts if not p.is_selection]
     written = sum(p.block.size * len(p.scale) / p.block.shape[0] for p in products)
     if _swells(written, sum({id(p.block): p.block.size for p in products}.values())):
         raise SwellingError
-    layouts = [layout(affine) for affine in affines]
-    if all(keys == layouts[0] for keys in layouts):
+    if len(set(map(layout, affines))) == 1:
         columns = zip(*(affine.parts for affine in affines), strict=True)
         return Affine([_stacked(list(parts)) for parts in columns], offset)
-    starts = np.cumsum([0] + [affine.height for affine in affines])
-    placed = [(start, p) for start, a in zip(starts, affines, strict=False) for p in a.parts]
-    return Affine([_assembled(placed, len(offset))], offset)
+    starts = np.cumsum([0] + [affine.height for affine in affines[:-1]])
+    parts = [part for affine in affines for part in affine.parts]
+    starts = starts.repeat([len(affine.parts) for affine in affines])
+    return Affine([_merged(parts, len(offset), starts)], offset)
 
 
 def _stacked(parts: list[Part]) -> Part:
     scale = np.concatenate([part.scale for part in parts])
-    if isinstance(parts[0], Entries):
-        return Entries(np.concatenate([part.columns for part in parts]), scale)
+    if parts[0].is_selection:
+        return Part(np.concatenate([part.columns for part in parts]), scale)
     blocks = [part.unscaled()[0] for part in parts]
-    return Product(storage.on_top(blocks), parts[0].columns.ravel(), scale)
+    return Part(parts[0].columns.ravel(), scale, storage.on_top(blocks))
 
 
-def _merged(parts: list[Part]) -> Product:
-    """The sum of parts, multiplied out."""
-    height = len(parts[0].scale)
-    if height * sum(part.columns.size for part in parts) > storage.SMALL or len(parts) > 16:
-        return _assembled([(0, part) for part in parts], height)
-    blocks, columns = zip(*map(_multiplied_out, parts), strict=True)
-    used, place = np.unique(np.concatenate(columns), return_inverse=True)
-    block = storage.side_by_side([storage.to_dense(block) for block in blocks])
-    total = spread_columns(block, place, len(used))
-    if len(used) < len(place):
-        size = spread_columns(np.abs(block), place, len(used))
-        total = storage.unless_cancelled(total, size, len(parts))
-    return Product(total, used, np.ones(height))
-
-
-def _assembled(placed: list[tuple[int, Part]], height: int) -> Product:
+def _merged(parts: list[Part], height: int, starts: np.ndarray | int = 0) -> Part:
     """The sum of parts that each start at some row, multiplied out."""
     triples = []
-    for start, part in placed:
-        if isinstance(part, Entries):
+    for part, start in zip(parts, np.broadcast_to(starts, len(parts)), strict=True):
+        if part.is_selection:
             triples.append((part.scale, start + np.arange(len(part.scale)), part.columns))
             continue
         block, columns = _multiplied_out(part)
@@ -330,29 +305,30 @@ def _assembled(placed: list[tuple[int, Part]], height: int) -> Product:
             i, j = block.nonzero()
             triples.append((block[i, j], start + i, columns[j]))
     data, rows, columns = map(np.concatenate, zip(*triples, strict=True))
-    # Column 0 stands in where every entry is zero, since a block needs a column.
-    used, place = np.unique(columns if len(columns) else [0], return_inverse=True)
-    block = sp.csr_array((data, (rows, place[: len(data)])), (height, len(used)))
-    if block.nnz < len(data):
-        size, count = (
+    if not len(data):  # A block needs a column.
+        return Part(np.zeros(1, int), np.ones(height), np.zeros((height, 1)))
+    used, place = np.unique(columns, return_inverse=True)
+    if (size := height * len(used)) <= storage.SMALL:
+        block = storage.summed(rows * len(used) + place, data, size).reshape(height, -1)
+    elif (block := sp.csr_array((data, (rows, place)), (height, len(used)))).nnz < len(data):
+        sizes, count = (
             sp.csr_array((each, (rows, place)), block.shape).data
             for each in (np.abs(data), np.ones(len(data)))
         )
-        block.data = storage.unless_cancelled(block.data, size, count)
-    return Product(storage.suited(block), used, np.ones(height))
+        block.data = storage.unless_cancelled(block.data, sizes, count)
+    return Part(used, np.ones(height), storage.suited(block))
 
 
 def _premultiplied(part: Part, C: Storage, copies: int) -> Part:
     ones = np.ones(C.shape[0] * copies)
-    if isinstance(part, Entries) and (part.scale == part.scale[0]).all():
+    if part.is_selection and (part.scale == part.scale[0]).all():
         columns = part.columns if copies == 1 else part.columns.reshape(-1, copies)
         if len(part.columns) == 1 or not part.is_broadcast:
-            return Product(C, columns, part.scale[0] * ones)
+            return Part(columns, part.scale[0] * ones, C)
     if C.shape[0] * copies == 1:
-        columns, entries = part.pulled(storage.to_dense(C)[0])
-        used, place = np.unique(columns, return_inverse=True)
-        row = storage.summed(place, entries)
-        return Product(row[None], used, ones * row.any())
+        used, place = np.unique(part.columns.ravel(), return_inverse=True)
+        row = storage.summed(place, part.rmatvec(storage.to_dense(C)[0]))
+        return Part(used, ones * row.any(), row[None])
     block, columns = _multiplied_out(part)
     if copies > 1:
         C = sp.kron(sp.csr_array(C), sp.eye_array(copies), format="csr")
@@ -361,17 +337,17 @@ def _premultiplied(part: Part, C: Storage, copies: int) -> Part:
         entries = min(entries, ((C != 0) @ _row_lengths(block).astype(float)).sum())
     if _swells(entries, C.size + block.size):
         raise SwellingError
-    return Product(storage.suited(storage.cancelling(C, block)), columns, ones)
+    return Part(columns, ones, storage.suited(storage.cancelling(C, block)))
 
 
 def _as_written(parts: list[Part], width: int) -> Design | None:
     """Products and broadcast scalars on distinct variables side by side, with no copy of data."""
-    products = [part for part in parts if isinstance(part, Product)]
+    products = [part for part in parts if not part.is_selection]
     if not products:
         return None
     lead = max(products, key=lambda part: part.columns.size)
     whole = lead.rows is None
-    copies = lead.columns.shape[1] if whole and lead.columns.ndim == 2 else 1
+    copies = lead.copies if whole else 1
     block, column = (lead.block, lead.columns) if whole else lead.unscaled()
     blocks, columns, intercept = [block], [column], None
     for part in parts:
@@ -380,7 +356,7 @@ def _as_written(parts: list[Part], width: int) -> Design | None:
         if ((lead.scale == 0) & (part.scale != 0)).any():
             return None
         ratio = (part.scale / np.where(lead.scale == 0, 1, lead.scale)).reshape(-1, copies)
-        if isinstance(part, Entries):
+        if part.is_selection:
             read = part.columns.reshape(-1, copies)
             if (read != read[0]).any() or (copies > 1 and (ratio != ratio[:, :1]).any()):
                 return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,16 +13,17 @@ import numpy as np
 from convexml.expressions import nodes
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.linalg.operators import Design, places
-from convexml.structure.affine import SwellingError
+from convexml.structure.affine import Affine, SwellingError
 from convexml.structure.core import Hints, Structure, Term
 from convexml.structure.reader.constraints import add_attributes, add_constraint
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.objective import SumReader
-from convexml.structure.reader.rewrites import drop_idle_rows, join_loops, merge_losses, renumbered
-from convexml.structure.reader.size import require_room
+from convexml.structure.reader.rewrites import drop_idle_rows, join_loops, merge_losses
+from convexml.structure.reader.size import require_readable_size
+from convexml.structure.reductions.base import Elimination
 from convexml.structure.reductions.epigraphs import Epigraph, fold_epigraphs
 from convexml.structure.reductions.presolve import Presolved, presolve
-from convexml.structure.reductions.slacks import Fold, fold
+from convexml.structure.reductions.slacks import fold
 from convexml.structure.symbolic import Builder, Source, SymbolicTerm
 
 
@@ -47,7 +48,7 @@ class CanonicalForm:
     variables: list[cp.Variable]
     spans: dict[int, slice]
     kept: np.ndarray
-    folds: list[Fold | Epigraph]
+    folds: list[Elimination]
     symbolic: list[SymbolicTerm]
     sources: list[Source]
     fixed: np.ndarray
@@ -68,7 +69,7 @@ class CanonicalForm:
         full = np.zeros(len(self.kept) + sum(len(step.columns) for step in self.folds))
         full[self.kept] = z + 0.0  # which turns −0 into 0
         for step in reversed(self.folds):
-            step.restore(full)
+            full = step.invert(full)
         return full
 
     def split(self, full: np.ndarray) -> dict[int, np.ndarray]:
@@ -90,7 +91,7 @@ class CanonicalForm:
         for term, a in zip(self.symbolic, multipliers, strict=True):
             every[term.ids] = a
         for step in reversed(self.folds):
-            step.restore_multipliers(every)
+            step.invert_multipliers(every)
         return every
 
     def duals(self, multipliers: list[np.ndarray]) -> dict[int, Any]:
@@ -114,22 +115,22 @@ def read(problem: cp.Problem, eliminate: bool = True) -> CanonicalForm:
 
     Its rows have the same numbers whether or not slack and defined variables are to `eliminate`.
     """
-    require_room(problem)
-    try:
-        return _read(problem, eliminate)
-    except SwellingError:
-        raise UnknownExpressionError(problem.objective.expr) from None
-
-
-def _read(problem: cp.Problem, eliminate: bool) -> CanonicalForm:
+    require_readable_size(problem)
     variables = problem.variables()
     if not variables:
         raise UnknownExpressionError(problem.objective.expr)
     for variable in variables:
         if type(variable) not in nodes.VARIABLES or not variable.size:
             raise UnknownExpressionError(variable)
-    reader = AffineReader(variables)
-    builder = Builder(reader.width)
+    try:
+        return read_with(AffineReader(variables), problem, eliminate)
+    except SwellingError:
+        raise UnknownExpressionError(problem.objective.expr) from None
+
+
+def read_with(reader: AffineReader, problem: cp.Problem, eliminate: bool = True) -> CanonicalForm:
+    """`read`, by a given reader of the problem's variables."""
+    builder, variables = Builder(reader.width), reader.variables
     sign = -1.0 if isinstance(problem.objective, cp.Maximize) else 1.0
     # Infinite bounds make NaNs where they meet zeros; any that matter are refused at the end.
     with np.errstate(invalid="ignore", over="ignore"):
@@ -155,7 +156,7 @@ def _read(problem: cp.Problem, eliminate: bool) -> CanonicalForm:
 def _add_constraints(
     reader: AffineReader, builder: Builder, constraints: list[cp.Constraint]
 ) -> tuple[list[Source], list[Epigraph]]:
-    """Add the constraints and tidy the draft. Only then can an epigraph be told from the rest."""
+    """Add the constraints and tidy the terms. Only then can an epigraph be told from the rest."""
     distinct = {constraint.id: constraint for constraint in constraints}
     sources: dict[int, Source] = {}
     unread: list[tuple[cp.Constraint, Exception]] = []
@@ -178,11 +179,11 @@ def _compiled(builder: Builder, kept: np.ndarray) -> Structure:
     place, terms = places(kept, builder.width), []
     is_intercept = np.zeros(len(kept), bool)
     for symbolic in builder.terms:
-        if symbolic.affine.swells:
+        if (affine := symbolic.affine).swells:
             raise UnknownExpressionError(symbolic.origins[0])
-        affine = (
-            symbolic.affine if len(kept) == builder.width else renumbered(symbolic.affine, place)
-        )
+        if len(kept) < builder.width:
+            parts = [replace(part, columns=place[part.columns]) for part in affine.parts]
+            affine = Affine(parts, affine.offset)
         matrix = affine.matrix(len(kept))
         terms.append(Term(symbolic.function, matrix, affine.offset))
         if isinstance(matrix, Design) and matrix.intercept is not None:

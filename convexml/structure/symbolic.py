@@ -58,19 +58,19 @@ class Source:
         return np.reshape(value, shape) if shape else float(np.sum(value))
 
 
-def cone_source(constraint: cp.Constraint, rows: np.ndarray, prices: np.ndarray) -> Source:
-    """The source of `SOC(t, X)`, from the rows of X by cone and those that price t.
+def cone_source(constraint: cp.Constraint, rows: np.ndarray, heads: np.ndarray) -> Source:
+    """The source of `SOC(t, X)`, from the `rows` of X by cone and the `heads`, which are those of t.
 
     Its multiplier is flat, as cvxpy stores it: for each cone, that of t and then those of X.
     """
-    ids = np.column_stack([prices, rows.reshape(len(prices), -1)])
+    ids = np.column_stack([heads, rows.reshape(len(heads), -1)])
     signs = np.where(np.arange(ids.shape[1]), -1.0, 1.0)
     return Source(constraint, ids.reshape(1, -1), partial(np.multiply, np.tile(signs, len(ids))))
 
 
 @dataclass
 class Builder:
-    """A sum of written terms, a linear part and a constant."""
+    """A sum of symbolic terms, a linear part and a constant."""
 
     width: int
     terms: list[SymbolicTerm] = field(default_factory=list)
@@ -97,6 +97,7 @@ class Builder:
     def add_linear(self, affine: Affine, weight: np.ndarray) -> None:
         """Add weightᵀ affine to the linear part and the constant."""
         for part in affine.parts:
-            np.add.at(self.linear, *part.pulled(weight))
+            share = np.bincount(part.columns.ravel(), part.rmatvec(weight), self.width)
+            self.linear = self.linear + share
         if weight.any():
-            self.constant += float(weight @ affine.offset)
+            self.constant += (weight @ affine.offset).item()

@@ -11,33 +11,42 @@ import cvxpy as cp
 import numpy as np
 
 from convexml import diagnosis
-from convexml.explain.duality.conjugates import (
-    Conjugate,
-    conjugate,
-    is_eliminable,
-    is_form,
-    quadratic,
-    through_root,
-)
-from convexml.explain.duality.monomials import Monomial, Summand, factored, total
+from convexml.explain.duality.conjugates import DualTerm, dual_term
+from convexml.explain.duality.formulas import Summand, factored, shared_factor, times, total
 from convexml.explain.duality.recovery import Block, Recovery
 from convexml.explain.duality.terms import NamedTerm, Pull, gathered, shaped
 from convexml.explain.duality.vocabulary import Vocabulary
 from convexml.expressions.nodes import UnknownExpressionError
-from convexml.functions import Piecewise
+from convexml.linalg.curvature import square_root
 from convexml.notation import Symbols, console_safe
 from convexml.problem import Primal, Problem, info_of
 from convexml.structure import CanonicalForm, read
-from convexml.structure.affine import Product
+from convexml.structure.affine import Part
+from convexml.structure.canonical import read_with
+from convexml.structure.reader.linear import AffineReader
 
 
 def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem:
     """The Lagrange dual, max over multipliers of min over x of L, with the same optimal value.
 
-    It is written in the problem's symbols, with the parameters at their present values. Its Result
-    also gives the primal's variables and model.
+    The problem is read as minimize Σₖ fₖ(Aₖz + cₖ) + qᵀz, where z stacks the variables, each fₖ
+    is a convex loss, penalty or constraint of an affine map Aₖz + cₖ, and q is the linear cost.
+    With a multiplier aₖ for each term, and fₖ* the conjugate of fₖ, the dual is
+
+        maximize Σₖ cₖᵀaₖ − fₖ*(aₖ)  subject to  Σₖ Aₖᵀaₖ + q = 0.
+
+    The multiplier of a penalty or a bound on the variables themselves is eliminated.
+
+    Args:
+        problem: a convex cvxpy Problem. The dual of a Maximize is a Minimize.
+        names: your own names for its variables, parameters and arrays, such as `locals()`.
+
+    Returns:
+        A Problem in the primal's symbols, with the parameters at their present values. Its Result
+        also gives the primal's variables and model.
 
     Raises:
+        NotConvexError: the problem breaks the rules of disciplined convex programming.
         ValueError: the problem holds an expression whose conjugate is not known.
 
     >>> import convexml as cm
@@ -61,8 +70,8 @@ def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem
             "still gives the Lagrangian."
         )
         raise ValueError(console_safe(message)) from None
-    build = _Assembly(canonical, Vocabulary(problem, symbols, canonical))
-    gain = total([summand.scaled(canonical.sign) for summand in build.gains])
+    build = _Assembly(canonical, Vocabulary(problem, symbols))
+    gain = total(build.gains, canonical.sign)
     values = [(p, copy(p.value)) for p in problem.parameters()]
     leaves = {id(leaf) for leaf in [*symbols.variables, *symbols.parameters]}
     own = {name: leaf for name, leaf in (names or {}).items() if id(leaf) in leaves}
@@ -86,42 +95,31 @@ class _Assembly:
         self.constraints: list[cp.Constraint] = []
         self.blocks: list[Block] = []
         self._pulls: list[Pull] = []
-        width = len(canonical.full(np.zeros(len(canonical.kept))))
-        self._free, places = np.zeros(width, bool), np.zeros(width, int)
-        self._free[canonical.kept] = True
-        self._linear = np.zeros((2, width))
-        for q, source in zip(self._linear, (canonical, vocabulary.nudged), strict=True):
-            q[source.kept] = source.structure.linear
-        self._grids = [
-            np.arange(width)[canonical.spans[v.id]].reshape(v.shape) for v in canonical.variables
-        ]
+        reader = AffineReader(canonical.variables, vocabulary.value_of)
+        self._written = written = read_with(reader, canonical.problem)
+        self._free, places = np.zeros(reader.width, bool), np.zeros(reader.width, int)
+        self._free[written.kept] = True
+        self._linear = np.bincount(written.kept, written.structure.linear, reader.width)
+        every = np.arange(reader.width)
+        self._grids = [every[reader.spans[v.id]].reshape(v.shape) for v in reader.variables]
         for grid in self._grids:
             places[grid.ravel()] = np.arange(grid.size)
-        pairs = zip(canonical.symbolic, vocabulary.nudged.symbolic, strict=True)
-        self._assemble([NamedTerm(*pair, vocabulary, places) for pair in pairs])
+        self._assemble([NamedTerm(term, vocabulary, places) for term in written.symbolic])
 
     def _assemble(self, terms: list[NamedTerm]) -> None:
         eliminated = self._to_eliminate(terms)
         for term in terms:
             if term not in eliminated:
-                (self._add_form if is_form(term) else self._add_variable)(term)
+                (self._add_variable if term.slopes.span is None else self._add_form)(term)
         for term in eliminated:
-            (self._eliminate_form if is_form(term) else self._eliminate)(term)
-        named = np.zeros(len(self._free), bool)
+            (self._eliminate if term.slopes.span is None else self._eliminate_form)(term)
         for grid in self._grids:
-            named[grid] = True
             self._balance(grid if self._free[grid].all() else grid[self._free[grid]])
-        self._balance(np.flatnonzero(self._free & ~named))
-        self.gains.sort(key=lambda gain: gain.coefficient.number * self.canonical.sign < 0)
-        self._add_constant()
-
-    def _add_constant(self) -> None:
-        """The Structure's constant, unless it is only what rounding left of terms that cancel."""
-        structure, nudged = self.canonical.structure, self.vocabulary.nudged.structure
-        kinked = [t for t in structure.terms if isinstance(t.function, Piecewise)]
-        size = sum(abs(t.function.value(t.offset)) for t in kinked)
-        if abs(structure.constant) > 1e-14 * size:
-            constant = self.vocabulary.monomial(structure.constant, nudged.constant, "k")
+        self.gains.sort(key=lambda gain: _is_negative(gain.coefficient * self.canonical.sign))
+        # The constant is left out if it is only what rounding left of terms that cancel.
+        piecewise = [t for t in self.canonical.structure.terms if t.function.pieces is not None]
+        constant = self._written.structure.constant
+        if abs(constant) > 1e-14 * sum(abs(t.function.value(t.offset)) for t in piecewise):
             self.gains.append(Summand(constant))
 
     def _to_eliminate(self, terms: list[NamedTerm]) -> list[NamedTerm]:
@@ -130,90 +128,85 @@ class _Assembly:
         for term in sorted(terms, key=lambda t: (not t.function.smooth, t.function.constraint)):
             if term.selection is None or not self._free[columns := term.selection.columns].all():
                 continue
-            rest = [t for t in terms if t is not term and t not in chosen]
-            parts = [p for t in rest for p in t.symbolic.affine.parts]
+            parts = [p for t in terms if t is not term and t not in chosen for p in t.affine.parts]
             parts = [part for part in parts if np.isin(part.columns, columns).any()]
-            if parts and (is_eliminable(term) or self._shares_its_matrix(term, parts)):
+            plain = term.slopes.independent and (term.conjugate is None or term.conjugate.degree)
+            if parts and (plain or self._shares_its_matrix(term, parts)):
                 chosen.append(term)
                 self._free[columns] = False
-        for term in chosen:
-            self._take_shape(term)
+                # A penalty on a whole matrix of variables has a matrix of multipliers.
+                for grid in self._grids:
+                    if grid.ndim == 2 and min(grid.shape) > 1:
+                        whole = np.array_equal(grid.ravel(), columns)
+                        term.shape = grid.shape if whole else term.shape
         return chosen
 
-    def _take_shape(self, term: NamedTerm) -> None:
-        """A penalty on a whole matrix of variables has a matrix of multipliers."""
-        assert term.selection is not None
-        for grid in self._grids:
-            if grid.ndim == 2 and min(grid.shape) > 1:
-                whole = np.array_equal(grid.ravel(), term.selection.columns)
-                term.shape = grid.shape if whole else term.shape
-
-    def _shares_its_matrix(self, term: NamedTerm, parts: list[Any]) -> bool:
+    def _shares_its_matrix(self, term: NamedTerm, parts: list[Part]) -> bool:
         """Whether the term is zᵀPz, and z enters the rest of the problem only as Pz."""
-        assert term.selection is not None
-        columns, (part, *others) = term.selection.columns, parts
-        if not is_form(term) or others or not isinstance(part, Product):
+        (own,), (part, *others), P = term.affine.parts, parts, term.slopes.span
+        if P is None or others or part.is_selection:
             return False
-        plain = (term.selection.scale == 1).all() and not term.symbolic.affine.offset.any()
-        alike = np.array_equal(part.columns, columns) and not self._linear[0, columns].any()
-        square = part.block.shape == term.function.P.shape
-        return bool(plain and alike and square and part.block is term.function.P.dense())
+        plain = (own.scale == 1).all() and not term.affine.offset.any()
+        alike = np.array_equal(part.columns, own.columns) and not self._linear[own.columns].any()
+        return bool(plain and alike and part.block.shape == P.shape and part.block is P.dense())
 
     def _add_variable(self, term: NamedTerm) -> None:
         """Give a term a multiplier: α ≥ 0 if it has one sign, else ν, signed so that yᵀν gains."""
-        f, sign, letters = term.function, 1.0, "nu mu eta xi"
-        if hasattr(f, "lo") and not f.lo.any():
-            letters = "alpha beta mu eta"
-        elif isinstance(f, Piecewise) and not f.hi.any():
-            letters, sign = "alpha beta mu eta", -1.0
-        elif not f.asymptotic and term.offset.number < 0:
-            sign = -1.0
-        a = Summand(Monomial(sign), cp.Variable(term.shape, name=self.vocabulary.fresh(letters)))
-        self._include(term, a, conjugate(term, a.coefficient, a.expression))
+        slopes, sign, letters = term.slopes, 1.0, "nu mu eta xi"
+        if slopes.independent and not (slopes.lo.any() and slopes.hi.any()):
+            letters, sign = "alpha beta mu eta", -1.0 if slopes.lo.any() else 1.0
+        elif slopes.independent and not term.function.asymptotic:
+            sign = -1.0 if _is_negative(term.split(term.affine.offset, "c d h g")[0]) else 1.0
+        a = Summand(sign, cp.Variable(term.shape, name=self.vocabulary.fresh(letters)))
+        self._include(term, a, dual_term(term, *a))
         self._pulls += term.pulls(a)
 
     def _add_form(self, term: NamedTerm) -> None:
-        """A dual that is only a linear system would be a singular one if v had P's null space."""
-        name = self.vocabulary.fresh("v p")
+        """f = weight · rᵀPr has the multiplier 2 · weight · Pv, so that P is never inverted."""
+        assert term.conjugate is not None and term.slopes.span is not None
+        name, weight, P = self.vocabulary.fresh("v p"), term.conjugate.weight, term.slopes.span
+        # A dual that is only a linear system would be a singular one if v had P's null space.
         is_system = all(t.function.quadratic for t in self.canonical.symbolic)
-        found = through_root(term, name) if is_system else None
-        a, gain = found or quadratic(term, Monomial(), cp.Variable(term.shape, name=name))
-        self._include(term, a, Conjugate([gain]))
+        if is_system and 0 < len(root := square_root(P.dense())) < P.shape[0]:
+            v = cp.Variable(len(root), name=name)
+            e, gain = self.vocabulary.transposed(root, letters="R") @ v, cp.sum_squares(v)
+        else:
+            v = shaped(cp.Variable(term.shape, name=name), (-1,))
+            e, gain = term.named(P) @ v, term.conjugate.atom(v)
+        a = Summand(2 * weight, shaped(e, term.shape))
+        self._include(term, a, DualTerm([Summand(-weight, gain)]))
         self._pulls += term.pulls(a)
 
-    def _include(self, term: NamedTerm, a: Summand, found: Conjugate) -> None:
-        if term.offset.number:
-            self.gains.append((term.offset * a.coefficient).dot(a.expression))
+    def _include(self, term: NamedTerm, a: Summand, found: DualTerm) -> None:
+        if term.affine.offset.any():
+            self.gains.append(term.dot(term.affine.offset * a.coefficient, a.expression, "c d h g"))
         self.gains += found.gains
         self.constraints += found.constraints
 
     def _eliminate(self, term: NamedTerm) -> None:
         """Stationarity gives a = −g/scale, where g is the pull of everything else."""
-        assert term.selection is not None
-        columns = term.selection.columns.reshape(term.shape)
+        (own,) = term.affine.parts
+        columns = own.columns.reshape(term.shape)
         g = factored(self._pulled(columns) + self._cost(columns))
-        k, e = g.coefficient * term.scale(0) ** -1 * -1.0, g.expression
-        mixed = k.value.min() < 0 < k.value.max()
-        if mixed or not isinstance(term.function, Piecewise):
-            k, arrays = k.split()
-            e = arrays.times(e)
-        found = conjugate(term, k, e)
-        self._include(term, Summand(k, e), found)
-        scale, offset = term.selection.scale, term.symbolic.affine.offset
-        self.blocks.append(Block(columns, found, k.value, scale, offset))
+        a = Summand(-g.coefficient / own.scale, g.expression)
+        if own.scale.min() < 0 < own.scale.max() or not term.function.separable:
+            a = term.scaled(*a)
+        found = dual_term(term, *a)
+        self._include(term, a, found)
+        numbers = map(np.asarray, (a.coefficient, own.scale, term.affine.offset))
+        self.blocks.append(Block(columns, found, *numbers))
 
     def _eliminate_form(self, term: NamedTerm) -> None:
-        """Stationarity is P(e + weight · z) = 0, which z = −e/weight meets."""
-        assert term.selection is not None
-        columns = term.selection.columns
+        """Stationarity is P(e + 2 · weight · z) = 0, which z = −e/(2 · weight) meets."""
+        assert term.conjugate is not None
+        columns, weight = term.affine.parts[0].columns, term.conjugate.weight
         (g,) = self._pulled(columns)
-        k = g.coefficient * term.setting(lambda f: f.weight) ** -1 * -1.0
         (pull,) = (p for p in self._pulls if p.summand.expression is g.expression)
-        e = g.expression.args[1]
+        k, e = -g.coefficient / (2 * weight), g.expression.args[1]
         if pull.rows is not None:
             e = gathered(e, pull.rows, len(columns), self.vocabulary)
-        self.gains.append(quadratic(term, k, e)[1])
-        self.blocks.append(Block(columns, Conjugate(slope=float(k.value) * e)))
+        self.gains.append(Summand(-weight * k * k, term.conjugate.atom(shaped(e, (-1,)))))
+        self.blocks.append(Block(columns, DualTerm(gradient=float(k) * e)))
 
     def _balance(self, columns: np.ndarray) -> None:
         """Σ Aᵀa + q = 0 on variables that no eliminated term holds."""
@@ -223,16 +216,15 @@ class _Assembly:
         pulled, cost = self._pulled(columns), self._cost(columns)
         if not pulled and not cost:
             return
-        g = factored(pulled) if pulled else Summand(Monomial(), cp.Constant(0.0))
-        found = Conjugate()
-        level = total([summand.scaled(g.coefficient**-1 * -1.0) for summand in cost])
-        found.require(g.expression == level, -1.0)
+        k, e = factored(pulled) if pulled else (1.0, cp.Constant(0.0))
+        found = DualTerm()
+        found.require(e == total(cost, -1 / k), -1.0)
         self.constraints += found.constraints
-        self.blocks.append(Block(columns, found, g.coefficient.value))
+        self.blocks.append(Block(columns, found, float(k)))
 
     def _cost(self, columns: np.ndarray) -> list[Summand]:
-        q = self.vocabulary.monomial(self._linear[0][columns], self._linear[1][columns], "q g")
-        return [Summand(q)] if q.number else []
+        k, arrays = self.vocabulary.split(self._linear[columns], "q g")
+        return [Summand(k, times(1.0, None, arrays) if arrays else None)] if k else []
 
     def _pulled(self, columns: np.ndarray) -> list[Summand]:
         """The shares of Σ Aᵀa on some columns, each in their shape."""
@@ -246,3 +238,8 @@ class _Assembly:
                 e = gathered(e, targets, columns.size, self.vocabulary)
             found.append(Summand(pull.summand.coefficient, shaped(e, columns.shape)))
         return found
+
+
+def _is_negative(coefficient: Any) -> bool:
+    """Whether it prints with a minus sign."""
+    return bool(coefficient / shared_factor(coefficient) < 0)

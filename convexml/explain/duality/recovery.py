@@ -11,7 +11,7 @@ import numpy as np
 
 from convexml.certificate.bound import prove
 from convexml.errors import SolveError
-from convexml.explain.duality.conjugates import Conjugate
+from convexml.explain.duality.conjugates import DualTerm
 from convexml.problem import info_of
 from convexml.result import Result
 from convexml.solvers.auxiliary import certified
@@ -29,19 +29,20 @@ class Block:
     """Entries of z, for which scale ∘ z + offset is a subgradient of a conjugate at k ∘ e."""
 
     columns: np.ndarray
-    conjugate: Conjugate
+    term: DualTerm
     k: Any = 1.0
     scale: Any = 1.0
     offset: Any = 0.0
 
     def value(self, result: Result) -> np.ndarray:
         """Those entries. A direction that is 0/0 adds nothing."""
-        held = np.zeros(self.columns.size)
-        for constraint, rows, direction in self.conjugate.prices:
-            price, along = np.asarray(result.multiplier(constraint)), _at(result, direction)
-            held[rows] += np.ravel((along.T * price.reshape(constraint.shape).T).T)
-        r = held / np.ravel(self.k) + _at(result, self.conjugate.slope).ravel()
-        return (r - self.offset) / self.scale
+        slope = np.zeros(self.columns.size) + _at(result, self.term.gradient).ravel()
+        for constraint, (rows, normal) in zip(
+            self.term.constraints, self.term.normals, strict=True
+        ):
+            multiplier = np.reshape(result.multiplier(constraint), constraint.shape)
+            slope[rows] += np.ravel((_at(result, normal).T * multiplier.T).T)
+        return (slope / self.k - self.offset) / self.scale
 
 
 def _at(result: Result, e: Any) -> np.ndarray:
@@ -79,9 +80,7 @@ class Recovery:
             primal = with_values(stated.problem, {p.id: value for p, value in self.parameters})
             values = solve_continuous(primal, Task(primal)).values
         else:
-            values = canonical.split(
-                canonical.full(self._settled(self.estimate(result), result.problem))
-            )
+            values = canonical.split(canonical.full(self._polished(result)))
         return [(v, values[v.id]) for v in stated.problem.variables()] + self.parameters
 
     def estimate(self, result: Result) -> np.ndarray:
@@ -92,16 +91,18 @@ class Recovery:
             full[block.columns.ravel()] = block.value(result)
         return full[self.canonical.kept]
 
-    def _settled(self, z: np.ndarray, problem: cp.Problem) -> np.ndarray:
+    def _polished(self, result: Result) -> np.ndarray:
         """z, polished and certified: a dual that is right to ε gives it only to about √ε."""
         assert self.canonical is not None
         presolved = presolve(self.canonical.structure)
-        structure, z = presolved.structure, presolved.apply(z)
+        structure, z = presolved.structure, presolved.apply(self.estimate(result))
         answer = Answer(z, prove(structure, z, None, _TOL).multipliers, polish=True)
-        for point, prices in finished(presolved, answer):
-            if prove(structure, presolved.apply(point), prices, _TOL, by_term=True).certificate.ok:
+        for point, multipliers in finished(presolved, answer):
+            if prove(
+                structure, presolved.apply(point), multipliers, _TOL, by_term=True
+            ).certificate.ok:
                 return point
         # The dual says nothing of where z lies inside a ball that does not bind.
-        if (found := certified(structure, Task(problem, structure), _TOL)) is None:
+        if (found := certified(structure, Task(result.problem, structure), _TOL)) is None:
             raise SolveError("No certified primal solution was found. Solve the primal itself.")
         return presolved.invert(found[0])

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.explain.duality.monomials import Monomial, Summand
+from convexml.explain.duality.formulas import Factors, Summand, times
 from convexml.explain.duality.vocabulary import Vocabulary
+from convexml.expressions import nodes
 from convexml.linalg import storage
-from convexml.structure.affine import Entries, Product
+from convexml.structure.affine import Part
 from convexml.structure.symbolic import SymbolicTerm
 
 
@@ -30,111 +29,87 @@ class Pull:
     rows: np.ndarray | None = None
 
 
-@dataclass(eq=False)
 class NamedTerm:
-    """A term, beside the same term with the parameters nudged.
+    """A term whose arrays are formulas. `places` gives each column's position in its variable.
 
-    `places` gives, for each column of z, its position within its own variable.
+    Attributes:
+        shape: that of its multiplier.
+        selection: its map, if each row is a multiple of a variable of its own.
     """
 
-    symbolic: SymbolicTerm
-    nudged: SymbolicTerm
-    vocabulary: Vocabulary
-    places: np.ndarray
-    shape: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        height, block = self.symbolic.affine.height, self.function.block
-        for part in self.symbolic.affine.parts:
-            if isinstance(part, Product) and part.rows is None and part.columns.ndim == 2:
-                block = max(block, part.columns.shape[1]) if block == 1 else block
+    def __init__(self, term: SymbolicTerm, vocabulary: Vocabulary, places: np.ndarray) -> None:
+        self.function, self.affine = term.function, term.affine
+        self.vocabulary, self.width = vocabulary, len(places)
+        height, parts = term.affine.height, term.affine.parts
+        products = [part for part in parts if not part.is_selection]
+        widths = [self.function.block, *(part.copies for part in products if part.rows is None)]
+        block = next((width for width in widths if width > 1), 1)
         self.shape = (height // block, block) if block > 1 else (height,) * (height > 1)
-
-    @property
-    def function(self) -> Any:
-        """f."""
-        return self.symbolic.function
-
-    @cached_property
-    def selection(self) -> Entries | None:
-        """The map, if each row is a multiple of a variable of its own."""
-        parts = self.symbolic.affine.parts
-        if len(parts) != 1 or not isinstance(part := parts[0], Entries) or not part.scale.all():
-            return None
-        return part if len(np.unique(part.columns)) == len(part.columns) else None
-
-    @cached_property
-    def _picks(self) -> np.ndarray | None:
-        """Which of the rows that were written are left."""
+        self.selection = parts[0] if len(parts) == 1 and parts[0].is_invertible else None
+        self._picks = products[0].rows if products else None
         if self.selection is not None:
-            return self.places[self.selection.columns]
-        products = [part for part in self.symbolic.affine.parts if isinstance(part, Product)]
-        return products[0].rows if products else None
+            self._picks = places[self.selection.columns]
+        self.slopes = self.function.slopes(height)
+        self.conjugate = self.function.conjugate(self.named)
 
-    def named(self, get: Callable[[SymbolicTerm], Any], letters: str = "c d h g") -> Monomial:
-        """An array of the term. One with an entry for each row takes the term's shape."""
-        pair = [np.asarray(get(term)) for term in (self.symbolic, self.nudged)]
-        if pair[0].size == self.symbolic.affine.height:
-            pair = [array.reshape(self.shape) for array in pair]
-        return self.vocabulary.monomial(pair[0], pair[1], letters, self._picks)
+    def split(self, array: Any, letters: str) -> tuple[Any, Factors]:
+        """An array as a scalar times named arrays. One with an entry a row takes the term's shape."""
+        array = array.reshape(self.shape) if np.size(array) == self.affine.height > 1 else array
+        return self.vocabulary.split(array, letters, self._picks)
 
-    def setting(self, get: Callable[[Any], Any]) -> Monomial:
-        """An array of the function."""
-        return self.named(lambda term: get(term.function), "h g k")
+    def named(self, array: Any) -> Any:
+        """An array of the function, as a number or a constant."""
+        if array is self.slopes.span:
+            return self.vocabulary.form(array)
+        scalar, arrays = self.split(array, "h g k")
+        return times(scalar, None, arrays)
 
-    def scale(self, k: int) -> Monomial:
-        """The scale of the rows in part k of the map."""
-        return self.named(lambda term: term.affine.parts[k].scale, "d g h")
+    def scaled(self, array: Any, e: Any) -> Summand:
+        """array ∘ e."""
+        scalar, arrays = self.split(array, "d g h")
+        return Summand(scalar, times(1.0, e, arrays))
 
-    @cached_property
-    def offset(self) -> Monomial:
-        """c."""
-        return self.named(lambda term: term.affine.offset)
+    def dot(self, array: Any, e: Any, letters: str = "h g k") -> Summand:
+        """Σ array ∘ e."""
+        scalar, arrays = self.split(array, letters)
+        if not e.ndim:
+            return Summand(scalar, e)
+        if e.ndim == 1 and [power for _, power in arrays] == [1]:
+            return Summand(scalar, arrays[0][0] @ e)
+        if not arrays and type(e) in nodes.POWERS and e.p.value == 2:
+            return Summand(scalar, cp.sum_squares(e.args[0]))
+        return Summand(scalar, cp.sum(times(1.0, e, arrays)))
 
     def pulls(self, a: Summand) -> list[Pull]:
         """Aᵀa, part by part."""
-        found, parts = [], self.symbolic.affine.parts
-        if len(parts) > 1 and all(isinstance(p, Entries) and not p.is_broadcast for p in parts):
+        (k, e), parts = a, self.affine.parts
+        if len(parts) > 1 and all(p.is_selection and not p.is_broadcast for p in parts):
             columns = np.unique(np.concatenate([part.columns for part in parts]))
-            if len(columns) < len(parts) * self.symbolic.affine.height:
-                return [self._through_differences(a, columns)]
-        for k, part in enumerate(parts):
-            weight = self.scale(k) * a.coefficient
-            if isinstance(part, Entries):
-                found.append(self._through_entries(part, weight, a.expression))
-            else:
-                scalar, arrays = weight.split()
-                pull = self._through_product(k, part, arrays.times(a.expression))
-                found.append(Pull(pull.scaled(scalar), part.columns, part.rows))
-        return found
+            if len(columns) < len(parts) * self.affine.height:
+                # Shifted copies of the same variables read best as one matrix D.
+                matrix = self.affine.matrix(self.width).explicit(columns)
+                turned = self.vocabulary.transposed(matrix, letters="D F G H")
+                return [Pull(Summand(k, turned @ shaped(e, (-1,))), columns)]
+        return [self._pull(part, k * part.scale, e) for part in parts]
 
-    def _through_differences(self, a: Summand, columns: np.ndarray) -> Pull:
-        """Shifted copies of the same variables read best as one matrix D."""
-        matrix = self.symbolic.affine.matrix(len(self.places)).explicit(columns)
-        turned = self.vocabulary.transposed(matrix, letters="D F G H")
-        return Pull(Summand(a.coefficient, turned @ shaped(a.expression, (-1,))), columns)
-
-    def _through_entries(self, part: Entries, weight: Monomial, e: Any) -> Pull:
+    def _pull(self, part: Part, scale: Any, e: Any) -> Pull:
         if part.is_broadcast:
-            return Pull(weight.dot(e), part.columns[:1])
-        (scalar, arrays), columns = weight.split(), part.columns.reshape(self.shape)
-        if columns.ndim == 2 and (columns == columns[0]).all():
-            return Pull(Summand(scalar, cp.sum(arrays.times(e), axis=0)), columns[0])
-        return Pull(Summand(scalar, arrays.times(e)), columns)
-
-    def _through_product(self, k: int, part: Product, e: Any) -> Summand:
-        block, columns, rows = part.block, part.columns, part.rows
-        if not self.shape and columns.ndim == 1:
-            parts = (term.affine.parts[k].unscaled()[0] for term in (self.symbolic, self.nudged))
-            row, nudged = (storage.to_dense(one)[0] for one in parts)
-            scalar, arrays = self.vocabulary.monomial(row, nudged, "a g h").split()
-            return Summand(scalar, arrays.times(e) if arrays.powers else e * np.ones(len(row)))
-        if columns.ndim == 1:
-            return Summand(Monomial(), self.vocabulary.transposed(block, rows) @ shaped(e, (-1,)))
-        shape = (block.shape[0], columns.shape[1])
-        if rows is not None:
-            e = gathered(e, rows, shape[0] * shape[1], self.vocabulary)
-        return Summand(Monomial(), self.vocabulary.transposed(block) @ shaped(e, shape))
+            return Pull(self.dot(scale, e, "d g h"), part.columns[:1])
+        (k, e), columns, rows = self.scaled(scale, e), part.columns, part.rows
+        if part.is_selection:
+            columns = columns.reshape(self.shape)
+            if columns.ndim == 2 and (columns == columns[0]).all():
+                e, columns = cp.sum(e, axis=0), columns[0]
+        elif columns.ndim == 2:
+            shape = (part.block.shape[0], part.copies)
+            e = e if rows is None else gathered(e, rows, shape[0] * shape[1], self.vocabulary)
+            e = self.vocabulary.transposed(part.block) @ shaped(e, shape)
+        elif self.shape:
+            e = self.vocabulary.transposed(part.block, rows) @ shaped(e, (-1,))
+        else:
+            k, arrays = self.vocabulary.split(k * storage.to_dense(part.unscaled()[0])[0], "a g h")
+            e = times(1.0, e, arrays) if arrays else e * np.ones(len(columns))
+        return Pull(Summand(k, e), columns, rows)
 
 
 def shaped(e: Any, shape: tuple[int, ...]) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -20,7 +19,7 @@ from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
 from convexml.linalg import storage
 from convexml.structure.affine import Affine
-from convexml.structure.reader.linear import AffineReader, factor, flat
+from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.pieces import envelope, finite_pieces, hinges, magnitude, pieces
 from convexml.structure.symbolic import Builder
 
@@ -53,20 +52,20 @@ Rule = Callable[[Reader, Any, np.ndarray], Weighted | None]
 
 def of(kind: type[Function]) -> Rule:
     """The rule for an atom that is one function of an affine map, entrywise or along an axis."""
-    return partial(_as_function, kind)
 
+    def rule(into: Reader, node: Any, weight: np.ndarray) -> None:
+        affine, groups = into.maps.read(node.args[0]), np.arange(node.size)
+        if node.size < affine.height:
+            groups = into.maps.groups(node)
+            if not weight.any():
+                return
+            if not weight.all():
+                rows = np.flatnonzero(weight[groups])
+                affine, groups = affine.take(rows), (np.cumsum(weight > 0) - 1)[groups[rows]]
+                weight = weight[weight > 0]
+        into.add(kind.weighted(weight, groups), affine, node)
 
-def _as_function(kind: type[Function], into: Reader, node: Any, weight: np.ndarray) -> None:
-    affine, groups = into.maps.read(node.args[0]), np.arange(node.size)
-    if node.size < affine.height:
-        groups = into.maps.groups(node)
-        if not weight.any():
-            return
-        if not weight.all():
-            rows = np.flatnonzero(weight[groups])
-            affine, groups = affine.take(rows), (np.cumsum(weight > 0) - 1)[groups[rows]]
-            weight = weight[weight > 0]
-    into.add(kind.weighted(weight, groups), affine, node)
+    return rule
 
 
 def _even(into: Reader, node: Any, arg: Any, slope: float, m: float, weight: np.ndarray) -> None:
@@ -99,24 +98,21 @@ def _absolute(into: Reader, node: Any, weight: np.ndarray) -> Weighted | None:
     return None
 
 
-def _power(into: Reader, node: Any, weight: np.ndarray) -> Weighted | None:
-    if node.p.value == 1:
-        return [(node.args[0], weight)]
+def _power(into: Reader, node: Any, weight: np.ndarray) -> None:
     if node.p.value != 2:
         raise UnknownExpressionError(node)
     _squares(into, node, node.args[0], weight)
-    return None
 
 
 def _quad_over_lin(into: Reader, node: Any, weight: np.ndarray) -> None:
     arg, divisor = node.args
-    if not divisor.is_constant() or not (value := flat(divisor)[0]) > 0:
+    if not divisor.is_constant() or not (value := into.maps.flat(divisor)[0]) > 0:
         raise UnknownExpressionError(node)
     _squares(into, node, arg, (weight / value)[into.maps.groups(node)])
 
 
 def _huber(into: Reader, node: Any, weight: np.ndarray) -> None:
-    _even(into, node, node.args[0], 2 * float(flat(node.M)[0]), 0.5, weight)
+    _even(into, node, node.args[0], 2 * into.maps.flat(node.M).item(), 0.5, weight)
 
 
 def _extreme(into: Reader, node: Any, weight: np.ndarray) -> None:
@@ -137,30 +133,29 @@ def _norm(into: Reader, node: Any, weight: np.ndarray) -> Weighted | None:
     return of(Norms)(into, node, weight)
 
 
-def _quad_form(into: Reader, node: Any, weight: np.ndarray) -> Weighted | None:
+def _quad_form(into: Reader, node: Any, weight: np.ndarray) -> None:
     arg, matrix = node.args
     if not matrix.is_constant():
         raise UnknownExpressionError(node)
-    if not weight[0]:
-        return None
+    if not (by := float(weight[0])):
+        return
     while type(matrix) in nodes.WRAPS:
         matrix = matrix.args[0]
     root = None
     if type(matrix) is Gram:
         P = matrix.matrix
-        root = None if P.features is None else abs(weight[0]) ** 0.5 * P.features.T
-    elif storage.is_sparse(value := factor(matrix)) and arg.size**2 > storage.SMALL:
-        if (root := _sparse_root(weight[0] * (value + value.T) / 2)) is None:
+        root = None if P.features is None else abs(by) ** 0.5 * P.features.T
+    elif storage.is_sparse(value := into.maps.factor(matrix)) and arg.size**2 > storage.SMALL:
+        if (root := _sparse_root(by * (value + value.T) / 2)) is None:
             raise UnknownExpressionError(node)
     else:
-        value = np.sign(weight[0]) * storage.to_dense(value).reshape(arg.size, -1)
+        value = np.sign(by) * np.asarray(storage.to_dense(value)).reshape(arg.size, -1)
         P = KernelMatrix("precomputed", (value + value.T) / 2)
     if root is None:
-        into.add(Quadratic(P, 2 * abs(float(weight[0]))), into.maps.read(arg), node)
+        into.add(Quadratic(P, 2 * abs(weight.item())), into.maps.read(arg), node)
     else:
         squares = Piecewise.of(-np.inf, np.inf, 0.5, np.ones(root.shape[0]))
         into.add(squares, into.maps.read(arg).premultiplied(root), node)
-    return None
 
 
 def _log_sum_exp(into: Reader, node: Any, weight: np.ndarray) -> None:

@@ -12,9 +12,9 @@ from convexml.expressions.nodes import UnknownExpressionError
 from convexml.functions import Piecewise
 from convexml.functions.balls import Ball, Ball1, Ball2
 from convexml.structure.affine import Affine, added, stacked
-from convexml.structure.reader.linear import AffineReader, flat
+from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.objective import SumReader
-from convexml.structure.reader.pieces import magnitude, pieces, sum_of
+from convexml.structure.reader.pieces import excess_pieces, magnitude, pieces
 from convexml.structure.reader.rewrites import rooted
 from convexml.structure.symbolic import Builder, Source
 
@@ -29,7 +29,7 @@ def add_attributes(reader: AffineReader, builder: Builder, variable: cp.Variable
             _add_rows(builder, affine.scaled(_SIGNS[name]), variable)
         elif name == "bounds":
             for sign, bound in zip((-1.0, 1.0), variable.bounds, strict=True):  # type: ignore[arg-type]
-                level = flat(cp.Expression.cast_to_const(bound), variable.shape)
+                level = reader.flat(cp.Expression.cast_to_const(bound), variable.shape)
                 _add_rows(builder, affine.shifted(-level).scaled(sign), variable)
         else:
             raise UnknownExpressionError(variable)
@@ -42,22 +42,18 @@ def add_constraint(reader: AffineReader, builder: Builder, constraint: cp.Constr
         return _add_cone(reader, builder, constraint)
     if kind not in nodes.SIDES:
         raise UnknownExpressionError(constraint)
-    shape = constraint.shape
-    if 0 in shape:
+    if 0 in constraint.shape:
         return Source(constraint, np.zeros((1, 0), int))
-    sides = list(zip(constraint.args, nodes.SIDES[kind], strict=True))
-    if kind in nodes.EQUATIONS:
-        (affine,) = sum_of(reader, sides, shape)
-        return Source(constraint, _add_rows(builder, affine, constraint, equal=True)[None])
     try:
-        rows = sum_of(reader, sides, shape)
+        rows = excess_pieces(reader, constraint)
     except UnknownExpressionError:
-        if constraint.size > 1:
+        if constraint.size > 1 or kind in nodes.EQUATIONS:
             raise
-        return _add_extreme(reader, builder, constraint, sides) or _add_ball(
-            reader, builder, constraint, sides
-        )
-    return Source(constraint, np.array([_add_rows(builder, piece, constraint) for piece in rows]))
+        sides = list(zip(constraint.args, nodes.SIDES[kind], strict=True))
+        found = _add_extreme(reader, builder, constraint, sides)
+        return found or _add_ball(reader, builder, constraint, sides)
+    ids = [_add_rows(builder, piece, constraint, kind in nodes.EQUATIONS) for piece in rows]
+    return Source(constraint, np.array(ids))
 
 
 def _add_rows(builder: Builder, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
@@ -70,7 +66,8 @@ def _add_rows(builder: Builder, affine: Affine, origin: Any, equal: bool = False
 def _add_cone(reader: AffineReader, builder: Builder, constraint: cp.Constraint) -> Source:
     """Add one cone of a fixed, positive height, which is a ball."""
     height = constraint.args[0]
-    if height.size != 1 or not height.is_constant() or not 0 < (radius := flat(height)[0]) < np.inf:
+    radius = reader.flat(height).item() if height.size == 1 and height.is_constant() else 0.0
+    if not 0 < radius < np.inf:
         raise UnknownExpressionError(constraint)
     ids = builder.add(Ball2(radius), reader.read_cones(constraint), constraint, in_objective=False)
     return Source(constraint, ids[None], _cone_multiplier)
@@ -111,7 +108,7 @@ def _add_ball(
     sides: list[tuple[Any, float]],
 ) -> Source:
     """Add a bound on a norm, on a sum of absolute values or on a sum of squares."""
-    if any(node.is_constant() and sign * flat(node)[0] == -np.inf for node, sign in sides):
+    if any(node.is_constant() and sign * reader.flat(node)[0] == -np.inf for node, sign in sides):
         return Source(constraint, _add_rows(builder, Affine([], -np.ones(1)), constraint)[None])
     inner = Builder(builder.width)
     for node, sign in sides:

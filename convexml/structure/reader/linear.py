@@ -1,5 +1,6 @@
 """Read an affine cvxpy expression as an `Affine`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -10,31 +11,50 @@ from convexml.expressions import nodes
 from convexml.expressions.leaves import Data, Gram
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.linalg import storage
-from convexml.structure.affine import Affine, Entries, added, stacked
+from convexml.structure.affine import Affine, Part, added, stacked
 
 _LONGEST_CUMSUM = 2000
+_LINEAR = nodes.REARRANGEMENTS | {nodes.Add, nodes.Negate, nodes.Sum, nodes.Trace, nodes.CumSum}
+
+
+def constant(node: Any) -> Any:
+    """The value of a constant expression: an ndarray of floats, or a sparse array."""
+    if type(node) in (Data, Gram):
+        return node.value
+    if type(node) is nodes.Negate and type(node.args[0]) is cp.Constant:
+        value = -node.args[0].value
+    else:
+        value = nodes.evaluate(node) if node.args else node.value
+    if type(value) is np.ndarray and value.dtype == float:
+        return value
+    if np.iscomplexobj(value):
+        raise UnknownExpressionError(node)
+    return sp.csr_array(value, dtype=float) if sp.issparse(value) else np.asarray(value, float)
 
 
 class AffineReader:
-    """Reads the affine expressions of one problem, each shared node once."""
+    """Reads the affine expressions of one problem, each shared node once.
 
-    def __init__(self, variables: list[cp.Variable]) -> None:
+    Every constant enters through `value_of`. The dual passes one whose arrays keep their
+    Parameters through NumPy's arithmetic, so the reader says `x.item()` and not `float(x)`.
+    """
+
+    def __init__(
+        self, variables: list[cp.Variable], value_of: Callable[[Any], Any] = constant
+    ) -> None:
+        self.variables, self.value_of = variables, value_of
         self.spans: dict[int, slice] = {}
         self.width = 0
         for variable in variables:
             self.spans[variable.id] = slice(self.width, self.width + variable.size)
             self.width += variable.size
         self._done: dict[int, Affine] = {}
-        self.known_pieces: dict[tuple[int, float], list[Affine]] = {}
+        self.known_pieces: dict[int, list[Affine]] = {}
         self._labels: dict[tuple[int, ...], np.ndarray] = {}
 
     def read(self, expression: cp.Expression) -> Affine:
         """The expression, flattened in C order."""
-        return nodes.bottom_up(expression, _operands, self._combine, self._done)
-
-    def read_as(self, expression: cp.Expression, shape: tuple[int, ...]) -> Affine:
-        """The expression, broadcast to a shape."""
-        return self.broadcast(self.read(expression), expression.shape, shape)
+        return nodes.bottom_up(expression, _affine_operands, self.combine, self._done)
 
     def read_cones(self, constraint: cp.Constraint) -> Affine:
         """The X of `SOC(t, X)`, one cone after another."""
@@ -69,24 +89,20 @@ class AffineReader:
         )
         return np.asarray(found.toarray() if sp.issparse(found) else found).astype(int).ravel() - 1
 
-    def _combine(self, node: Any, args: list[Affine]) -> Affine:
+    def combine(self, node: Any, args: list[Affine]) -> Affine:
+        """The map of a linear node, from those of its `operands`."""
         kind = type(node)
         if 0 in node.shape:
             raise UnknownExpressionError(node)
         if kind in nodes.VARIABLES:
             span = self.spans[node.id]
-            size = span.stop - span.start
-            return Affine(
-                [Entries(np.arange(span.start, span.stop), np.ones(size))], np.zeros(size)
-            )
+            return _identity(np.arange(span.start, span.stop))
         if not args:
-            return Affine([], flat(node))
+            return Affine([], self.flat(node))
         if kind is nodes.Add:
             pairs = zip(args, node.args, strict=True)
             return added([self.broadcast(a, arg.shape, node.shape) for a, arg in pairs])
-        if kind is nodes.Negate:
-            return args[0].scaled(-1.0)
-        if (scaling := elementwise_factor(node)) is not None:
+        if (scaling := self.elementwise_factor(node)) is not None:
             return self.broadcast(args[0], scaling[0].shape, node.shape).scaled(scaling[1])
         if kind is nodes.MatMul:
             return self._product(node, args[0])
@@ -98,15 +114,23 @@ class AffineReader:
             return args[0]
         if kind is nodes.Kron:
             return self._kronecker(node, args[0])
-        return args[0].premultiplied(self.summing(node))
+        return args[0].premultiplied(self._summing(node))
+
+    def adjoint(self, node: Any, args: list[Any], weight: np.ndarray) -> list[np.ndarray]:
+        """The weights of a linear node's operands, found by reading them as if they were variables."""
+        ends = np.cumsum([arg.size for arg in args])
+        spans = [np.arange(end - arg.size, end) for arg, end in zip(args, ends, strict=True)]
+        (part,) = self.combine(node, list(map(_identity, spans))).parts
+        total = np.bincount(part.columns.ravel(), part.rmatvec(weight), ends[-1])
+        return [total[span] for span in spans]
 
     def _product(self, node: Any, operand: Affine) -> Affine:
         left, right = node.args
         if left.is_constant():
-            C = factor(left)
-            return operand.premultiplied(_as_matrix(C), right.size // right.shape[0])
+            C = _as_matrix(self.factor(left))
+            return operand.premultiplied(C, right.size // right.shape[0])
         # R @ C is the transpose of Cᵀ @ Rᵀ.
-        C = _as_matrix(factor(right).T)
+        C = _as_matrix(self.factor(right).T)
         copies = left.size // left.shape[-1]
         if copies == 1:
             return operand.premultiplied(C)
@@ -118,14 +142,14 @@ class AffineReader:
         left, right = (self.grid(arg.shape) for arg in node.args)
         picks = np.kron(left, np.ones_like(right)), np.kron(np.ones_like(left), right)
         fixed = 0 if node.args[0].is_constant() else 1
-        by = finite(flat(node.args[fixed]))[picks[fixed].ravel()]
+        by = finite(self.flat(node.args[fixed]))[picks[fixed].ravel()]
         return operand.take(picks[1 - fixed].ravel()).scaled(by)
 
-    def summing(self, node: Any) -> storage.Storage:
+    def _summing(self, node: Any) -> storage.Storage:
         """The matrix of a node that adds up entries of its argument."""
         grid = self.grid(node.args[-1].shape)
         if type(node) in nodes.CONVOLUTIONS:
-            taps = finite(flat(node.args[0]))
+            taps = np.asarray(finite(self.flat(node.args[0])))
             shape, below = (node.size, grid.size), -np.arange(len(taps))
             return storage.suited(sp.diags_array(list(taps), offsets=below, shape=shape).tocsr())
         if type(node) is nodes.Sum and node.size == 1:
@@ -148,6 +172,44 @@ class AffineReader:
         kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
         return np.broadcast_to(self.grid(kept), shape).ravel()
 
+    def elementwise_factor(self, node: Any) -> tuple[Any, Any] | None:
+        """(e, c) if the node is c ∘ e for a constant c, which is a number or else flat."""
+        kind = type(node)
+        if kind is nodes.Negate:
+            return node.args[0], -1.0
+        if kind is nodes.Divide and node.args[1].is_constant():
+            divisor = self.flat(node.args[1], node.shape)
+            if not divisor.all():
+                raise ValueError("The problem divides by zero.")
+            return node.args[0], 1 / divisor
+        if kind is nodes.Multiply:
+            for one, other in (node.args, node.args[::-1]):
+                if one.is_constant():
+                    return other, finite(self.flat(one, node.shape))
+        return None
+
+    def factor(self, node: Any) -> Any:
+        """The value of a constant that multiplies a variable, and so must be finite."""
+        value = self.value_of(node)
+        # Our own leaves were checked when they were made.
+        if type(node) not in (Data, Gram):
+            finite(value.data if storage.is_sparse(value) else value)
+        return value
+
+    def flat(self, node: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        """The entries of a constant expression, broadcast to a shape."""
+        shape = node.shape if shape is None else shape
+        value = storage.to_dense(
+            self.value_of(node.args[0] if type(node) is nodes.Promote else node)
+        )
+        if value.shape == shape and value.size > 1:
+            return value.ravel()
+        return (np.ones(shape) * value).ravel() if shape else value.flatten()
+
+
+def _identity(columns: np.ndarray) -> Affine:
+    return Affine([Part(columns, np.ones(len(columns)))], np.zeros(len(columns)))
+
 
 def _running_sums(node: Any, grid: np.ndarray) -> storage.Storage:
     """The matrix of `cumsum`. It is triangular, so a long one is left to cvxpy's recurrence."""
@@ -160,11 +222,9 @@ def _running_sums(node: Any, grid: np.ndarray) -> storage.Storage:
     return storage.suited(sp.csr_array((np.ones(len(rows)), (rows, columns)), (grid.size,) * 2))
 
 
-def _operands(node: Any) -> list[Any]:
-    """The arguments that are read as maps. Constant factors are not among them."""
+def operands(node: Any) -> list[Any]:
+    """The arguments in which a node is linear, if it is. Constant factors are not among them."""
     kind = type(node)
-    if kind in nodes.VARIABLES or kind is cp.Constant or node.is_constant():
-        return []
     if kind in (nodes.Multiply, nodes.Divide, nodes.MatMul, nodes.Kron):
         varying = [arg for arg in node.args if not arg.is_constant()]
         plain = kind is not nodes.MatMul or max(arg.ndim for arg in node.args) <= 2
@@ -174,60 +234,15 @@ def _operands(node: Any) -> list[Any]:
         return [arg for arg in node.args if 0 not in arg.shape]
     elif kind in nodes.CONVOLUTIONS and node.args[0].is_constant():
         return node.args[1:]
-    raise UnknownExpressionError(node)
+    return []
 
 
-_LINEAR = nodes.REARRANGEMENTS | {nodes.Add, nodes.Negate, nodes.Sum, nodes.Trace, nodes.CumSum}
-
-
-def elementwise_factor(node: Any) -> tuple[Any, np.ndarray] | None:
-    """(e, c) if the node is c ∘ e for a constant c, which is flat and of the node's size."""
-    kind = type(node)
-    if kind is nodes.Divide and node.args[1].is_constant():
-        divisor = flat(node.args[1], node.shape)
-        if not divisor.all():
-            raise ValueError("The problem divides by zero.")
-        return node.args[0], 1 / divisor
-    if kind is nodes.Multiply:
-        for one, other in (node.args, node.args[::-1]):
-            if one.is_constant():
-                return other, finite(flat(one, node.shape))
-    return None
-
-
-def constant(node: Any) -> Any:
-    """The value of a constant expression: an ndarray of floats, or a sparse array."""
-    if type(node) in (Data, Gram):
-        return node.value
-    if type(node) is nodes.Negate and type(node.args[0]) is cp.Constant:
-        value = -node.args[0].value
-    else:
-        value = nodes.evaluate(node) if node.args else node.value
-    if type(value) is np.ndarray and value.dtype == float:
-        return value
-    if np.iscomplexobj(value):
+def _affine_operands(node: Any) -> list[Any]:
+    if type(node) in nodes.VARIABLES or type(node) is cp.Constant or node.is_constant():
+        return []
+    if not (found := operands(node)):
         raise UnknownExpressionError(node)
-    return sp.csr_array(value, dtype=float) if sp.issparse(value) else np.asarray(value, float)
-
-
-def factor(node: Any) -> Any:
-    """The value of a constant that multiplies a variable, and so must be finite."""
-    value = constant(node)
-    # Our own leaves were checked when they were made.
-    if type(node) not in (Data, Gram):
-        finite(value.data if storage.is_sparse(value) else value)
-    return value
-
-
-def flat(node: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """The entries of a constant expression, broadcast to a shape."""
-    shape = node.shape if shape is None else shape
-    if type(node) is nodes.Promote:
-        node = node.args[0]
-    value = storage.to_dense(constant(node))
-    if value.shape == shape and value.size > 1:
-        return value.ravel()
-    return np.full(shape, value).ravel() if shape else value.flatten()
+    return found
 
 
 def finite(values: np.ndarray) -> np.ndarray:

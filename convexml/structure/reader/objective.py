@@ -10,28 +10,33 @@ from convexml.expressions import nodes
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.structure.affine import Affine, added
 from convexml.structure.reader.atoms import ATOMS, Reader, Weighted
-from convexml.structure.reader.linear import elementwise_factor, factor, finite, flat
+from convexml.structure.reader.linear import finite, operands
 
 
 @dataclass
 class SumReader(Reader):
     """Pushes weights through the affine nodes, and hands each other node to its rule."""
 
-    _waiting: dict[int, tuple[Any, np.ndarray]] = field(default_factory=dict)
+    _waiting: dict[int, tuple[Any, list[np.ndarray], list[np.ndarray]]] = field(
+        default_factory=dict
+    )
 
     def collect(self, expression: cp.Expression, weight: np.ndarray) -> None:
         """Add weightᵀ expression. The expression is flattened in C order."""
         stack: Weighted = [(expression, weight)]
         while stack or self._waiting:
             if not stack:
-                stack, self._waiting = list(reversed(self._waiting.values())), {}
+                for node, rows, weights in reversed(self._waiting.values()):
+                    total = np.bincount(np.concatenate(rows), np.concatenate(weights), node.size)
+                    stack.append((node, total))
+                self._waiting = {}
             stack.extend(reversed(self._visit(*stack.pop())))
 
     def _visit(self, node: Any, weight: np.ndarray) -> Weighted:
         """Read one node, and return the arguments that are left to read with their weights."""
         kind = type(node)
         if node.is_constant():
-            self.builder.constant += float(weight @ finite(flat(node)))
+            self.builder.constant += (weight @ finite(self.maps.flat(node))).item()
             return []
         # A linear sum is kept in the rows that it was written in, so that it can join a loss.
         if (len(weight) > 1 or kind not in _SUMS) and (affine := self._affine(node)):
@@ -48,34 +53,20 @@ class SumReader(Reader):
     def _adjoint(self, node: Any, weight: np.ndarray) -> Weighted | None:
         """The weights of the arguments of a linear node, or None if it is not one."""
         kind = type(node)
-        if kind is nodes.Negate:
-            return [(node.args[0], -weight)]
         if kind is nodes.Add:
             return self._summands(node, weight)
-        if (scaling := elementwise_factor(node)) is not None:
+        if (scaling := self.maps.elementwise_factor(node)) is not None:
             return [(scaling[0], self.gathered(weight * scaling[1], scaling[0], node.shape))]
         if kind is nodes.Sum or (kind in (cp.max, cp.min) and node.size == node.args[0].size):
             return [(node.args[0], weight[self.maps.groups(node)])]
-        if kind is nodes.MatMul and max(arg.ndim for arg in node.args) <= 2:
-            left, right = node.args
-            if left.is_constant():
-                C = factor(left).reshape(-1, right.shape[0])
-                return [(right, np.ravel(C.T @ weight.reshape(C.shape[0], -1)))]
-            if right.is_constant():
-                C = factor(right).reshape(left.shape[-1], -1)
-                return [(left, np.ravel(weight.reshape(-1, C.shape[1]) @ C.T))]
-        if (kind in nodes.CONVOLUTIONS and node.args[0].is_constant()) or kind in _TOTALS:
-            return [(node.args[-1], self.maps.summing(node).T @ weight)]
         if kind in nodes.REARRANGEMENTS and len(node.args) == 1 and node.size < node.args[0].size:
             # A loop may pick many entries of one node, which is read once they are all in.
-            if id(arg := node.args[0]) not in self._waiting:
-                self._waiting[id(arg)] = arg, np.zeros(arg.size)
-            np.add.at(self._waiting[id(arg)][1], self.maps.sources(node), weight)
+            _, rows, weights = self._waiting.setdefault(id(node.args[0]), (node.args[0], [], []))
+            rows.append(self.maps.sources(node))
+            weights.append(weight)
             return []
-        if kind in nodes.REARRANGEMENTS:
-            sizes = np.cumsum([arg.size for arg in node.args])
-            spread = np.bincount(self.maps.sources(node) + 1, weight, sizes[-1] + 1)[1:]
-            return list(zip(node.args, np.split(spread, sizes[:-1]), strict=True))
+        if args := operands(node):
+            return list(zip(args, self.maps.adjoint(node, args, weight), strict=True))
         return None
 
     def _summands(self, node: Any, weight: np.ndarray) -> Weighted:
@@ -100,5 +91,4 @@ class SumReader(Reader):
             return None
 
 
-_TOTALS = {nodes.Trace, nodes.CumSum}
 _SUMS = {nodes.Add, nodes.Negate, nodes.Multiply, nodes.Divide, nodes.Sum, nodes.MatMul}

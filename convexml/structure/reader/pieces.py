@@ -1,8 +1,8 @@
 """Read an elementwise, piecewise linear expression as the largest of a few affine pieces."""
 
-from collections.abc import Callable
+import math
 from functools import partial
-from itertools import compress
+from itertools import compress, product
 from typing import Any
 
 import cvxpy as cp
@@ -11,116 +11,85 @@ import numpy as np
 from convexml.expressions import nodes
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.structure.affine import Affine, added
-from convexml.structure.reader.linear import AffineReader, elementwise_factor
+from convexml.structure.reader.linear import AffineReader, operands
 
 _STEEP = 1e3
 """A piece this many times steeper than another takes three digits from their difference."""
 
 _MOST_PIECES = 64
+_MAGNITUDES = {cp.abs, cp.norm1, cp.norm_inf, *nodes.PNORMS}
+_ENTRYWISE = {nodes.Add, nodes.Negate, nodes.Multiply, nodes.Divide}
 
-
-Signed = list[tuple[Any, float]]
 Pieces = list[Affine]
 
 
 def pieces(reader: AffineReader, node: Any, sign: float = 1.0) -> Pieces:
     """Affine maps whose elementwise maximum is sign · node."""
-    done = reader.known_pieces
-    stack: list[tuple[Any, float, Any]] = [(node, sign, None)]
-    while stack:
-        top, side, rule = stack.pop()
-        if rule is not None:
-            done[id(top), side] = rule[1]([done[id(arg), by] for arg, by in rule[0]])
-        elif (id(top), side) in done:
-            continue
-        elif top.is_affine():
-            affine = reader.read(top)
-            done[id(top), side] = [affine if side > 0 else affine.scaled(-1.0)]
-        else:
-            rule = _rule(reader, top, side)
-            stack += [(top, side, rule), *((arg, by, None) for arg, by in rule[0])]
-    return done[id(node), sign]
-
-
-def _rule(reader: AffineReader, node: Any, sign: float) -> tuple[Signed, Callable[..., Pieces]]:
-    """The signed arguments whose pieces make those of sign · node, and how they do."""
-    kind, alike = type(node), [(arg, sign) for arg in node.args]
-    if kind is nodes.Negate:
-        return [(node.args[0], -sign)], _all
-    if kind is (cp.maximum if sign > 0 else cp.minimum):
-        return alike, lambda found: _all(_spread(reader, alike, node.shape, found))
-    if sign > 0 and (kind is cp.abs or (kind in _MAGNITUDES and node.size == node.args[0].size)):
-        return _magnitudes(node.args[0]), _all
-    if kind is nodes.Add:
-        return alike, partial(_sums, reader, alike, node.shape)
-    if (scaling := elementwise_factor(node)) is not None:
-        inner, by = scaling
-        if by.min() >= 0 or by.max() <= 0:
-            below = [(inner, sign if by.min() >= 0 else -sign)]
-            spread = partial(_spread, reader, below, node.shape)
-            return below, lambda found: [piece.scaled(np.abs(by)) for piece in spread(found)[0]]
-    if kind in nodes.REARRANGEMENTS and len(node.args) == 1:
-        rows = reader.sources(node)
-        if rows.min() >= 0:
-            return alike, lambda found: [piece.take(rows) for piece in found[0]]
-    raise UnknownExpressionError(node)
-
-
-_MAGNITUDES = {cp.norm1, cp.norm_inf, *nodes.PNORMS}
-
-
-def _all(found: list[Pieces]) -> Pieces:
-    # A shared node's pieces come only once, or a chain of maxima could double them at each step.
-    return list({id(piece): piece for some in found for piece in some}.values())
-
-
-def _spread(
-    reader: AffineReader, signed: Signed, shape: tuple[int, ...], found: list[Pieces]
-) -> list[Pieces]:
-    pairs = zip(signed, found, strict=True)
-    return [[reader.broadcast(p, node.shape, shape) for p in some] for (node, _), some in pairs]
-
-
-def sum_of(reader: AffineReader, summands: Signed, shape: tuple[int, ...]) -> Pieces:
-    """The pieces of a signed sum: every way to choose one piece of each summand."""
-    return _sums(reader, summands, shape, [pieces(reader, *summand) for summand in summands])
-
-
-def _sums(
-    reader: AffineReader, summands: Signed, shape: tuple[int, ...], found: list[Pieces]
-) -> Pieces:
-    choices: list[Pieces] = [[]]
-    for (node, _), some in zip(summands, _spread(reader, summands, shape, found), strict=True):
-        if len(choices) * len(some) > max(_MOST_PIECES, len(choices), len(some)):
-            raise UnknownExpressionError(node)
-        if len(some) > 1:
-            choices = [[*chosen, piece] for chosen in choices for piece in some]
-        else:
-            for chosen in choices:
-                chosen += some
-    return [added(chosen) for chosen in choices]
-
-
-def _magnitudes(node: Any) -> Signed:
     if node.is_affine():
-        return [(node, 1.0), (node, -1.0)]
-    if node.is_nonneg() or node.is_nonpos():
-        return [(node, 1.0 if node.is_nonneg() else -1.0)]
+        found = [reader.read(node)]
+    elif node.is_convex() if sign > 0 else node.is_concave():
+        found = nodes.bottom_up(node, _below, partial(_combine, reader), reader.known_pieces)
+    else:
+        raise UnknownExpressionError(node)
+    return found if sign > 0 else [piece.scaled(-1.0) for piece in found]
+
+
+def _below(node: Any) -> list[Any]:
+    kind = type(node)
+    if node.is_affine():
+        return []
+    if kind in (cp.maximum, cp.minimum):
+        return node.args
+    if kind in _MAGNITUDES and node.is_convex() and node.size == node.args[0].size:
+        return node.args
+    if kind in _ENTRYWISE or (kind in nodes.REARRANGEMENTS and len(node.args) == 1):
+        return operands(node)
     raise UnknownExpressionError(node)
+
+
+def _combine(reader: AffineReader, node: Any, found: list[Pieces]) -> Pieces:
+    """Maps of which the node is the maximum if it is convex, and the minimum if it is concave.
+
+    The rules of DCP see to it that the operands' maxima and minima fit together.
+    """
+    kind = type(node)
+    if not found:
+        return [reader.read(node)]
+    if kind in (cp.maximum, cp.minimum):
+        pairs = zip(node.args, found, strict=True)
+        every = [reader.broadcast(p, arg.shape, node.shape) for arg, some in pairs for p in some]
+        # A shared node's pieces come only once, or a chain of maxima could double them each step.
+        return list({id(piece): piece for piece in every}.values())
+    if kind in _MAGNITUDES:
+        return magnitude(reader, node.args[0])
+    if kind in nodes.REARRANGEMENTS and reader.sources(node).min() < 0:
+        raise UnknownExpressionError(node)
+    return [reader.combine(node, chosen) for chosen in _choices(found, node)]
+
+
+def _choices(found: list[Pieces], node: Any) -> list[Pieces]:
+    """Every way to choose one piece of each summand."""
+    if math.prod(map(len, found)) > max(_MOST_PIECES, *map(len, found)):
+        raise UnknownExpressionError(node)
+    return list(map(list, product(*found)))
+
+
+def excess_pieces(reader: AffineReader, constraint: cp.Constraint) -> Pieces:
+    """The pieces of what a constraint holds to be ≤ 0, or = 0."""
+    found = [
+        [reader.broadcast(p, side.shape, constraint.shape) for p in pieces(reader, side, sign)]
+        for side, sign in zip(constraint.args, nodes.SIDES[type(constraint)], strict=True)
+    ]
+    return [added(chosen) for chosen in _choices(found, constraint)]
 
 
 def magnitude(reader: AffineReader, node: Any) -> Pieces:
     """The pieces of |node|."""
-    return _all([pieces(reader, *signed) for signed in _magnitudes(node)])
-
-
-def opposed(left: Affine, right: Affine) -> np.ndarray | None:
-    """k such that left + ρ ∘ right = k for some ρ > 0, if there is one.
-
-    Where k ≤ 0, the two are never positive together.
-    """
-    ratio = left.ratio_to(right)
-    return None if ratio is None or ratio.max() >= 0 else left.offset - ratio * right.offset
+    if node.is_affine():
+        return pieces(reader, node) + pieces(reader, node, -1.0)
+    if node.is_nonneg() or node.is_nonpos():
+        return pieces(reader, node, 1.0 if node.is_nonneg() else -1.0)
+    raise UnknownExpressionError(node)
 
 
 def finite_pieces(found: Pieces) -> list[tuple[np.ndarray | slice, Pieces]]:
@@ -151,8 +120,11 @@ def hinges(found: list[Affine]) -> tuple[Affine, list[Affine]] | None:
     excesses = [piece.minus(base) for piece in found if piece is not base]
     if len(excesses) < 2:
         return base, excesses
-    overlap = opposed(*excesses) if len(excesses) == 2 else None
-    return (base, excesses) if overlap is not None and overlap.max() <= 0 else None
+    if len(excesses) > 2 or (ratio := excesses[0].ratio_to(excesses[1])) is None:
+        return None
+    # Two that point opposite ways are never positive together if first − ratio ∘ second ≤ 0.
+    apart = ratio.max() < 0 and (excesses[0].offset - ratio * excesses[1].offset).max() <= 0
+    return (base, excesses) if apart else None
 
 
 def envelope(found: Pieces) -> tuple[Affine, Pieces] | None:
@@ -168,10 +140,10 @@ def envelope(found: Pieces) -> tuple[Affine, Pieces] | None:
         return None
     s = Affine(lead.parts, np.zeros(lead.height))
     ratios = [gap.ratio_to(s) if gap.parts else s.offset for gap in gaps]
-    level = np.array([gap.offset for gap in gaps])
+    level = np.stack([gap.offset for gap in gaps])
     if any(ratio is None for ratio in ratios) or not np.isfinite(level).all():
         return None
-    slope, rows = np.array(ratios), np.arange(s.height)
+    slope, rows = np.stack(ratios), np.arange(s.height)  # type: ignore[arg-type]
     # The base is the line of least slope, so s must point away from a far steeper one.
     turn = np.where(slope.min(axis=0) < -_STEEP * np.maximum(slope.max(axis=0), 1), -1.0, 1.0)
     s, slope = s.scaled(turn), slope * turn

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexml.functions import Piecewise
 from convexml.functions.base import Root
-from convexml.structure.affine import Affine, Entries, Product, close, layout, stacked
+from convexml.structure.affine import Affine, close, layout, stacked
 from convexml.structure.reader.linear import finite
 from convexml.structure.symbolic import Builder, SymbolicTerm
 
@@ -100,7 +100,7 @@ def _absorb(target: SymbolicTerm, term: SymbolicTerm, builder: Builder) -> bool:
         )
         if merged is None:
             return False
-        builder.constant += float(own.lo @ (term.affine.offset - ratio * affine.offset))
+        builder.constant += (own.lo @ (term.affine.offset - ratio * affine.offset)).item()
     elif (other := function.pieces) is not None and not other.m.any():
         if not close(term.affine.offset, ratio * affine.offset):
             return False
@@ -117,7 +117,7 @@ def _picked_rows(affine: Affine, target: SymbolicTerm) -> np.ndarray | None:
     if target.function.block == 1:
         return None
     for part, whole in zip(affine.parts, target.affine.parts, strict=False):
-        if isinstance(part, Product) and isinstance(whole, Product) and whole.rows is None:
+        if not (part.is_selection or whole.is_selection) and whole.rows is None:
             fits = part.rows is not None and part.rows.max() < target.affine.height
             return part.rows if fits else None
     return None
@@ -157,7 +157,7 @@ def _without_linear_rows(
     if slope.any():
         builder.add_linear(term.affine.take(rows), slope)
         if (pieces := term.function.pieces) is not None:
-            builder.constant -= 0.5 * float(pieces.m[rows] @ slope**2)
+            builder.constant -= 0.5 * (pieces.m[rows] @ slope**2).item()
     return _remaining(term, found[0])
 
 
@@ -186,14 +186,3 @@ def _without_constant_rows(
     multipliers[term.ids[rows]] = some.gradient(level)
     builder.constant += some.value(level)
     return _remaining(term, constant)
-
-
-def renumbered(affine: Affine, place: np.ndarray) -> Affine:
-    """The map with variable j moved to `place[j]`."""
-    parts = [
-        Entries(place[part.columns], part.scale)
-        if isinstance(part, Entries)
-        else Product(part.block, place[part.columns], part.scale, part.rows)
-        for part in affine.parts
-    ]
-    return Affine(parts, affine.offset)

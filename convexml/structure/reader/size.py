@@ -11,7 +11,7 @@ _BYTES_PER_ENTRY = 64
 """An offset, and a scale and an index in each of a few parts. The map of every node is kept."""
 
 
-def require_room(problem: cp.Problem) -> None:
+def require_readable_size(problem: cp.Problem) -> None:
     """Raise `UnknownExpressionError` at the node that is one too many, such as an outer sum."""
     entries, seen, stack = 0, set(), [problem.objective.expr, *problem.constraints]
     while stack:

@@ -10,15 +10,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexml.linalg import storage
-from convexml.linalg.operators import Design, Selection, design
+from convexml.linalg.operators import Design, design
 from convexml.structure.core import Structure, Term
+from convexml.structure.reductions.base import Reduction
 
 _FAR = 30.0
 """A column this many of its spreads from zero costs three digits of a Gram matrix."""
 
 
 @dataclass(eq=False)
-class Centring:
+class Centring(Reduction):
     """The variable `anchor` is replaced by z[anchor] + meansᵀz[columns] + shift.
 
     With a matrix of variables, `anchor` is a row of it and `columns` are all its rows.
@@ -30,11 +31,9 @@ class Centring:
     shift: float
 
     def apply(self, z: np.ndarray) -> np.ndarray:
-        """A point in the centred variables."""
         return self._moved(z, 1.0)
 
     def invert(self, z: np.ndarray) -> np.ndarray:
-        """A centred point in the original variables."""
         return self._moved(z, -1.0)
 
     def direction(self, v: np.ndarray) -> np.ndarray:
@@ -81,10 +80,8 @@ class Centring:
         return replace(term, matrix=design(block, matrix.width))
 
     def _same_columns(self, matrix: Design) -> Design:
-        at = int(
-            np.flatnonzero((self.columns == self.anchor).reshape(len(self.means), -1)[:, 0])[0]
-        )
-        along = matrix.column(at)
+        is_anchor = (self.columns == self.anchor).reshape(len(self.means), -1)[:, 0]
+        along = matrix.column(int(is_anchor.argmax()))
         block = np.concatenate([storage.to_dense(block) for block in matrix.blocks], axis=1)
         for j in np.flatnonzero(self.means):
             block[:, j] -= self.means[j] * along
@@ -94,7 +91,7 @@ class Centring:
 
 def centring(structure: Structure) -> Centring | None:
     """The change of variables that the tallest term calls for, if it calls for one."""
-    tall = [term for term in structure.terms if not isinstance(term.matrix, Selection)]
+    tall = (term for term in structure.terms if isinstance(term.matrix, Design))
     term = max(tall, key=lambda term: term.height, default=None)
     if term is None or term.height < 2:
         return None

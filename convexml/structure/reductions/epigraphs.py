@@ -11,23 +11,24 @@ import numpy as np
 from convexml.expressions import nodes
 from convexml.functions.base import worst_ratio
 from convexml.functions.norms import Norms
-from convexml.structure.affine import Affine, Entries, added
+from convexml.structure.affine import Affine, Part, added
 from convexml.structure.core import ROUNDING
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.objective import SumReader
+from convexml.structure.reductions.base import Elimination
 from convexml.structure.symbolic import Builder, Source, SymbolicTerm, cone_source
 
 
 @dataclass(eq=False)
-class Epigraph:
+class Epigraph(Elimination):
     """Variables t that enter f(x) + k ∘ t ≤ 0, the objective linearly, and nothing else.
 
-    The constraint then binds, and stationarity in t fixes its multiplier at `price`.
+    The constraint then binds, and stationarity in t fixes its `multiplier`.
     """
 
     columns: np.ndarray
     k: np.ndarray
-    price: np.ndarray
+    multiplier: np.ndarray
     ids: np.ndarray
     constraint: cp.Constraint
     spans: dict[int, slice]
@@ -39,14 +40,11 @@ class Epigraph:
         # A cone's excess comes first in its row.
         return excess.reshape(len(self.k), -1)[:, 0], size
 
-    def restore(self, z: np.ndarray) -> None:
-        """Set t to where the constraint binds."""
-        z[self.columns] = 0
-        z[self.columns] = -self._excess(z)[0] / self.k
+    def best(self, z: np.ndarray) -> np.ndarray:
+        return -self._excess(z)[0] / self.k
 
-    def restore_multipliers(self, every: np.ndarray) -> None:
-        """Set the constraint's multiplier."""
-        every[self.ids] = self.price
+    def invert_multipliers(self, every: np.ndarray) -> None:
+        every[self.ids] = self.multiplier
 
     def errors(self, z: np.ndarray, step: np.ndarray) -> tuple[float, float]:
         """How far a given t lies below f(x) and above it, against f's change over a step."""
@@ -61,36 +59,34 @@ def fold_epigraphs(
 ) -> list[tuple[Epigraph, Source]]:
     """Fold constraints that no term can state, or else raise the error that each came with.
 
-    The draft's linear terms must already be in its linear part.
+    The builder's linear terms must already be in its linear part.
     """
-    taken, implied, found = np.zeros(builder.width, bool), np.zeros(builder.width, bool), []
-    for term in builder.terms:
-        if _sign_rows(term) is None:
-            _mark(taken, term)
+    taken = _used(builder.width, [term for term in builder.terms if _sign_rows(term) is None])
+    implied, found = np.zeros(builder.width, bool), []
     for constraint, error in unread:
         if (pair := _folded(reader, builder, constraint, taken)) is None:
             raise error
         found.append(pair)
         implied[pair[0].columns] = pair[0].nonneg
     builder.terms = [rest for term in builder.terms for rest in _without_implied(term, implied)]
-    used = np.zeros(builder.width, bool)
-    for term in builder.terms:
-        _mark(used, term)
+    used = _used(builder.width, builder.terms)
     for (step, _), (_, error) in zip(found, unread, strict=True):
         if used[step.columns].any():
             raise error
     return found
 
 
-def _mark(used: np.ndarray, term: SymbolicTerm) -> None:
-    for part in term.affine.parts:
+def _used(width: int, terms: list[SymbolicTerm]) -> np.ndarray:
+    used = np.zeros(width, bool)
+    for part in (part for term in terms for part in term.affine.parts):
         used[part.columns] = True
+    return used
 
 
 def _sign_rows(term: SymbolicTerm) -> np.ndarray | None:
     """The variables of a term that t ≥ 0 would satisfy, if it is a lower bound on each."""
     function, parts = term.function.pieces, term.affine.parts
-    if function is None or len(parts) != 1 or not isinstance(parts[0], Entries):
+    if function is None or len(parts) != 1 or not parts[0].is_selection:
         return None
     inequality = (function.lo == 0) & (function.hi == np.inf) & (function.m == 0)
     bound = inequality & (parts[0].scale < 0) & (term.affine.offset <= 0)
@@ -116,26 +112,32 @@ def _folded(
     else:
         return None
     curved = [(node, sign) for node, sign in summands if not node.is_affine()]
-    straight = [reader.read_as(e, shape).scaled(sign) for e, sign in summands if e.is_affine()]
+    straight = [
+        reader.broadcast(reader.read(e), e.shape, shape).scaled(sign)
+        for e, sign in summands
+        if e.is_affine()
+    ]
     level = added(straight) if straight else None
-    if level is None or (t := _priced_part(level, builder.linear, taken)) is None:
+    if level is None or (t := _minimised_part(level, builder.linear, taken)) is None:
         return None
-    price = -builder.linear[t.columns] / t.scale
+    multiplier = -builder.linear[t.columns] / t.scale
     builder.linear[t.columns], taken[t.columns] = 0, True
-    rest = Affine([part for part in level.parts if part is not t], level.offset)
+    rest = level.without(t)
     sums = SumReader(reader, builder)
-    sums.add_linear(rest, price, constraint)
+    sums.add_linear(rest, multiplier, constraint)
     for node, sign in curved:
-        sums.collect(node, sign * sums.gathered(price, node, shape))
-    ids = builder.numbers(len(price))
+        sums.collect(node, sign * sums.gathered(multiplier, node, shape))
+    ids = builder.numbers(len(multiplier))
     source = Source(constraint, ids[None])
     if is_cone:
         inside = reader.read_cones(constraint)
-        norms = Norms(price, np.arange(len(price)).repeat(inside.height // len(price)))
+        norms = Norms(
+            multiplier, np.arange(len(multiplier)).repeat(inside.height // len(multiplier))
+        )
         source = cone_source(constraint, builder.add(norms, inside, constraint, False), ids)
     nonneg = all(node.is_nonneg() if sign > 0 else node.is_nonpos() for node, sign in curved)
     nonneg &= not rest.parts and bool(rest.offset.min() >= 0 > t.scale.max())
-    return Epigraph(t.columns, t.scale, price, ids, constraint, reader.spans, nonneg), source
+    return Epigraph(t.columns, t.scale, multiplier, ids, constraint, reader.spans, nonneg), source
 
 
 def _summands(constraint: cp.Constraint) -> list[tuple[Any, float]]:
@@ -150,13 +152,9 @@ def _summands(constraint: cp.Constraint) -> list[tuple[Any, float]]:
     return found
 
 
-def _priced_part(level: Affine, cost: np.ndarray, taken: np.ndarray) -> Entries | None:
+def _minimised_part(level: Affine, cost: np.ndarray, taken: np.ndarray) -> Part | None:
     """Distinct, unused variables that the objective pushes against the constraint."""
     if not np.isfinite(level.offset).all():
         return None
-    for part in level.parts:
-        if isinstance(part, Entries) and not taken[part.columns].any():
-            pushed = (cost[part.columns] * part.scale < 0).all()
-            if pushed and len(np.unique(part.columns)) == len(part.columns):
-                return part
-    return None
+    free = (part for part in level.parts if part.is_invertible and not taken[part.columns].any())
+    return next((part for part in free if (cost[part.columns] * part.scale < 0).all()), None)

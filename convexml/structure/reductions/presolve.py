@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexml.structure.core import Structure
+from convexml.structure.reductions.base import Reduction
 from convexml.structure.reductions.centring import Centring, centring
 from convexml.structure.reductions.tall_squares import reduced
 
 
 @dataclass(eq=False)
-class Presolved:
+class Presolved(Reduction):
     """`structure` is equivalent to `original`. `centred` lies between the two."""
 
     original: Structure
@@ -21,11 +22,9 @@ class Presolved:
     change: Centring | None
 
     def apply(self, z: np.ndarray) -> np.ndarray:
-        """A point of the original, as a point of `structure`."""
         return z if self.change is None else self.change.apply(z)
 
     def invert(self, z: np.ndarray) -> np.ndarray:
-        """A point of `structure`, as a point of the original."""
         return z if self.change is None else self.change.invert(z)
 
     def direction(self, v: np.ndarray) -> np.ndarray:
@@ -44,9 +43,9 @@ class Presolved:
         ]
 
 
-def presolve(structure: Structure, centre: bool = True) -> Presolved:
+def presolve(structure: Structure) -> Presolved:
     """Centre and reduce a structure."""
-    change = centring(structure) if centre else None
+    change = centring(structure)
     centred = structure if change is None else change.applied(structure)
     terms = [reduced(term) for term in centred.terms]
     same = all(new is old for new, old in zip(terms, centred.terms, strict=True))

@@ -7,31 +7,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexml.functions import Pieces, Piecewise
-from convexml.structure.affine import Affine, Entries, Product, added
+from convexml.functions import Piecewise
+from convexml.structure.affine import Affine, Part, added
 from convexml.structure.core import ROUNDING
+from convexml.structure.reductions.base import Elimination
 from convexml.structure.symbolic import Builder, SymbolicTerm
 
 
-@dataclass(eq=False)
+Uses = list[tuple[SymbolicTerm, Part, np.ndarray]]
+"""Where else some variables occur: the term, its part, and the defining row of each entry or −1."""
+
+
 class _Rows:
-    """function(rest + k ∘ u), for the variables u that are being eliminated."""
+    """function(rest + k ∘ u), for the variables u of one part of a term."""
 
-    function: Pieces
-    rest: Affine
-    k: np.ndarray
-    ids: np.ndarray
-
-    @classmethod
-    def of(cls, term: SymbolicTerm, index: int) -> _Rows:
+    def __init__(self, term: SymbolicTerm, part: Part) -> None:
         assert term.function.pieces is not None
-        parts = term.affine.parts
-        rest = Affine(parts[:index] + parts[index + 1 :], term.affine.offset)
-        return cls(term.function.pieces, rest, parts[index].scale, term.ids)
+        self.function, self.ids = term.function.pieces, term.ids
+        self.rest, self.k = term.affine.without(part), part.scale
 
 
 @dataclass(eq=False)
-class Slack:
+class Slack(Elimination):
     """Variables u that enter just two rows each, and the objective linearly.
 
     Stationarity in u ties the second row's multiplier to the first's, a₂ = α + βa₁, so the two
@@ -44,6 +41,7 @@ class Slack:
     cost: np.ndarray
 
     def __post_init__(self) -> None:
+        self.ids = np.concatenate([self.main.ids, self.own.ids])
         self.alpha, self.beta = -self.cost / self.own.k, -self.main.k / self.own.k
         first, second = self.main.function, self.own.function
         ends = (second.lo - self.alpha) / self.beta, (second.hi - self.alpha) / self.beta
@@ -56,8 +54,7 @@ class Slack:
         shift = self.own.function.m * self.alpha * self.beta
         return added([self.main.rest, self.own.rest.scaled(self.beta)]).shifted(-shift)
 
-    def restore(self, z: np.ndarray) -> None:
-        """Set u to its best value."""
+    def best(self, z: np.ndarray) -> np.ndarray:
         first, second, both = self.main.function, self.own.function, self.function
         r1, r2 = self.main.rest.value(z), self.own.rest.value(z)
         r = r1 + self.beta * (r2 - second.m * self.alpha)
@@ -71,53 +68,38 @@ class Slack:
         stopped &= np.abs(excess) > ROUNDING * (np.abs(r1 - offset) + np.abs(offset))
         from_main = (first.m * a - r1) / self.main.k
         from_own = (second.m * (self.alpha + self.beta * a) - r2) / self.own.k
-        z[self.columns] = np.where(stopped, from_main, from_own) + 0.0
+        return np.where(stopped, from_main, from_own) + 0.0
 
-    def restore_multipliers(self, every: np.ndarray) -> None:
-        """Set the multipliers of the rows that were folded away."""
+    def invert_multipliers(self, every: np.ndarray) -> None:
         a, f = self.alpha + self.beta * every[self.main.ids], self.own.function
         every[self.own.ids] = np.clip(a, f.lo, f.hi)
 
-    @property
-    def ids(self) -> np.ndarray:
-        """The numbers of the rows that were folded."""
-        return np.concatenate([self.main.ids, self.own.ids])
-
 
 @dataclass(eq=False)
-class Definition:
+class Definition(Elimination):
     """Variables u that an equation defines, and which are replaced by that wherever they occur."""
 
     columns: np.ndarray
+    ids: np.ndarray
     main: _Rows
     cost: np.ndarray
-    uses: list[tuple[SymbolicTerm, np.ndarray, np.ndarray]]
+    uses: Uses
 
-    def restore(self, z: np.ndarray) -> None:
-        """Set u to what defines it."""
-        z[self.columns] = -self.main.rest.value(z) / self.main.k
+    def best(self, z: np.ndarray) -> np.ndarray:
+        return -self.main.rest.value(z) / self.main.k
 
-    def restore_multipliers(self, every: np.ndarray) -> None:
-        """Set the equation's multiplier from stationarity in u."""
+    def invert_multipliers(self, every: np.ndarray) -> None:
+        # The equation's multiplier follows from stationarity in u.
         total = self.cost.copy()
-        for term, rows, scale in self.uses:
-            total += np.bincount(
-                rows, scale * term.function.as_gradient(every[term.ids]), len(total)
-            )
-        every[self.main.ids] = -total / self.main.k
-
-    @property
-    def ids(self) -> np.ndarray:
-        """The numbers of the rows that were folded."""
-        return self.main.ids
+        for term, part, rows in self.uses:
+            gradient = term.function.as_gradient(every[term.ids])
+            total += np.bincount(rows, part.rmatvec(gradient), len(total))
+        every[self.ids] = -total / self.main.k
 
 
-Fold = Slack | Definition
-
-
-def fold(builder: Builder) -> list[Fold]:
-    """Eliminate what can be from the draft, and return the steps in the order they were taken."""
-    folds: list[Fold] = []
+def fold(builder: Builder) -> list[Elimination]:
+    """Eliminate what can be, and return the steps in the order in which they were taken."""
+    folds: list[Elimination] = []
     for eliminate in (_fold_slack, _fold_definition):
         while len(folds) < 32 and (step := _first(builder, eliminate)) is not None:
             builder.linear[step.columns] = 0
@@ -125,67 +107,47 @@ def fold(builder: Builder) -> list[Fold]:
     return folds
 
 
-def _first(builder: Builder, eliminate: Callable[..., Fold | None]) -> Fold | None:
+def _first(builder: Builder, eliminate: Callable[..., Elimination | None]) -> Elimination | None:
     """Apply a rule to the first part that it fits: distinct variables that no product holds."""
-    candidates = [
-        (term, index)
-        for term in builder.terms
-        if term.function.pieces is not None and len(term.affine.parts) > 1
-        for index, part in enumerate(term.affine.parts)
-        if isinstance(part, Entries) and part.scale.all() and _may_be_distinct(part.columns)
-    ]
-    if not candidates:
-        return None
-    counts = np.zeros(builder.width)
-    for part in (part for term in builder.terms for part in term.affine.parts):
-        if isinstance(part, Product):
-            counts[part.columns] = np.inf
-        else:
-            counts += np.bincount(part.columns, minlength=builder.width)
-    for term, index in candidates:
-        columns = term.affine.parts[index].columns
-        row_of = np.full(builder.width, -1)
-        row_of[columns] = np.arange(len(columns))
-        if np.count_nonzero(row_of >= 0) < len(columns) or counts[columns].max() == np.inf:
+    parts = [(term, part) for term in builder.terms for part in term.affine.parts]
+    in_product = np.zeros(builder.width, bool)
+    for _, part in parts:
+        if not part.is_selection:
+            in_product[part.columns] = True
+    for term, part in parts:
+        if len(term.affine.parts) == 1 or term.function.pieces is None:
             continue
-        uses = [
-            (other, j, row_of[part.columns])
-            for other in builder.terms
-            for j, part in enumerate(other.affine.parts)
-            if (other is not term or j != index) and (row_of[part.columns] >= 0).any()
-        ]
-        if all(other is not term for other, _, _ in uses) and (
-            step := eliminate(builder, term, index, uses)
+        if in_product[part.columns].any() or not part.is_invertible:
+            continue
+        row_of = np.full(builder.width, -1)
+        row_of[part.columns] = np.arange(len(part.columns))
+        others = ((t, p, row_of[p.columns]) for t, p in parts if t is not term or p is not part)
+        uses = [use for use in others if use[2].max() >= 0]
+        if all(use[0] is not term for use in uses) and (
+            step := eliminate(builder, term, part, uses)
         ):
             return step
     return None
 
 
-def _may_be_distinct(columns: np.ndarray) -> bool:
-    return len(columns) == 1 or columns[0] != columns[1]
-
-
-Uses = list[tuple[SymbolicTerm, int, np.ndarray]]
-"""Where else the variables occur: the term, its part, and the defining row of each entry or −1."""
-
-
-def _fold_slack(builder: Builder, term: SymbolicTerm, index: int, uses: Uses) -> Slack | None:
+def _fold_slack(builder: Builder, term: SymbolicTerm, part: Part, uses: Uses) -> Slack | None:
     if len(uses) != 1 or uses[0][0].function.pieces is None:
         return None
-    other, j, row_of = uses[0]
+    other, use, row_of = uses[0]
     rows = np.flatnonzero(row_of >= 0)
     if len(rows) != len(term.ids) or np.bincount(row_of[rows]).max() > 1:
         return None
     rows[row_of[rows]] = rows.copy()
-    columns, own = term.affine.parts[index].columns, _Rows.of(other.take(rows), j)
+    matched = other.take(rows)
+    own = _Rows(matched, matched.affine.parts[other.affine.parts.index(use)])
     if not (own.k.all() and np.isfinite(own.rest.offset + term.affine.offset).all()):
         return None
-    step = Slack(columns, _Rows.of(term, index), own, builder.linear[columns])
+    step = Slack(part.columns, _Rows(term, part), own, builder.linear[part.columns])
     # An empty interval means that the problem is unbounded, which is left for the solve to find.
     if (step.function.lo > step.function.hi).any() or not (affine := step.affine()).parts:
         return None
     builder.add_linear(own.rest, step.alpha)
-    builder.constant -= 0.5 * float(own.function.m @ step.alpha**2)
+    builder.constant -= 0.5 * (own.function.m @ step.alpha**2).item()
     folded = SymbolicTerm(step.function, affine, term.ids, term.origins + other.origins, False)
     left = [other.take(np.flatnonzero(row_of < 0))] if len(rows) < len(row_of) else []
     builder.terms = [folded if t is term else t for t in builder.terms if t is not other] + left
@@ -193,22 +155,19 @@ def _fold_slack(builder: Builder, term: SymbolicTerm, index: int, uses: Uses) ->
 
 
 def _fold_definition(
-    builder: Builder, term: SymbolicTerm, index: int, uses: Uses
+    builder: Builder, term: SymbolicTerm, part: Part, uses: Uses
 ) -> Definition | None:
-    main, columns = _Rows.of(term, index), term.affine.parts[index].columns
+    main = _Rows(term, part)
     is_equation = not main.function.patterns().any()
-    dense = any(isinstance(part, Product) for part in main.rest.parts)
+    dense = not all(other.is_selection for other in main.rest.parts)
     if not (is_equation and dense) or len(uses) > 3 or any(rows.min() < 0 for _, _, rows in uses):
         return None
     if len({id(other) for other, _, _ in uses}) < len(uses):
         return None
     meaning = main.rest.scaled(-1 / main.k)
-    step = Definition(columns, main, builder.linear[columns], [])
+    step = Definition(part.columns, term.ids, main, builder.linear[part.columns], uses)
     builder.add_linear(meaning, step.cost)
-    for other, j, rows in uses:
-        parts, scale = other.affine.parts, other.affine.parts[j].scale
-        step.uses.append((other, rows, scale))
-        rest = Affine(parts[:j] + parts[j + 1 :], other.affine.offset)
-        other.affine = added([rest, meaning.take(rows).scaled(scale)])
+    for other, use, rows in uses:
+        other.affine = added([other.affine.without(use), meaning.take(rows).scaled(use.scale)])
     builder.terms.remove(term)
     return step
