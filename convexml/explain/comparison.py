@@ -1,12 +1,10 @@
 """`compare`: one problem through many solvers, side by side."""
 
-from __future__ import annotations
-
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -113,13 +111,21 @@ def compare(
 ) -> Comparison:
     """Solve a problem with each solver, and tabulate the answers, the times and the certificates.
 
-    A solver that refuses or fails gets a row that says why. A problem with no optimum raises, as
-    in `solve`. Afterwards the variables hold the answer with the best certificate.
+    Afterwards the problem holds the answer with the best certificate.
 
     Args:
-        solvers: by default, all that can take the problem.
+        problem: a convex problem that follows the rules of DCP.
+        solvers: names or Solvers. By default, all that can take the problem.
+        tol: the relative error that each certificate allows.
         time_limit: in seconds, for each solver.
-        names: as in `solve`.
+        names: such as `locals()`, to name the variables and arrays in the Results and in errors.
+
+    Returns:
+        A table with a row for each solver. The row of one that refuses or fails says why.
+
+    Raises:
+        InfeasibleError, UnboundedError: the problem has no optimum.
+        ValueError: a solver is unknown, or `tol` or `time_limit` is out of range.
 
     >>> x = cp.Variable(2)
     >>> table = compare(cp.Problem(cp.Minimize(cp.norm1(x - 1)), [x <= 0]), ["osqp", "direct"])
@@ -127,17 +133,25 @@ def compare(
     [('OSQP', 'optimal'), ('direct', 'refused')]
     """
     task = CompiledProblem(problem, tol, names=names).task
-    rows, least, restore = [], None, None
+    rows, answers = [], []
     for solver in _entrants(solvers):
-        rows.append(_row(solver, task, time_limit, names))
-        result = rows[-1].result
-        if result is not None and (least is None or _rank(result) < _rank(least)):
-            least, restore = result, _snapshot(problem, result)
-    if restore is not None:
-        restore()
+        rows.append(row := _row(solver, task, time_limit, names))
+        if row.result is not None:
+            answers.append((row.result, problem.solution))
     if solvers is None:
         rows = [row for row in rows if row.status != "refused"] or rows
-    return _measured(rows, least)
+    if not answers:
+        return Comparison(rows, None, None)
+    # Errors at the level of roundoff tie, and then the first solver wins: ours, which polish.
+    least, kept = min(answers, key=lambda answer: max(answer[0].certificate.worst, 1e-12))
+    stats = least.solver, least.seconds, least.iterations
+    nodes.store_solution(problem, kept.status, least.value, kept.primal_vars, kept.dual_vars, stats)
+    best = least if least.certificate.ok else None
+    if (target := least.closed_form or best) is None:
+        return Comparison(rows, None, None)
+    rows = [replace(r, distance=r.result.distance_to(target)) if r.result else r for r in rows]
+    words = f"the best certified answer, from {least.solver}"
+    return Comparison(rows, best, words if target is best else "the closed form")
 
 
 def _entrants(solvers: Any) -> list[Solver | None]:
@@ -181,31 +195,3 @@ def _row(
     seconds = result.seconds - (seconds_compiling() - compiling)
     figures = result.value, seconds, result.iterations, result.certificate, result.history
     return Row(name, result.status, *figures, result=result)
-
-
-def _rank(result: Result) -> float:
-    """Errors at the level of rounding tie, and then the first solver wins: ours, which polish."""
-    return max(result.certificate.worst, 1e-12)
-
-
-def _snapshot(problem: cp.Problem, result: Result) -> Callable[[], None]:
-    """A call that puts the problem's present solution back."""
-    values = {variable.id: variable.value for variable in problem.variables()}
-    duals = {c.id: c.dual_value for c in problem.constraints if c.dual_value is not None}
-    stats = result.solver, result.seconds, result.iterations
-    return partial(
-        nodes.store_solution, problem, problem.status, result.value, values, duals, stats
-    )
-
-
-def _measured(rows: list[Row], least: Result | None) -> Comparison:
-    """The table with its distances, given the answer that has the smallest errors."""
-    if least is None:
-        return Comparison(rows, None, None)
-    best = least if least.certificate.ok else None
-    target = least.closed_form or best
-    if target is None:
-        return Comparison(rows, None, None)
-    rows = [replace(r, distance=r.result.distance_to(target)) if r.result else r for r in rows]
-    words = f"the best certified answer, from {least.solver}"
-    return Comparison(rows, best, words if target is best else "the closed form")

@@ -1,7 +1,5 @@
 """`path`: one problem, solved at each of several values of a parameter."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -38,10 +36,8 @@ class Path(Report, list[Result]):
         """One row for each value."""
         table = [[self.parameter, "status", "value", "solver", "iterations"]]
         for value, r in zip(self.values, self, strict=True):
-            setting = (
-                np.array2string(value, precision=4, threshold=6) if value.ndim else f"{value:g}"
-            )
-            table.append([setting, r.status, f"{r.value:.10g}", r.solver, str(r.iterations)])
+            shown = np.array2string(value, precision=4, threshold=6) if value.ndim else f"{value:g}"
+            table.append([shown, r.status, f"{r.value:.10g}", r.solver, str(r.iterations)])
         return [table]
 
 
@@ -57,8 +53,19 @@ def path(
 ) -> Path:
     """Solve a problem at each value of one parameter, each time starting from the last answer.
 
-    The parameter is given by name, and has its old value afterwards. `time_limit` is for each
-    solve, and the other arguments are as in `solve`.
+    Args:
+        problem: a convex problem that follows the rules of DCP.
+        solver, tol, names: as in `solve`.
+        time_limit: in seconds, for each solve.
+        parameter: its name and values, as in `lam=[10, 1]`. It has its old value afterwards.
+
+    Returns:
+        A list of Results, one for each value. Indexing it by a variable stacks that variable.
+
+    Raises:
+        TypeError, KeyError: not exactly one parameter is given, or the problem has no such name.
+        ValueError: the parameter cannot take one of the values.
+        InfeasibleError, UnboundedError, SolveError: as in `solve`, at any of the values.
 
     >>> x, lam = cp.Variable(name="x"), cp.Parameter(name="lam", nonneg=True)
     >>> path(cp.Problem(cp.Minimize(cp.square(x - 3) + lam * cp.abs(x))), lam=[8, 4, 0])["x"]
@@ -71,7 +78,10 @@ def path(
     try:
         # A value that the parameter refuses should not wait for the solves before it.
         for value in values:
-            _assign(leaf, name, value)
+            try:
+                leaf.value = value
+            except ValueError as error:
+                raise ValueError(f"{name} cannot be {value}: {error}") from None
         for value in values:
             began, deadline = time.perf_counter(), deadline_after(time_limit)
             leaf.value = value.copy()
@@ -112,10 +122,3 @@ def _sweep(
     if not len(values) or not np.isfinite(values).all():
         raise ValueError(f"{name} must hold at least one value, and only finite ones.")
     return name, leaf, values
-
-
-def _assign(leaf: cp.Parameter, name: str, value: np.ndarray) -> None:
-    try:
-        leaf.value = value
-    except ValueError as error:
-        raise ValueError(f"{name} cannot be {value}: {error}") from None

@@ -1,8 +1,6 @@
 """`plan`: what `solve` would do with a problem, and why."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,9 +73,8 @@ class Plan(Report):
         if not self.structured:
             return [f"No structure was found, because of {self.unknown}. cvxpy will compile it."]
         count = len(self.terms)
-        blocks: list[Block] = [
-            f"Structure: {_some(count, 'term')} in {_some(self.size, 'unknown')}."
-        ]
+        terms, unknowns = f"term{'s' * (count != 1)}", f"unknown{'s' * (self.size != 1)}"
+        blocks: list[Block] = [f"Structure: {count} {terms} in {self.size} {unknowns}."]
         if count:
             rows = [[t.name, str(t.rows), t.symbolic] for t in self.terms[:_MOST_LISTED]]
             blocks.append([["term", "rows", "read from"], *rows])
@@ -91,7 +88,19 @@ class Plan(Report):
 def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
     """The structure found in a problem, the solvers that can take it, and the one `auto` picks.
 
-    Nothing is solved. `names=locals()` gives unnamed variables and arrays your own names.
+    The structure is Σ f(Az + c) + qᵀz: known convex functions f of affine maps Az + c of the
+    stacked variables z, and a linear part q. Nothing is solved.
+
+    Args:
+        problem: a convex problem that follows the rules of DCP.
+        names: such as `locals()`, to give unnamed variables and arrays your own names.
+
+    Returns:
+        A Plan, with the `terms`, the `solver` that `auto` picks, and the others' `refusals`.
+
+    Raises:
+        NotConvexError: the problem breaks a rule of DCP.
+        ValueError: a parameter has no value, or the data are not finite.
 
     >>> x = cp.Variable(3)
     >>> found = plan(cp.Problem(cp.Minimize(cp.norm1(x - 1)), [cp.sum(x) == 0]))
@@ -126,8 +135,7 @@ def _parts(canonical: CanonicalForm, symbols: Symbols) -> list[Part]:
     parts = []
     for term, symbolic in zip(canonical.structure.terms, canonical.symbolic, strict=True):
         origins = list({id(origin): origin for origin in symbolic.origins}.values())
-        shown = [symbols.math(origin).text for origin in origins[:_MOST_ORIGINS]]
-        text = _few([*shown, *origins[_MOST_ORIGINS:]], _MOST_ORIGINS)
+        text = _few(origins, _MOST_ORIGINS, lambda origin: symbols.math(origin).text)
         parts.append(Part(term.function.name, term.height, text))
     return parts
 
@@ -138,10 +146,6 @@ def _folded(canonical: CanonicalForm, symbols: Symbols) -> list[str]:
     return [symbols.name(v) for v in canonical.variables if gone[canonical.spans[v.id]].any()]
 
 
-def _few(items: list[str], most: int) -> str:
+def _few(items: list[Any], most: int, write: Callable[[Any], str] = str) -> str:
     rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + rest
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return ", ".join(map(write, items[:most])) + rest

@@ -6,66 +6,57 @@ from typing import Any, TypeVar
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms import affine
 from cvxpy.atoms.affine import wraps
-from cvxpy.atoms.affine.add_expr import AddExpression as Add
-from cvxpy.atoms.affine.binary_operators import DivExpression as Divide
-from cvxpy.atoms.affine.binary_operators import MulExpression as MatMul
-from cvxpy.atoms.affine.binary_operators import multiply as Multiply
-from cvxpy.atoms.affine.broadcast_to import broadcast_to
-from cvxpy.atoms.affine.concatenate import Concatenate
-from cvxpy.atoms.affine.conv import conv, convolve
-from cvxpy.atoms.affine.cumsum import cumsum as CumSum
-from cvxpy.atoms.affine.diag import diag_mat, diag_vec
-from cvxpy.atoms.affine.hstack import Hstack
-from cvxpy.atoms.affine.index import index, special_index
-from cvxpy.atoms.affine.kron import kron as Kron
-from cvxpy.atoms.affine.promote import Promote
-from cvxpy.atoms.affine.reshape import reshape
-from cvxpy.atoms.affine.sum import Sum
-from cvxpy.atoms.affine.trace import Trace
-from cvxpy.atoms.affine.transpose import transpose
-from cvxpy.atoms.affine.unary_operators import NegExpression as Negate
-from cvxpy.atoms.affine.upper_tri import upper_tri
-from cvxpy.atoms.affine.vstack import Vstack
-from cvxpy.atoms.elementwise.huber import HuberAtom as Huber
-from cvxpy.atoms.elementwise.power import Power, PowerApprox
-from cvxpy.atoms.pnorm import Pnorm, PnormApprox
-from cvxpy.atoms.quad_form import QuadForm
-from cvxpy.constraints import Equality, Inequality
+from cvxpy.atoms.perspective import PerspectiveAtom
+from cvxpy.atoms.quad_form import SymbolicQuadForm
+from cvxpy.atoms.suppfunc import SuppFuncAtom
 from cvxpy.problems.problem import SolverStats
 from cvxpy.reductions.solution import Solution
+from cvxpy.transforms.partial_optimize import PartialProblem
 
 from convexml.expressions.leaves import Coefficients, Data, Gram
 from convexml.linalg import storage
 
-__all__ = [
-    "Add",
-    "CumSum",
-    "Divide",
-    "Equality",
-    "Huber",
-    "Inequality",
-    "Kron",
-    "MatMul",
-    "Multiply",
-    "Negate",
-    "Promote",
-    "QuadForm",
-    "Sum",
-    "Trace",
-]
-
 T = TypeVar("T")
 
+# cvxpy's node classes, to be matched by exact type, since a subclass may mean something else.
+# A class that is also the function that users call, such as `cp.abs`, needs no line here.
+Add = cp.AddExpression
+Negate = affine.unary_operators.NegExpression
+Multiply = cp.multiply
+Divide = affine.binary_operators.DivExpression
+MatMul = cp.MulExpression
+Kron = cp.kron
+Sum = cp.Sum
+CumSum = cp.cumsum
+Trace = cp.Trace
+Promote = affine.promote.Promote
+Index = affine.index.index
+Hstack = affine.hstack.Hstack
+Vstack = affine.vstack.Vstack
+Huber = cp.HuberAtom
+QuadForm = cp.QuadForm
+Perspective = PerspectiveAtom
+Support = SuppFuncAtom
+Partial = PartialProblem
+Equality = cp.constraints.Equality
+Inequality = cp.constraints.Inequality
+Elementwise = cp.atoms.elementwise.elementwise.Elementwise
+
 VARIABLES = {cp.Variable, Coefficients}
-CONVOLUTIONS = {conv, convolve}
-POWERS = {Power, PowerApprox}
-PNORMS = {Pnorm, PnormApprox}
+CONVOLUTIONS = {cp.conv, cp.convolve}
+POWERS = {cp.Power, cp.PowerApprox}
+PNORMS = {cp.Pnorm, cp.PnormApprox}
+GEO_MEANS = {cp.GeoMean, cp.GeoMeanApprox}
+QUAD_FORMS = {QuadForm, SymbolicQuadForm}
+INDEXINGS = {Index, affine.index.special_index}
+BROADCASTS = {Promote, cp.broadcast_to}
+STACKS = {Hstack, Vstack, affine.concatenate.Concatenate}
+DIAGONALS = {affine.diag.diag_mat, affine.diag.diag_vec}
 WRAPS = {wraps.psd_wrap, wraps.nsd_wrap, wraps.symmetric_wrap, wraps.nonneg_wrap, wraps.nonpos_wrap}
-REARRANGEMENTS = WRAPS | {
-    *(index, special_index, reshape, transpose, Promote, broadcast_to),
-    *(Hstack, Vstack, Concatenate, diag_mat, diag_vec, upper_tri),
-}
+REARRANGEMENTS = {cp.reshape, cp.transpose, cp.upper_tri}
+REARRANGEMENTS |= INDEXINGS | BROADCASTS | STACKS | DIAGONALS | WRAPS
 """Nodes each of whose entries is one entry of an argument, or zero."""
 
 Matvec = Callable[[Any, np.ndarray], np.ndarray]
@@ -95,15 +86,17 @@ def bottom_up(
     return done[id(root)]
 
 
-def every(roots: list[Any]) -> Iterator[Any]:
-    """The nodes of some trees, each once."""
-    stack, seen = list(roots), set()
+def every(roots: list[Any], left_to_right: bool = False) -> Iterator[Any]:
+    """The nodes of some trees, each once and before those below it, without recursion."""
+    step = -1 if left_to_right else 1
+    stack: list[Any] = [list(roots)]
+    seen = set()
     while stack:
         if type(node := stack.pop()) is list:
-            stack += node  # the constraints of a Problem within `partial_optimize`
+            stack += node[::step]  # the roots, or the constraints of a `partial_optimize`
         elif id(node) not in seen:
             seen.add(id(node))
-            stack += node.args
+            stack += node.args[::step]
             yield node
 
 
@@ -138,7 +131,7 @@ def evaluate(
         args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
         value = _with_settings(node, given).numeric(args)
         # `upper_tri` gives a vector for a column.
-        return np.reshape(value, node.shape) if type(node) is upper_tri else value
+        return np.reshape(value, node.shape) if type(node) is cp.upper_tri else value
 
     return bottom_up(expression, _needed, combine, {} if done is None else done)
 

@@ -2,18 +2,8 @@
 
 from convexml.notation.console import console_safe
 from convexml.notation.display import latex, show, statement
-from convexml.notation.spelling import number, symbol, words
+from convexml.notation.spelling import symbol, words
 from convexml.notation.symbols import Symbols
 from convexml.notation.typeset import Math
 
-__all__ = [
-    "Math",
-    "Symbols",
-    "console_safe",
-    "latex",
-    "number",
-    "show",
-    "statement",
-    "symbol",
-    "words",
-]
+__all__ = ["Math", "Symbols", "console_safe", "latex", "show", "statement", "symbol", "words"]

@@ -8,50 +8,45 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
 from convexml.notation import typeset as ts
 from convexml.notation.spelling import dimensions, number, words
-from convexml.notation.typeset import DOTS, ONE, Level, Math, call, fill, tight
+from convexml.notation.typeset import DOTS, ONE, TWO, Level, Math, call, fill, tight
 
 _ONES = Math("𝟏", r"\mathbf{1}")
-_TWO, _INFINITY = number(2), number(np.inf)
 _FROBENIUS = Math("F", "F")
+_MINUS_ONE = number(-1)
 _LONGEST_KEY = 6
-
-Rule = Callable[..., Math]
-"""Takes a node and the mathematics of each of its operands."""
 
 
 def kind(node: Any) -> str:
-    """Return the node's class name. Most of these classes are not exported by cvxpy."""
+    """Return the node's class name, for printing."""
     return type(node).__name__.removesuffix("Approx")
 
 
 def operands(node: Any) -> list[Any]:
     """Return the nodes whose mathematics the node's rule takes."""
-    name, args = kind(node), list(node.args)
-    if name in ("Power", "HuberAtom", "HuberPerspectiveAtom", "gmatmul", "PerspectiveAtom"):
-        extra = next(getattr(node, key) for key in ("p", "M", "A", "f") if hasattr(node, key))
-        args = [*args, cp.Expression.cast_to_const(extra)]
-    if name == "PartialProblem":
+    args = list(node.args)
+    if setting := _SETTINGS.get(type(node)):
+        args.append(cp.Expression.cast_to_const(getattr(node, setting)))
+    if type(node) is nodes.Partial:
         return [*_eliminated(node), args[0].objective.expr, *args[0].constraints]
-    if name == "Sum" and _total(node) and kind(args[0]) == "multiply":
+    if type(node) in _ARITHMETIC or isinstance(node, nodes.Elementwise):
+        return list(map(unbroadcast, args)) if _differenced_axis(node) is None else args[0].args
+    if type(node) is nodes.Sum and _total(node) and type(args[0]) is nodes.Multiply:
         left, right = args[0].args
         alike = unbroadcast(left).shape == unbroadcast(right).shape and left.size > 1
         if alike and (_is_matrix(left) or (left.ndim == 1 and not left.args + right.args)):
             return [left, right]
-    if _differenced_axis(node) is not None:
-        return args[0].args
-    if name in _BROADCASTING or isinstance(node, cp.atoms.elementwise.elementwise.Elementwise):
-        return [unbroadcast(arg) for arg in args]
-    if name in ("Pnorm", "norm1", "norm_inf") and _total(node) and kind(args[0]) == "reshape":
+    if type(node) in _NORMS and _total(node) and type(args[0]) is cp.reshape:
         return list(args[0].args)
     return args
 
 
 def unbroadcast(node: Any) -> Any:
     """Return the node without the repetition that entrywise operations imply."""
-    while kind(node) in ("Promote", "broadcast_to"):
+    while type(node) in nodes.BROADCASTS:
         node = node.args[0]
     return node
 
@@ -65,7 +60,7 @@ def ones(shape: tuple[int, ...]) -> Math:
 
 def written(node: Any, parts: list[Math]) -> Math:
     """Return the mathematics of a node, given that of its operands."""
-    return _RULES.get(kind(node), _function)(node, *parts)
+    return _RULES.get(type(node), _function)(node, *parts)
 
 
 def _is_matrix(node: Any) -> bool:
@@ -85,7 +80,9 @@ def _along(node: Any) -> int | None:
 
 
 def _function(node: Any, *parts: Math) -> Math:
-    name = _NAMES.get(kind(node)) or re.sub(r"\W", "", kind(node), flags=re.ASCII)
+    name = re.sub(r"\W", "", kind(node), flags=re.ASCII)
+    if type(node).__module__.startswith("cvxpy."):
+        name = _NAMES.get(type(node), name.removesuffix("Atom").lower())
     settings = [number(node.k)] if np.isscalar(getattr(node, "k", None)) and node.k else []
     if not _total(node) and node.args[0].ndim > 1:
         settings.append(words(f"axis={node.axis}"))
@@ -94,18 +91,15 @@ def _function(node: Any, *parts: Math) -> Math:
 
 def _differenced_axis(node: Any) -> int | None:
     """Return the axis along which the node is x[1:] − x[:-1], as `cvxpy.diff` builds it."""
-    if kind(node) != "AddExpression" or list(map(kind, node.args)) != ["index", "NegExpression"]:
+    if type(node) is not nodes.Add or list(map(type, node.args)) != [nodes.Index, nodes.Negate]:
         return None
     later, earlier = node.args[0], node.args[1].args[0]
-    if kind(earlier) != "index" or later.args[0] is not earlier.args[0]:
+    if type(earlier) is not nodes.Index or later.args[0] is not earlier.args[0]:
         return None
-    shape = later.args[0].shape
-    for axis, size in enumerate(shape):
-        before, after = (
-            [slice(0, n, 1) for n in side] for side in (shape[:axis], shape[axis + 1 :])
-        )
-        keys = [(*before, slice(start, size - 1 + start, 1), *after) for start in (1, 0)]
-        if [tuple(later.key), tuple(earlier.key)] == keys and later.ndim == len(shape):
+    whole = [slice(0, size, 1) for size in later.args[0].shape]
+    for axis, size in enumerate(later.args[0].shape):
+        keys = [(*whole[:axis], slice(k, size - 1 + k, 1), *whole[axis + 1 :]) for k in (1, 0)]
+        if [tuple(later.key), tuple(earlier.key)] == keys and later.ndim == len(whole):
             return axis
     return None
 
@@ -118,13 +112,11 @@ def _add(node: Any, *terms: Math) -> Math:
 
 def _multiply(node: Any, left: Math, right: Math) -> Math:
     a, b = operands(node)
-    if b.size == 1 and (a.size > 1 or (_is_coefficient(b) and not _is_coefficient(a))):
+    # A scalar goes first, and of two scalars a coefficient does.
+    known = [isinstance(factor, cp.Constant | cp.Parameter) for factor in (a, b)]
+    if b.size == 1 and (a.size > 1 or known == [False, True]):
         return ts.scaled(right, left)
     return ts.scaled(left, right) if a.size == 1 else ts.entrywise(left, right)
-
-
-def _is_coefficient(node: Any) -> bool:
-    return isinstance(node, cp.Constant | cp.Parameter)
 
 
 def _matmul(node: Any, left: Math, right: Math) -> Math:
@@ -132,23 +124,22 @@ def _matmul(node: Any, left: Math, right: Math) -> Math:
     a, b = node.args
     if a.ndim != 1 or a.size == b.size == 1:
         return ts.product(left, right)
-    if b.ndim == 1 and isinstance(b, cp.atoms.elementwise.elementwise.Elementwise):
+    if b.ndim == 1 and isinstance(b, nodes.Elementwise):
         # Weights times losses read better as a sum than as an inner product.
         return ts.summed(ts.entrywise(left, right))
-    row = ts.product(ts.transposed(left), right)
+    row = ts.inner(left, right)
     if b.ndim == 1 or node.size == 1:
         return row
-    return replace(ts.product(ts.transposed(right), left), flipped=row)
+    return replace(ts.inner(right, left), flipped=row)
 
 
 def _sum(node: Any, *parts: Math) -> Math:
-    if len(parts) == 2:
-        if node.args[0].ndim == 1:
-            return ts.product(ts.transposed(parts[0]), parts[1])
-        if kind(node.args[0].args[1]) == "transpose":
-            return call("tr", ts.product(parts[0], ts.transposed(parts[1])))
-        return fill("⟨%s, %s⟩", r"\langle %s, %s \rangle", *parts)
-    return _summed(node, parts[0]) or _function(node, *parts)
+    if len(parts) == 1:
+        return _summed(node, *parts) or _function(node, *parts)
+    (product,), (left, right) = node.args, parts
+    if product.ndim > 1 and type(product.args[1]) is cp.transpose:
+        return call("tr", ts.product(left, ts.transposed(right)))
+    return ts.inner(left, right, of_vectors=product.ndim == 1)
 
 
 def _summed(node: Any, part: Math) -> Math | None:
@@ -166,16 +157,15 @@ def _log_sum_exp(node: Any, part: Math) -> Math:
 
 def _norm(node: Any, part: Math, order: Math) -> Math:
     if not _total(node):
-        if (axis := _along(node)) is None:
-            return _function(node, part, order)
-        return ts.norms_along(axis, part, order)
+        axis = _along(node)
+        return _function(node, part, order) if axis is None else ts.norm(part, order, axis)
     argument = operands(node)[0]
     if argument.size == 1:
         return _abs(node, part)
     if not _is_matrix(argument):
         return ts.norm(part, order)
     # On a matrix, ‖W‖₁ and ‖W‖₂ would mean the induced norms.
-    return ts.norm(part, _FROBENIUS) if order == _TWO else ts.norm(call("vec", part), order)
+    return ts.norm(part, _FROBENIUS) if order == TWO else ts.norm(call("vec", part), order)
 
 
 def _abs(node: Any, part: Math) -> Math:
@@ -187,21 +177,17 @@ def _extreme(node: Any, part: Math) -> Math:
 
 
 def _quad_over_lin(node: Any, top: Math, bottom: Math) -> Math:
-    squares = ts.power(top if node.args[0].size == 1 else _norm(node, top, _TWO), _TWO)
+    squares = ts.power(top if node.args[0].size == 1 else _norm(node, top, TWO), TWO)
     return squares if bottom == ONE else ts.quotient(squares, bottom)
 
 
 def _quad_form(node: Any, vector: Math, matrix: Math, *_: Math) -> Math:
-    return ts.product(ts.product(ts.transposed(vector), matrix), vector)
+    return ts.product(ts.inner(vector, matrix), vector)
 
 
 def _matrix_frac(node: Any, vector: Math, matrix: Math) -> Math:
-    form = _quad_form(node, vector, _inverse(matrix))
+    form = _quad_form(node, vector, ts.power(matrix, _MINUS_ONE))
     return call("tr", form) if _is_matrix(node.args[0]) else form
-
-
-def _inverse(part: Math) -> Math:
-    return ts.power(part, number(-1))
 
 
 def _power(node: Any, base: Math, exponent: Math) -> Math:
@@ -220,8 +206,7 @@ def _relative_entropy(node: Any, x: Math, y: Math) -> Math:
 
 
 def _geo_mean(node: Any, part: Math) -> Math:
-    equal = len(set(node.w)) == 1
-    return _function(node, part) if equal else call("weighted_geomean", part)
+    return _function(node, part) if len(set(node.w)) == 1 else call("weighted_geomean", part)
 
 
 def _reshape(node: Any, part: Math) -> Math:
@@ -247,10 +232,6 @@ def _repeated(node: Any, part: Math) -> Math:
     if node.args[0].size == 1:
         return part if node.size == 1 else ts.scaled(part, ones(node.shape))
     return call("broadcast", part, dimensions(node.shape))
-
-
-def _stack(text: str, latex: str) -> Rule:
-    return lambda node, *parts: fill("[%s]", "[%s]", ts.joined(parts, text, latex))
 
 
 def _index(node: Any, part: Math) -> Math:
@@ -283,7 +264,7 @@ def _key(key: Any, features: tuple[str, ...] | None) -> Math:
     if long and np.ptp(np.diff(positions)):
         # The dots alone would suggest an even run.
         listed = ts.joined([listed, words(f"{len(positions)} in all")])
-    return listed if features or array.ndim == 0 else fill("(%s)", "(%s)", listed)
+    return listed if features or array.ndim == 0 else ts.bracketed(listed)
 
 
 def _position(k: int) -> Math:
@@ -303,86 +284,75 @@ def _partial(node: Any, *parts: Math) -> Math:
     return call(name, parts[count], over, *parts[count + 1 :])
 
 
-def _same(node: Any, part: Math) -> Math:
-    return part
-
-
-_BROADCASTING = {"AddExpression", "NegExpression", "multiply", "DivExpression"}
-_WRAPS = ("nonneg", "nonpos", "psd", "nsd", "symmetric", "hermitian", "skew_symmetric")
+_ARITHMETIC = {nodes.Add, nodes.Negate, nodes.Multiply, nodes.Divide}
+_NORMS = {cp.norm1, cp.norm_inf, *nodes.PNORMS}
+_WRAPS = {cp.hermitian_wrap, cp.skew_symmetric_wrap, *nodes.WRAPS}
 _LAMBDA_MAX = "λ_max(%s)", r"\lambda_{\max}(%s)"
 
-_NAMES = {
-    "maximum": "max",
-    "minimum": "min",
-    "Trace": "tr",
-    "Prod": "prod",
-    "Sum": "sum",
-    "diag_vec": "diag",
-    "diag_mat": "diag",
-    "real": "Re",
-    "imag": "Im",
-    "convolve": "conv",
-    "HuberAtom": "huber",
-    "HuberPerspectiveAtom": "huber",
-    "GeoMean": "geomean",
-    "PerspectiveAtom": "perspective",
-    "SuppFuncAtom": "support",
-    "Concatenate": "concatenate",
-    "Pnorm": "norm",
-    "norm1": "norm",
-    "norm_inf": "norm",
-    "quad_over_lin": "norm",
-    "And": "and",
-    "Or": "or",
-    "Not": "not",
-    "Xor": "xor",
-    "log_det": "logdet",
+# The attribute in which an atom keeps one more operand.
+_SETTINGS = {
+    **dict.fromkeys(nodes.POWERS, "p"),
+    **dict.fromkeys([nodes.Huber, cp.HuberPerspectiveAtom], "M"),
+    cp.gmatmul: "A",
+    nodes.Perspective: "f",
 }
 
-_RULES: dict[str, Rule] = {
-    "AddExpression": _add,
-    "NegExpression": lambda node, x: ts.negative(x),
-    "DivExpression": lambda node, x, y: ts.quotient(x, y),
-    "MulExpression": _matmul,
-    "multiply": _multiply,
-    "kron": lambda node, *xs: fill(
+# cvxpy's other functions go by the name of their class, in small letters.
+_NAMES = {
+    cp.maximum: "max",
+    cp.minimum: "min",
+    nodes.Trace: "tr",
+    cp.real: "Re",
+    cp.imag: "Im",
+    cp.convolve: "conv",
+    cp.HuberPerspectiveAtom: "huber",
+    nodes.Support: "support",
+    **dict.fromkeys(nodes.DIAGONALS, "diag"),
+    **dict.fromkeys([cp.quad_over_lin, *_NORMS], "norm"),
+}
+
+# A rule takes a node and the mathematics of each of its operands.
+_RULES: dict[type, Callable[..., Math]] = {
+    nodes.Add: _add,
+    nodes.Negate: lambda node, x: ts.negative(x),
+    nodes.Divide: lambda node, x, y: ts.quotient(x, y),
+    nodes.MatMul: _matmul,
+    nodes.Multiply: _multiply,
+    nodes.Kron: lambda node, *xs: fill(
         "%s ⊗ %s", r"%s \otimes %s", *(tight(x, Level.POWER) for x in xs), level=Level.OPEN
     ),
-    "Sum": _sum,
-    "Promote": _repeated,
-    "broadcast_to": _repeated,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "index": _index,
-    "special_index": _index,
-    "Hstack": _stack(", ", r",\ "),
-    "Vstack": _stack("; ", r";\ "),
-    "abs": _abs,
-    "max": _extreme,
-    "min": _extreme,
-    "Power": _power,
-    "norm1": lambda node, x: _norm(node, x, ONE),
-    "norm_inf": lambda node, x: _norm(node, x, _INFINITY),
-    "Pnorm": lambda node, x: _norm(node, x, number(float(node.original_p))),
-    "normNuc": lambda node, x: ts.norm(x, Math("*", "*")),
-    "sigma_max": lambda node, x: ts.norm(x, _TWO),
-    "quad_over_lin": _quad_over_lin,
-    "QuadForm": _quad_form,
-    "SymbolicQuadForm": _quad_form,
-    "MatrixFrac": _matrix_frac,
-    "tr_inv": lambda node, x: call("tr", _inverse(x)),
-    "lambda_max": lambda node, x: fill(*_LAMBDA_MAX, x),
-    "gen_lambda_max": lambda node, *xs: fill(*_LAMBDA_MAX, ts.joined(xs)),
-    "log_det": lambda node, x: fill("log det(%s)", r"\operatorname{log}\det(%s)", x),
-    "log1p": lambda node, x: call("log", ts.added([ONE, x])),
-    "logistic": lambda node, x: call("log", ts.added([ONE, call("exp", x)])),
-    "log_sum_exp": _log_sum_exp,
-    "xexp": lambda node, x: _times(node, x, call("exp", x)),
-    "entr": lambda node, x: ts.negative(_times(node, x, call("log", x))),
-    "rel_entr": _relative_entropy,
-    "kl_div": lambda node, x, y: ts.added([_relative_entropy(node, x, y), ts.negative(x), y]),
-    "one_minus_pos": lambda node, x: ts.added([ONE, ts.negative(x)]),
-    "GeoMean": _geo_mean,
-    "PartialProblem": _partial,
-    **{f"{name}_wrap": _same for name in _WRAPS},
+    nodes.Sum: _sum,
+    nodes.Hstack: lambda node, *xs: fill("[%s]", "[%s]", ts.joined(xs)),
+    nodes.Vstack: lambda node, *xs: fill("[%s]", "[%s]", ts.joined(xs, "; ", r";\ ")),
+    nodes.Partial: _partial,
+    cp.reshape: _reshape,
+    cp.transpose: _transpose,
+    cp.abs: _abs,
+    cp.max: _extreme,
+    cp.min: _extreme,
+    cp.norm1: lambda node, x: _norm(node, x, ONE),
+    cp.norm_inf: lambda node, x: _norm(node, x, number(np.inf)),
+    cp.normNuc: lambda node, x: ts.norm(x, Math("*", "*")),
+    cp.sigma_max: lambda node, x: ts.norm(x, TWO),
+    cp.quad_over_lin: _quad_over_lin,
+    cp.MatrixFrac: _matrix_frac,
+    cp.tr_inv: lambda node, x: call("tr", ts.power(x, _MINUS_ONE)),
+    cp.lambda_max: lambda node, x: fill(*_LAMBDA_MAX, x),
+    cp.gen_lambda_max: lambda node, *xs: fill(*_LAMBDA_MAX, ts.joined(xs)),
+    cp.log_det: lambda node, x: fill("log det(%s)", r"\operatorname{log}\det(%s)", x),
+    cp.log1p: lambda node, x: call("log", ts.added([ONE, x])),
+    cp.logistic: lambda node, x: call("log", ts.added([ONE, call("exp", x)])),
+    cp.log_sum_exp: _log_sum_exp,
+    cp.xexp: lambda node, x: _times(node, x, call("exp", x)),
+    cp.entr: lambda node, x: ts.negative(_times(node, x, call("log", x))),
+    cp.rel_entr: _relative_entropy,
+    cp.kl_div: lambda node, x, y: ts.added([_relative_entropy(node, x, y), ts.negative(x), y]),
+    cp.one_minus_pos: lambda node, x: ts.added([ONE, ts.negative(x)]),
+    **dict.fromkeys(nodes.BROADCASTS, _repeated),
+    **dict.fromkeys(nodes.INDEXINGS, _index),
+    **dict.fromkeys(nodes.POWERS, _power),
+    **dict.fromkeys(nodes.PNORMS, lambda node, x: _norm(node, x, number(float(node.original_p)))),
+    **dict.fromkeys(nodes.QUAD_FORMS, _quad_form),
+    **dict.fromkeys(nodes.GEO_MEANS, _geo_mean),
+    **dict.fromkeys(_WRAPS, lambda node, x: x),
 }

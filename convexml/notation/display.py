@@ -8,7 +8,8 @@ from typing import Any
 import cvxpy as cp
 
 from convexml.notation.console import console_safe
-from convexml.notation.layout import Row, as_latex, as_text, rows_of
+from convexml.notation.layout import Row, rows_of
+from convexml.notation.spelling import words
 from convexml.notation.symbols import Symbols
 
 
@@ -16,22 +17,29 @@ class Statement:
     """Rows of mathematics, which print as text and show as LaTeX in a notebook."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
-
-    @property
-    def rows(self) -> Sequence[Row]:
-        """The lines, each with its heading and label."""
-        return self._rows
+        self.rows, self._read = rows, False
 
     @property
     def text(self) -> str:
-        """The mathematics in Unicode."""
-        return as_text(self.rows)
+        """The mathematics in Unicode, as aligned lines."""
+        self._read = True
+        margin = max(len(row.heading) for row in self.rows) + 2
+        width = max((len(row.math.text) for row in self.rows if row.label), default=0)
+        return "\n".join(
+            heading.ljust(margin) + (f"{x.text:{width}}   ({words(label)})" if label else x.text)
+            for heading, x, label in self.rows
+        )
 
     @property
     def latex(self) -> str:
-        """The mathematics in LaTeX, without delimiters."""
-        return as_latex(self.rows)
+        """The mathematics as a LaTeX `aligned` environment, without delimiters."""
+        self._read = True
+        lines = [
+            f"& {words(row.heading).latex} && {row.math.latex}"
+            + (rf" \qquad ({words(row.label).latex})" if row.label else "")
+            for row in self.rows
+        ]
+        return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
     def __repr__(self) -> str:
         return console_safe(self.text)
@@ -46,19 +54,12 @@ class _Shown(Statement):
     Displaying at once would show it twice at a prompt, in a notebook, and inside `print`.
     """
 
-    _unread = True
-
-    @property
-    def rows(self) -> Sequence[Row]:
-        self._unread = False
-        return self._rows
-
     def __del__(self) -> None:
-        if not self._unread or sys.is_finalizing():
+        if self._read or sys.is_finalizing():
             return
         ipython = sys.modules.get("IPython")
         if ipython and ipython.get_ipython():
-            import_module("IPython.display").display(Statement(self._rows))
+            import_module("IPython.display").display(Statement(self.rows))
         else:
             print(self)
 
@@ -71,9 +72,17 @@ def statement(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> St
 def show(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Statement:
     """Display any cvxpy Problem as mathematics: text in a terminal, LaTeX in a notebook.
 
-    Unnamed variables and arrays get short symbols; `names=locals()` gives them your own. A call
-    on a line of its own displays. Keep the result instead to print it later, or to take its
-    `text` or `latex`.
+    A call on a line of its own displays. The problem need not be convex, and is not solved.
+
+    Args:
+        problem: what to display. The middle of a long loop of terms or constraints is left out.
+        names: such as `locals()`, to give unnamed variables and arrays your own names.
+
+    Returns:
+        The statement. Keep it to print it later, or to take its `text` or `latex`.
+
+    Raises:
+        TypeError: `problem` is not a cvxpy Problem, or `names` is not a mapping.
 
     >>> import numpy as np
     >>> X, y, beta = np.vander(np.arange(5.0), 2), np.arange(5.0) ** 2, cp.Variable(2)
@@ -86,7 +95,17 @@ def show(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Stateme
 
 
 def latex(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> str:
-    r"""Return any cvxpy Problem as a LaTeX `aligned` environment, to be set in math mode.
+    r"""Write any cvxpy Problem in LaTeX, as `show` does in a notebook.
+
+    Args:
+        problem: what to write. Its names and labels are escaped, so that they stay text.
+        names: such as `locals()`, to give unnamed variables and arrays your own names.
+
+    Returns:
+        An `aligned` environment, to be set in math mode.
+
+    Raises:
+        TypeError: `problem` is not a cvxpy Problem, or `names` is not a mapping.
 
     >>> print(latex(cp.Problem(cp.Minimize(cp.exp(cp.Variable(name="theta"))))))
     \begin{aligned}

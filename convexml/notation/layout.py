@@ -1,6 +1,6 @@
 """A whole problem as rows: its objective and variables, its constraints, and what is given."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -10,7 +10,7 @@ from convexml.expressions.leaves import Coefficients
 from convexml.notation import typeset as ts
 from convexml.notation.loops import Gap
 from convexml.notation.relations import comparison, has_variables, related, remarks, space
-from convexml.notation.spelling import number, symbol, words
+from convexml.notation.spelling import number, symbol
 from convexml.notation.symbols import Symbols
 from convexml.notation.typeset import DOTS, Math, fill
 
@@ -33,46 +33,23 @@ def rows_of(problem: cp.Problem, symbols: Symbols) -> list[Row]:
     """Return the rows that state a problem."""
     sense = "maximize" if isinstance(problem.objective, cp.Maximize) else "minimize"
     objective = symbols.math(problem.objective)
-    variables = _in_order(symbols.variables, symbols)
-    over = _packed("over", [_declared(variable, symbols) for variable in variables])
+    over = _packed("over", _listed(symbols.variables, _declared, symbols))
     rows = [Row(sense, objective), *over]
     if len(over) == 1 and len(f"subject to  {objective}   over  {over[0].math}") <= _WIDTH:
         rows = [Row(sense, fill("%s   over  %s", _OVER, objective, over[0].math))]
     for k, (math, label) in enumerate(_constraints(symbols)):
         rows.append(Row("" if k else "subject to", math, label))
-    given = [_given(parameter, symbols) for parameter in _in_order(symbols.parameters, symbols)]
+    given = _listed(symbols.parameters, _given, symbols)
     data = [_datum(name, shape, value) for name, (shape, value) in symbols.data.items()]
     if len(data) > _MOST_GIVEN:
         data[_MOST_GIVEN:] = [DOTS]
     return rows + _packed("where", given + data)
 
 
-def as_text(rows: Sequence[Row]) -> str:
-    """Return the rows as aligned lines."""
-    margin = max(len(row.heading) for row in rows) + 2
-    width = max((len(row.math.text) for row in rows if row.label), default=0)
-    lines = [
-        row.heading.ljust(margin)
-        + (f"{row.math.text:{width}}   ({words(row.label)})" if row.label else row.math.text)
-        for row in rows
-    ]
-    return "\n".join(lines)
-
-
-def as_latex(rows: Sequence[Row]) -> str:
-    """Return the rows as an `aligned` environment."""
-    lines = [
-        f"& {words(row.heading).latex} && {row.math.latex}"
-        + (rf" \qquad ({words(row.label).latex})" if row.label else "")
-        for row in rows
-    ]
-    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
-
-
-def _in_order(leaves: list[Any], symbols: Symbols) -> list[Any]:
-    """Return a model's coefficients, then the other leaves as they were made; loops abbreviated."""
+def _listed(leaves: list[Any], write: Callable[..., Math], symbols: Symbols) -> list[Math]:
+    """Write a model's coefficients, then the other leaves as they were made; loops abbreviated."""
     ordered = sorted(leaves, key=lambda leaf: (not isinstance(leaf, Coefficients), leaf.id))
-    return symbols.shortened(ordered)
+    return [DOTS if isinstance(x, Gap) else write(x, symbols) for x in symbols.shortened(ordered)]
 
 
 def _packed(heading: str, items: list[Math]) -> list[Row]:
@@ -87,8 +64,6 @@ def _packed(heading: str, items: list[Math]) -> list[Row]:
 
 def _declared(leaf: Any, symbols: Symbols) -> Math:
     """Return x ∈ ℝⁿ, followed by any bounds and further attributes."""
-    if isinstance(leaf, Gap):
-        return DOTS
     name = symbols.math(leaf)
     declared = related(name, "∈", space(leaf.shape, leaf.attributes))
     more = remarks(leaf.attributes)
@@ -107,8 +82,6 @@ def _bound(end: Any, symbols: Symbols) -> Math | None:
 
 
 def _given(parameter: Any, symbols: Symbols) -> Math:
-    if isinstance(parameter, Gap):
-        return DOTS
     value = _small_value(parameter.shape, parameter.value)
     return related(symbols.math(parameter), "=", value) if value else _declared(parameter, symbols)
 
@@ -129,7 +102,7 @@ def _small_value(shape: tuple[int, ...], value: Any) -> Math | None:
     if len(shape) > 1 or not 0 < shape[0] <= _LONGEST_VECTOR:
         return None
     entries = ts.joined([number(entry) for entry in np.ravel(value).tolist()])
-    return fill("(%s)", "(%s)", entries) if len(entries.text) <= _WIDEST_VECTOR else None
+    return ts.bracketed(entries) if len(entries.text) <= _WIDEST_VECTOR else None
 
 
 def _constraints(symbols: Symbols) -> list[tuple[Math, str]]:
@@ -138,7 +111,7 @@ def _constraints(symbols: Symbols) -> list[tuple[Math, str]]:
     waiting: dict[tuple[str, str, bool], tuple[int, Math]] = {}
     for constraint in symbols.constraints:
         if isinstance(constraint, Gap):
-            lines.append((Math("⋮", r"\vdots"), f"{constraint.count:,} more"))
+            lines.append((ts.VDOTS, constraint.label))
             waiting.clear()
             continue
         label = constraint.label or ""
@@ -158,11 +131,9 @@ def _constraints(symbols: Symbols) -> list[tuple[Math, str]]:
 def _as_bound(constraint: Any, symbols: Symbols) -> tuple[Math, str, bool, Math] | None:
     """Return what a constraint bounds, its sign, whether from above, and the constant bound."""
     found = comparison(constraint)
-    if not found or found.sign == "=":
+    if not found or found.sign == "=" or has_variables(found.small) == has_variables(found.large):
         return None
     is_upper = has_variables(found.small)
-    if is_upper == has_variables(found.large):
-        return None
     middle, end = (found.small, found.large) if is_upper else (found.large, found.small)
     math = symbols.math(middle)
     # Two abbreviated expressions may differ in the part that is left out.

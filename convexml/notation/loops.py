@@ -2,94 +2,76 @@
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from convexml.notation.naming import given_name
+from convexml.expressions.nodes import every
+from convexml.notation.naming import Namer, given_name
 
 _LONGEST_RUN = 8
 _LONGEST_BODY = 12
 _MOST_SHOWN = 40
 
 
-@dataclass(frozen=True)
 class Gap:
-    """Stands for `count` items that are left out."""
+    """A leaf that stands for the expressions or constraints that are left out: its `members`."""
 
-    count: int
+    args = ()
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.members = [member for item in items for member in members(item)]
+        self.label = f"{len(self.members):,} more"
 
 
-@dataclass(frozen=True)
-class Run:
-    """`turns` like groups of `period` items each, the first of them at `start`."""
-
-    start: int
-    period: int
-    turns: int
-
-    def turn(self, k: int) -> range:
-        """Return the positions of the items of turn k."""
-        return range(self.start + k * self.period, self.start + (k + 1) * self.period)
-
-    @property
-    def shown(self) -> tuple[int, ...]:
-        """The turns that are printed; the gap comes before the last."""
-        return (0, 1, self.turns - 1) if self.period == 1 else (0, self.turns - 1)
+def members(item: Any) -> list[Any]:
+    """Return what an item of an abbreviated list stands for."""
+    return item.members if isinstance(item, Gap) else [item]
 
 
 def nodes(root: Any) -> Iterator[Any]:
-    """Yield each node under the root once, from left to right, without recursion."""
-    seen, stack = set(), [root]
-    while stack:
-        node = stack.pop()
-        if id(node) not in seen:
-            seen.add(id(node))
-            yield node
-            # Problems and objectives hold lists among their arguments.
-            stack.extend(reversed(node if isinstance(node, list) else node.args))
+    """Yield the nodes of a tree, or of a list of trees, in the order in which they are read."""
+    return every([root], left_to_right=True)
 
 
-def long_runs(items: Sequence[Any]) -> list[Run]:
-    """Return the stretches in which a group of items recurs too often to print."""
+def abbreviated(items: Sequence[Any], namer: Namer) -> list[Any]:
+    """Return the items with a Gap for the middle of each loop, and of a list that is still long."""
     if len(items) <= _LONGEST_RUN:
-        return []
+        return list(items)
     numbers: dict[Hashable, int] = {}
     forms = [numbers.setdefault(_form(item), len(numbers)) for item in items]
-    runs, start = [], 0
-    while start < len(forms):
-        found = (_run_at(forms, start, period) for period in range(1, _LONGEST_BODY + 1))
-        if run := next((run for run in found if run.turns > _LONGEST_RUN), None):
-            runs.append(run)
-        start += run.period * run.turns if run else 1
-    return runs
-
-
-def abbreviated(items: Sequence[Any], runs: Sequence[Run]) -> list[Any]:
-    """Return the items with a Gap for the middle of each run, and of a list that is still long."""
-    shown: list[Any] = []
-    done = 0
-    for run in runs:
-        last = run.turn(run.turns - 1).start
-        kept = run.turn(run.shown[-2]).stop
-        shown += [*items[done:kept], Gap(last - kept)]
-        done = last
-    shown += items[done:]
+    shown, start = [], 0
+    while start < len(items):
+        period, turns = _loop_at(forms, start)
+        run = list(items[start : start + period * turns])
+        if turns > 1:
+            kept = (0, 1, turns - 1) if period == 1 else (0, turns - 1)
+            trees = [nodes(run[k * period : (k + 1) * period]) for k in kept]
+            for place in zip(*trees, strict=False):
+                namer.name_family(dict(zip(kept, place, strict=True)))
+            middle = slice((len(kept) - 1) * period, -period)
+            run[middle] = [Gap(run[middle])]
+        shown += run
+        start += period * turns
     if len(shown) > _MOST_SHOWN:
         middle = slice(_MOST_SHOWN // 2, -3)
-        shown[middle] = [Gap(sum(x.count if isinstance(x, Gap) else 1 for x in shown[middle]))]
+        shown[middle] = [Gap(shown[middle])]
     return shown
 
 
-def _run_at(forms: list[int], start: int, period: int) -> Run:
-    end = start + period
-    while end < len(forms) and forms[end] == forms[end - period]:
-        end += 1
-    return Run(start, period, (end - start) // period)
+def _loop_at(forms: list[int], start: int) -> tuple[int, int]:
+    """Return the items in a turn, and the turns, of a long loop that starts here. Else 1 and 1."""
+    for period in range(1, _LONGEST_BODY + 1):
+        end = start + period
+        while end < len(forms) and forms[end] == forms[end - period]:
+            end += 1
+        if (turns := (end - start) // period) > _LONGEST_RUN:
+            return period, turns
+    return 1, 1
 
 
 def _form(item: Any) -> Hashable:
     """Return what the turns of a loop share: all but sizes, values and the digits in names."""
     # The first nodes tell like from unlike, and a bound keeps shared subtrees from being rewalked.
-    head = [node for node, _ in zip(nodes(item), range(60), strict=False)]
+    head = list(islice(nodes(item), 60))
     names = " ".join([item.label or "", *(given_name(node) or "" for node in head)])
     return tuple(map(type, head)), re.sub(r"\d+", "", names)

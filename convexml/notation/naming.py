@@ -37,6 +37,27 @@ def given_name(node: Any) -> str | None:
     return None
 
 
+class FreshNames:
+    """Hands out names that print unlike each other, and unlike any in a table of `Symbols`."""
+
+    def __init__(self, symbols: Any = None) -> None:
+        leaves = [*symbols.variables, *symbols.parameters] if symbols else []
+        names = [*map(symbols.name, leaves), *symbols.data] if symbols else []
+        self.taken = {symbol(name).text for name in names}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+
+    def __call__(self, choices: str) -> str:
+        """Return the first free name of several, such as "nu mu", or else the first, numbered."""
+        return self.numbered(choices.split()[0], unless=choices.split())
+
+    def numbered(self, base: str, unless: Sequence[str] = ()) -> str:
+        """Return the base with the next free number, unless one of these names is free."""
+        names = chain(unless, (f"{base}_{k}" for k in self._numbers[base]))
+        name = next(name for name in names if symbol(name).text not in self.taken)
+        self.taken.add(symbol(name).text)
+        return name
+
+
 class Namer:
     """Hands out distinct names, and the same name to equal arrays.
 
@@ -50,16 +71,16 @@ class Namer:
         self._user_arrays = dict(_user_arrays(own))
         self._known: dict[int, tuple[Any, Name]] = {}
         self._arrays: dict[Hashable, list[tuple[Any, Name]]] = defaultdict(list)
-        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
-        self._taken: set[str] = set()
         self.data: dict[str, tuple[tuple[int, ...], Any]] = {}
         """The shape and the value (None for a Gram matrix) behind each named constant."""
 
+        # A name that is wished for is kept for its leaf, unless several unknowns wish for it.
         wishes = [(leaf, symbol(wish).text) for leaf in leaves if (wish := self._wish(leaf))]
-        self._reserved = {text for _, text in wishes}
-        self._reserved |= {symbol(name).text for name in self._user_arrays}
+        self._fresh = FreshNames()
+        self._fresh.taken = {text for _, text in wishes}
+        self._fresh.taken |= {symbol(name).text for name in self._user_arrays}
         uses = Counter(text for leaf, text in wishes if not isinstance(leaf, cp.Constant))
-        self._shared = {text for text, n in uses.items() if n > 1}
+        self._reserved = {text for text in self._fresh.taken if uses[text] <= 1}
         unknowns = [leaf for leaf in leaves if not isinstance(leaf, cp.Constant)]
         self._crowded = Counter(_pool(leaf) for leaf in unknowns if not self._wish(leaf))
         for leaf in sorted(unknowns, key=lambda leaf: (not given_name(leaf), leaf.id)):
@@ -67,14 +88,11 @@ class Namer:
 
     def name(self, leaf: Any) -> Name:
         """Return the leaf's name, choosing one if it has none yet."""
-        if id(leaf) not in self._known:
-            if isinstance(leaf, cp.Constant):
-                name = self._name_constant(leaf)
-            else:
-                name = Name(self._claim(wish) if (wish := self._wish(leaf)) else self._fresh(leaf))
-            # Holding the leaf keeps its address from being used again.
-            self._known[id(leaf)] = leaf, name
-        return self._known[id(leaf)][1]
+        bearer = leaf.matrix if isinstance(leaf, Gram) else leaf
+        if id(bearer) not in self._known:
+            # Holding it keeps its address from being used again.
+            self._known[id(bearer)] = bearer, self._choose(leaf)
+        return self._known[id(bearer)][1]
 
     def name_family(self, members: Mapping[int, Any]) -> None:
         """Name the arrays that stand in one place in the turns of a loop: a₀, a₁ or X[0], X[1]."""
@@ -91,29 +109,29 @@ class Namer:
                 self.data.setdefault(name, (rows.shape, rows))
                 self._known |= {id(x): (x, Name(f"{name}[{k}]")) for k, x in members.items()}
                 return
-        letter = self._fresh(leaves[0])
+        letter = self._letter(leaves[0])
         for k, leaf in members.items():
             self._known[id(leaf)] = leaf, self._record(self._claim(f"{letter}_{k}"), leaf.value)
 
     def _wish(self, leaf: Any) -> str | None:
         return given_name(leaf) or self._user_leaves.get(id(leaf))
 
-    def _name_constant(self, leaf: Any) -> Name:
+    def _choose(self, leaf: Any) -> Name:
         wish = self._wish(leaf)
+        if not isinstance(leaf, cp.Constant):
+            return Name(self._claim(wish) if wish else self._letter(leaf))
         if isinstance(leaf, Gram):
-            grams = self._arrays[Gram]
-            if not (found := [name for matrix, name in grams if matrix is leaf.matrix]):
-                found = [Name(self._claim(wish or "K"))]
-                grams.append((leaf.matrix, found[0]))
-                self.data[found[0].plain] = leaf.shape, None
-            return found[0]
-        if wish:
-            same = (name for value, name in self._arrays[wish] if _equal(value, leaf.value))
-            if not (name := next(same, None)):
-                name = self._record(self._claim(wish), leaf.value)
-                self._arrays[wish].append((leaf.value, name))
+            name = Name(self._claim(wish or "K"))
+            self.data[name.plain] = leaf.shape, None
             return name
-        return self._name_array(leaf)
+        if not wish:
+            return self._name_array(leaf)
+        for value, name in self._arrays[wish]:
+            if _equal(value, leaf.value):
+                return name
+        name = self._record(self._claim(wish), leaf.value)
+        self._arrays[wish].append((leaf.value, name))
+        return name
 
     def _name_array(self, leaf: Any) -> Name:
         """Name an array after an equal one, else after one of which it is a mirror, else anew."""
@@ -127,7 +145,7 @@ class Namer:
             if (relation := _relation(value, leaf.value))
         ]
         if not related:
-            return self._record(self._fresh(leaf), leaf.value)
+            return self._record(self._letter(leaf), leaf.value)
         best = min(related, key=lambda name: name.transposed + name.negated)
         if best.plain in named:
             return best
@@ -142,60 +160,16 @@ class Namer:
     def _claim(self, wish: str) -> str:
         """Take this name, or a numbered one if another leaf has as good a right to it."""
         text = symbol(wish).text
-        if text in self._taken or text in self._shared:
-            return self._numbered(wish)
-        self._taken.add(text)
+        if text in self._fresh.taken and text not in self._reserved:
+            return self._fresh.numbered(wish)
+        self._reserved.discard(text)
+        self._fresh.taken.add(text)
         return wish
 
-    def _fresh(self, leaf: Any) -> str:
+    def _letter(self, leaf: Any) -> str:
+        """Take a free letter, or a numbered one if there are too few for all leaves of its kind."""
         pool = _pool(leaf)
-        free = [name for name in pool if self._is_free(name)]
-        if free and self._crowded[pool] <= len(pool):
-            return self._claim(free[0])
-        return self._numbered(pool[0])
-
-    def _numbered(self, base: str) -> str:
-        names = (f"{base}_{k}" for k in self._numbers[base])
-        return self._claim(next(filter(self._is_free, names)))
-
-    def _is_free(self, name: str) -> bool:
-        text = symbol(name).text
-        return text not in self._taken and text not in self._reserved
-
-
-class FreshNames:
-    """Hands out names that print unlike any in a table of `Symbols`, and unlike each other."""
-
-    def __init__(self, symbols: Any) -> None:
-        leaves = [*symbols.variables, *symbols.parameters]
-        self._taken = {symbol(name).text for name in [*map(symbols.name, leaves), *symbols.data]}
-        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
-
-    def __call__(self, choices: str) -> str:
-        """Return the first free name of several, such as "nu mu", or else the first, numbered."""
-        pool = choices.split()
-        numbered = (f"{pool[0]}_{k}" for k in self._numbers[pool[0]])
-        name = next(x for x in chain(pool, numbered) if symbol(x).text not in self._taken)
-        self._taken.add(symbol(name).text)
-        return name
-
-
-def uniform_value(leaf: Any) -> Any:
-    """Return the number that fills an unnamed constant, if one does."""
-    if given_name(leaf) or leaf.size == 0:
-        return None
-    value = leaf.value
-    if sp.issparse(value):
-        return value.sum() if leaf.size == 1 or value.nnz == 0 else None
-    first = value.flat[0]
-    return first if leaf.size == 1 or (value.flat[-1] == first and (value == first).all()) else None
-
-
-def is_identity(leaf: Any) -> bool:
-    """Say whether a constant is the identity matrix, and has no other name than I."""
-    if given_name(leaf) not in (None, "I") or leaf.ndim != 2 or leaf.shape[0] != leaf.shape[1]:
-        return False
-    return bool((leaf.value.diagonal() == 1).all() and (leaf.value != 0).sum() == leaf.shape[0])
+        return self._fresh.numbered(pool[0], pool if self._crowded[pool] <= len(pool) else ())
 
 
 def _is_unnamed_array(leaf: Any) -> bool:
@@ -209,9 +183,8 @@ def _pool(leaf: Any) -> tuple[str, ...]:
 
 def _user_leaves(names: Mapping[str, Any]) -> Iterator[tuple[int, str]]:
     """Yield the address and name of each leaf, and of those in lists. Later pairs take priority."""
-    leaf_types = tuple(_POOLS)
     for name, value in reversed(list(names.items())):
-        if isinstance(value, leaf_types):
+        if isinstance(value, tuple(_POOLS)):
             yield id(value), name
     for name, value in names.items():
         if isinstance(value, list | tuple) and all(isinstance(x, cp.Variable) for x in value):

@@ -6,23 +6,23 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from convexml.expressions import nodes
 from convexml.notation import typeset as ts
 from convexml.notation.atoms import kind, unbroadcast
-from convexml.notation.loops import nodes
-from convexml.notation.spelling import dimensions, number, words
+from convexml.notation.spelling import dimensions, words
 from convexml.notation.typeset import Level, Math, call, fill
 
 _SIGNS = {"≤": r"\le", "≥": r"\ge", "⪯": r"\preceq", "⪰": r"\succeq", "=": "=", "∈": r"\in"}
 _MIRRORED = {"≤": "≥", "⪯": "⪰", "=": "="}
 _ZERO = cp.Constant(0)
+_RELATIONS = {nodes.Inequality: "≤", cp.NonPos: "≤", nodes.Equality: "=", cp.Zero: "="}
 _CONES = {
-    "ExpCone": "exponential cone",
-    "PowCone3D": "power cone",
-    "PowConeND": "power cone",
-    "RSOC": "rotated second-order cone",
-    "RelEntrConeQuad": "relative entropy cone",
-    "OpRelEntrConeQuad": "operator relative entropy cone",
-    "SvecPSD": "semidefinite cone",
+    cp.ExpCone: "exponential cone",
+    **dict.fromkeys([cp.PowCone3D, cp.PowCone3DApprox, cp.PowConeND], "power cone"),
+    cp.RSOC: "rotated second-order cone",
+    cp.RelEntrConeQuad: "relative entropy cone",
+    cp.OpRelEntrConeQuad: "operator relative entropy cone",
+    cp.constraints.psd.SvecPSD: "semidefinite cone",
 }
 _FIELDS = {
     "boolean": Math("{0, 1}", r"\{0, 1\}"),
@@ -45,42 +45,31 @@ class Comparison(NamedTuple):
 
 def comparison(constraint: Any) -> Comparison | None:
     """Return the two sides of a constraint that has them."""
-    args = [unbroadcast(arg) for arg in constraint.args]
-    match kind(constraint):
-        case "Inequality":
-            return Comparison(args[0], "≤", args[1])
-        case "Equality":
-            return Comparison(args[0], "=", args[1])
-        case "NonPos":
-            return Comparison(args[0], "≤", _ZERO)
-        case "NonNeg":
-            return Comparison(_ZERO, "≤", args[0])
-        case "Zero":
-            return Comparison(args[0], "=", _ZERO)
-        case "PSD":
-            # cvxpy keeps A ⪰ B as the difference A − B.
-            terms = [unbroadcast(term) for term in args[0].args]
-            if kind(args[0]) == "AddExpression" and kind(terms[-1]) == "NegExpression":
-                rest = terms[0] if len(terms) == 2 else type(args[0])(args[0].args[:-1])
-                return Comparison(unbroadcast(terms[-1].args[0]), "⪯", rest)
-            return Comparison(_ZERO, "⪯", args[0])
-    return None
+    args = [*map(unbroadcast, constraint.args), _ZERO]
+    if type(constraint) in _RELATIONS:
+        return Comparison(args[0], _RELATIONS[type(constraint)], args[1])
+    if type(constraint) is cp.NonNeg:
+        return Comparison(_ZERO, "≤", args[0])
+    if type(constraint) is not cp.PSD:
+        return None
+    # cvxpy keeps A ⪰ B as the difference A − B.
+    terms = [unbroadcast(term) for term in args[0].args]
+    if type(args[0]) is nodes.Add and type(terms[-1]) is nodes.Negate:
+        rest = terms[0] if len(terms) == 2 else nodes.Add(args[0].args[:-1])
+        return Comparison(unbroadcast(terms[-1].args[0]), "⪯", rest)
+    return Comparison(_ZERO, "⪯", args[0])
 
 
 def sides(constraint: Any) -> list[Any]:
     """Return the nodes whose mathematics `stated` takes."""
     if found := comparison(constraint):
-        return [_largest(found), found.large]
+        small, sign, large = found
+        # One bound on every entry of |x| is a bound on ‖x‖∞.
+        if sign == "≤" and type(small) is cp.abs and small.size > 1 == large.size:
+            small = cp.norm_inf(small.args[0])
+        return [small, large]
     alpha = getattr(constraint, "alpha", None)
     return [*constraint.args, *([] if alpha is None else [cp.Expression.cast_to_const(alpha)])]
-
-
-def _largest(found: Comparison) -> Any:
-    """Return the small side, as ‖x‖∞ where one number bounds every entry of |x|."""
-    small, large = found.small, found.large
-    if found.sign == "≤" and kind(small) == "abs" and small.size > 1 == large.size:
-        return cp.norm_inf(small.args[0])
-    return small
 
 
 def stated(constraint: Any, parts: list[Math]) -> Math:
@@ -90,18 +79,16 @@ def stated(constraint: Any, parts: list[Math]) -> Math:
         if large > small and (found.sign != "=" or not small):
             return related(parts[1], _MIRRORED[found.sign], parts[0])
         return related(parts[0], found.sign, parts[1])
-    if kind(constraint) == "SOC":
-        norm = ts.norm(parts[1], number(2))
-        if constraint.args[0].size > 1:
-            norm = ts.norms_along(constraint.axis, parts[1], number(2))
-        return related(norm, "≤", parts[0])
-    if kind(constraint) == "FiniteSet":
+    if type(constraint) is cp.SOC:
+        axis = constraint.axis if constraint.args[0].size > 1 else None
+        return related(ts.norm(parts[1], ts.TWO, axis), "≤", parts[0])
+    if type(constraint) is cp.FiniteSet:
         return related(parts[0], "∈", call("entries", parts[1]))
     count = len(constraint.args)
-    cone = words(_CONES.get(kind(constraint), kind(constraint)))
+    cone = words(_CONES.get(type(constraint), kind(constraint)))
     if parts[count:]:
         cone = fill("%s(%s)", "%s(%s)", cone, parts[count])
-    return related(fill("(%s)", "(%s)", ts.joined(parts[:count])), "∈", cone)
+    return related(ts.bracketed(*parts[:count]), "∈", cone)
 
 
 def related(left: Math, sign: str, right: Math) -> Math:
@@ -111,7 +98,7 @@ def related(left: Math, sign: str, right: Math) -> Math:
 
 def has_variables(node: Any) -> bool:
     """Say whether any variable stands under the node."""
-    return any(isinstance(below, cp.Variable) for below in nodes(node))
+    return any(isinstance(below, cp.Variable) for below in nodes.every([node]))
 
 
 def space(shape: tuple[int, ...], attributes: dict[str, Any]) -> Math:
@@ -141,5 +128,5 @@ def remarks(attributes: dict[str, Any]) -> list[Math]:
 
 def _weight(side: Any) -> int:
     """Return 0 for a side without variables, else its number of leaves, counted up to a point."""
-    leaves = (node for node in nodes(side) if not isinstance(node, list) and not node.args)
+    leaves = (node for node in nodes.every([side]) if not node.args)
     return len(list(islice(leaves, 20))) if has_variables(side) else 0

@@ -40,8 +40,9 @@ class Math:
         return self.text
 
 
-DOTS = Math("⋯", r"\cdots")
-ZERO, ONE = Math("0", "0"), Math("1", "1")
+DOTS, VDOTS = Math("⋯", r"\cdots"), Math("⋮", r"\vdots")
+ZERO, ONE, TWO = Math("0", "0"), Math("1", "1"), Math("2", "2")
+IDENTITY = Math("I", "I")
 _FRACTIONS = {
     "0.5": Math("½", r"\tfrac{1}{2}", Level.POWER),
     "0.25": Math("¼", r"\tfrac{1}{4}", Level.POWER),
@@ -58,19 +59,20 @@ def joined(parts: Sequence[Math], text: str = ", ", latex: str = r",\ ") -> Math
     return Math(text.join(p.text for p in parts), latex.join(p.latex for p in parts), Level.SUM)
 
 
+def bracketed(*parts: Math) -> Math:
+    """Return (a, b, ...)."""
+    return fill("(%s)", "(%s)", joined(parts))
+
+
 def tight(part: Math, level: Level) -> Math:
     """Return the part, in brackets if it is looser than `level`."""
-    return part if part.level >= level else fill("(%s)", "(%s)", part)
+    return part if part.level >= level else bracketed(part)
 
 
-def operator(name: str) -> Math:
-    """Return a function's name in upright letters."""
-    return Math(name, r"\operatorname{" + name.replace("_", r"\_") + "}")
-
-
-def call(name: str, *arguments: Math) -> Math:
-    """Return name(a, b, ...)."""
-    return fill("%s(%s)", "%s(%s)", operator(name), joined(arguments))
+def call(name: str, *arguments: Math, index: Math | None = None) -> Math:
+    """Return name(a, b, ...), with the name in upright letters and any index below it."""
+    head = Math(name, r"\operatorname{" + name.replace("_", r"\_") + "}")
+    return fill("%s%s", "%s%s", subscript(head, index) if index else head, bracketed(*arguments))
 
 
 def negative(part: Math) -> Math:
@@ -98,6 +100,13 @@ def product(left: Math, right: Math) -> Math:
     if left.negated or right.negated:
         return negative(product(*_without_one_sign(left, right)))
     return _adjacent(tight(left, Level.PRODUCT), tight(right, Level.PRODUCT))
+
+
+def inner(left: Math, right: Math, of_vectors: bool = True) -> Math:
+    """Return aᵀb, or ⟨A, B⟩."""
+    if of_vectors:
+        return product(transposed(left), right)
+    return fill("⟨%s, %s⟩", r"\langle %s, %s \rangle", left, right)
 
 
 def scaled(scalar: Math, part: Math) -> Math:
@@ -165,14 +174,11 @@ def summed(part: Math, indices: str = "") -> Math:
     return Math(text, rf"\sum{below} {part.latex}", Level.OPEN)
 
 
-def norm(part: Math, order: Math) -> Math:
-    """Return ‖a‖ₚ."""
-    return subscript(fill("‖%s‖", r"\lVert %s \rVert", part), order)
-
-
-def norms_along(axis: int, part: Math, order: Math) -> Math:
-    """Return the norm of each column (axis 0) or of each row (axis 1)."""
-    return fill("%s(%s)", "%s(%s)", subscript(operator(("colnorm", "rownorm")[axis]), order), part)
+def norm(part: Math, order: Math, axis: int | None = None) -> Math:
+    """Return ‖a‖ₚ, or the norm of each column (axis 0) or of each row (axis 1)."""
+    if axis is None:
+        return subscript(fill("‖%s‖", r"\lVert %s \rVert", part), order)
+    return call(("colnorm", "rownorm")[axis], part, index=order)
 
 
 def _without_one_sign(left: Math, right: Math) -> tuple[Math, Math]:

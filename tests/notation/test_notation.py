@@ -180,6 +180,13 @@ def test_wild_problems_print_briefly(name, monkeypatch):
     assert "\\" not in str(shown)
 
 
+def test_an_atom_with_no_rule_is_a_function_call():
+    class Power(cp.exp):
+        """A user's atom, which only shares its name with one of cvxpy's."""
+
+    assert Symbols(NOTHING).math(Power(b) + cp.dotsort(u, y)).text == "Power(b) + dotsort(u, y)"
+
+
 def test_equal_arrays_share_a_symbol_and_others_do_not():
     A, x = rng.normal(size=(6, 6)), cp.Variable(6)
     other = A.copy()
