@@ -57,6 +57,7 @@ def test_a_formulation_defines_its_symbols_and_solves_an_example(name):
     assert "solve(" in example(function)
 
 
+@pytest.mark.filterwarnings("ignore:The data is not linearly separable")
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_estimator_is_documented(name):
     kind = ESTIMATORS[name]

@@ -11,15 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.expressions import nodes
-
-AFFINE = (
-    nodes.REARRANGEMENTS
-    | nodes.CONVOLUTIONS
-    | {
-        *(nodes.Add, nodes.Negate, nodes.Sum, nodes.CumSum, nodes.Trace, cp.real, cp.imag, cp.conj),
-        *(nodes.MatMul, nodes.Multiply, nodes.Divide, nodes.Kron),
-    }
-)
+from convexml.expressions.nodes import AFFINE
 
 _HUGE = 1e100
 """At variables of this size, no constant counts."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
+from convexml.diagnosis.constraint_rows import STATED, ConstraintRows, Row, constraints_of
 from convexml.diagnosis.constraint_system import ConstraintSystem
 from convexml.diagnosis.programs import UndecidedError
-from convexml.diagnosis.requirements import STATED, ConstraintRows, Row, constraints_of
 from convexml.errors import SolveError
 from convexml.expressions.leaves import attributes_of
 from convexml.solvers.auxiliary import briefly, second_opinion

@@ -5,9 +5,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.diagnosis.cancellation import constant_sizes, linear_sizes
+from convexml.diagnosis.constraint_rows import ConstraintRows, Row
 from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, farkas_ray
 from convexml.diagnosis.programs import ROUNDING, rows_of
-from convexml.diagnosis.requirements import ConstraintRows, Row
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.solvers.protocol import Task
 from convexml.structure.reader.constraints import add_constraint

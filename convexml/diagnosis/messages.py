@@ -52,7 +52,7 @@ def infeasible(problem: cp.Problem, conflict: Conflict, names: Names) -> Infeasi
 def _with_features(constraint: cp.Constraint, rows: list[int]) -> list[str]:
     """Row numbers, each with its feature's name where the row is about one coefficient."""
     for side in constraint.args:
-        w = side.args[0] if type(side) in (nodes.index, nodes.special_index, cp.abs) else side
+        w = side.args[0] if type(side) in {*nodes.INDEXINGS, cp.abs} else side
         if isinstance(w, Coefficients) and w.features and side.size == constraint.size:
             feature = np.indices(w.shape)[0]
             picked = np.ravel(nodes.evaluate(side, {w.id: feature})).astype(int)

@@ -7,7 +7,6 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.diagnosis.cancellation import AFFINE
 from convexml.diagnosis.messages import Names
 from convexml.errors import NotConvexError
 from convexml.expressions import nodes
@@ -18,7 +17,6 @@ from convexml.notation import Symbols, console_safe
 
 _TAKE_INFINITY = (nodes.Inequality, cp.NonNeg, cp.SOC, cp.maximum, cp.minimum, cp.max, cp.min)
 _NUMBERS = (cp.Constant, cp.Parameter)
-_PRODUCTS = (nodes.MatMul, nodes.Multiply, nodes.Kron, *nodes.CONVOLUTIONS)
 
 
 def place_of(part: Any) -> str:
@@ -76,8 +74,8 @@ def _is_limit(arg: Any, node: Any, is_limit: bool) -> bool:
     """Whether an infinite entry of a node's argument only lifts a limit, or divides."""
     if type(node) in _TAKE_INFINITY or (type(node) is nodes.Divide and arg is node.args[1]):
         return True
-    is_factor = type(node) in _PRODUCTS and arg.is_constant()
-    return is_limit and type(node) in AFFINE and not is_factor
+    is_factor = type(node) in nodes.PRODUCTS and arg.is_constant()
+    return is_limit and type(node) in nodes.AFFINE and not is_factor
 
 
 def _first_fault(node: Any, is_limit: bool) -> str:
@@ -125,12 +123,12 @@ def _eigenvalue(matrix: Any, sign: int) -> float | None:
 
 def blame(form: Any, sign: int, symbols: Symbols) -> str:
     """Why a quadratic form is not convex or, with a negative sign, not concave."""
-    kind, wrap = ("positive", "psd_wrap") if sign > 0 else ("negative", "nsd_wrap")
+    kind, wrap = ("positive", "cp.psd_wrap(P)") if sign > 0 else ("negative", "-cp.psd_wrap(-P)")
     subject = f"The matrix {symbols.math(form.args[1]).text} in {symbols.math(form).text}"
     if (eigenvalue := _eigenvalue(form.args[1], sign)) is None:
         return (
             f"{subject} is {kind} semidefinite but for the rounding of an eigenvalue, which "
-            f"cvxpy does not allow for. Pass it as cp.{wrap}(matrix)."
+            f"cvxpy does not allow for. In place of that matrix P, pass {wrap}."
         )
     return (
         f"{subject} is not {kind} semidefinite, so the form is not "

@@ -10,9 +10,9 @@ from convexml.diagnosis import messages
 from convexml.diagnosis.asymptotes import find_asymptote
 from convexml.diagnosis.cancellation import linear_sizes
 from convexml.diagnosis.conflicts import Conflict, find_conflict
+from convexml.diagnosis.constraint_rows import constraints_of
 from convexml.diagnosis.programs import ROUNDING, UndecidedError, without_dust
 from convexml.diagnosis.recession import Recession, RecessionDirection
-from convexml.diagnosis.requirements import constraints_of
 from convexml.diagnosis.separation import find_separation
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.solvers.auxiliary import second_opinion
@@ -27,7 +27,6 @@ class Diagnosis:
 
     names: messages.Names
     canonical: CanonicalForm | None = None
-    presolved: Presolved | None = None
     feasible: bool = False
     attained: bool = False
     error: InfeasibleError | UnboundedError | None = None
@@ -68,9 +67,8 @@ class Diagnosis:
         return None if found is None else messages.infeasible(task.problem, found, self.names)
 
     def _unbounded(self, task: Task, ray: Answer | None) -> UnboundedError | None:
-        canonical, presolved = self.canonical, self.presolved
-        if canonical is not None and presolved is not None:
-            if (found := _find_direction(canonical, presolved, task)) is None:
+        if (canonical := self.canonical) is not None:
+            if (found := _find_direction(canonical, task)) is None:
                 return None
             moves = _in_full(canonical, found.direction)
             return messages.unbounded(task.problem, moves, self.names, found)
@@ -85,13 +83,9 @@ class Diagnosis:
         return messages.unbounded(task.problem, ray.values or {}, self.names)
 
 
-def _find_direction(
-    canonical: CanonicalForm, presolved: Presolved, task: Task
-) -> RecessionDirection | None:
-    structure = canonical.structure
-    while (tilted := is_tilted(structure)) and (
-        d := _descent(structure, presolved, task)
-    ) is not None:
+def _find_direction(canonical: CanonicalForm, task: Task) -> RecessionDirection | None:
+    structure, presolved = canonical.structure, canonical.presolved
+    while is_tilted(structure) and (d := _descent(structure, presolved, task)) is not None:
         full = np.zeros(sum(v.size for v in canonical.variables))
         full[canonical.kept] = d
         written = linear_sizes(task.problem.objective.expr, canonical.split(full))[0]
@@ -101,7 +95,7 @@ def _find_direction(
         structure = replace(structure, linear=structure.linear * (d == 0))
     if (found := find_separation(presolved.centred, task)) is not None:
         return replace(found, direction=presolved.direction(found.direction))
-    return find_asymptote(structure, task) if tilted else None
+    return find_asymptote(structure, task) if is_tilted(structure) else None
 
 
 def _descent(structure: Structure, presolved: Presolved, task: Task) -> np.ndarray | None:

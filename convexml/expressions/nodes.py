@@ -58,6 +58,9 @@ WRAPS = {wraps.psd_wrap, wraps.nsd_wrap, wraps.symmetric_wrap, wraps.nonneg_wrap
 REARRANGEMENTS = {cp.reshape, cp.transpose, cp.upper_tri}
 REARRANGEMENTS |= INDEXINGS | BROADCASTS | STACKS | DIAGONALS | WRAPS
 """Nodes each of whose entries is one entry of an argument, or zero."""
+PRODUCTS = {MatMul, Multiply, Divide, Kron, *CONVOLUTIONS}
+"""Affine nodes whose constant argument is a coefficient."""
+AFFINE = REARRANGEMENTS | PRODUCTS | {Add, Negate, Sum, CumSum, Trace, cp.real, cp.imag, cp.conj}
 
 Matvec = Callable[[Any, np.ndarray], np.ndarray]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexml.closed_forms import spectral as forms
 from convexml.closed_forms.data_set import DataSet
-from convexml.diagnosis.requirements import own
+from convexml.diagnosis.constraint_rows import own
 from convexml.expressions.leaves import Coefficients, Data
 from convexml.formulations.parts import labelled
 from convexml.inputs.tables import as_table

@@ -7,7 +7,7 @@ from typing import Any
 import cvxpy as cp
 
 from convexml.closed_forms.regression import least_norm_closed_form, projection_closed_form
-from convexml.diagnosis.requirements import own
+from convexml.diagnosis.constraint_rows import own
 from convexml.expressions.leaves import Data
 from convexml.inputs.tables import as_table
 from convexml.inputs.vectors import as_vector

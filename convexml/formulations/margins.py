@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.closed_forms.margins import svm_closed_form, svm_model
-from convexml.diagnosis.requirements import own
+from convexml.diagnosis.constraint_rows import own
 from convexml.formulations.parts import constants, equals, labelled, parameter, variables, weighted
 from convexml.problem import Problem
 

@@ -7,12 +7,19 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from convexml.functions.barrier import Block, longest
-from convexml.functions.base import Conjugate, Face, Function, Named, Slopes, euclidean_norm, shrunk
+from convexml.functions.barrier import Block, PairedBlock
+from convexml.functions.base import (
+    TINY,
+    Conjugate,
+    Face,
+    Function,
+    Named,
+    Slopes,
+    euclidean_norm,
+    shrunk,
+)
 from convexml.functions.second_order import ConeBlock, Point
 from convexml.linalg.curvature import Curvature, Diagonal, stretched
-
-_TINY = 1e-100
 
 
 @dataclass(eq=False)
@@ -88,7 +95,7 @@ class Ball2(Ball):
         self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
     ) -> Curvature:
         across = (allowed + 2 * self.radius * self.norm(a)) * allowed / self.radius**2
-        along = (allowed / (abs(self.radius - self.norm(r)) + self.norm(active_tol) + _TINY)) ** 2
+        along = (allowed / (abs(self.radius - self.norm(r)) + self.norm(active_tol) + TINY)) ** 2
         groups = np.zeros(len(r), int)
         return stretched(np.full(len(r), across), groups, r, np.array([along / across]))
 
@@ -132,9 +139,9 @@ class Ball1(Ball):
     ) -> Curvature:
         # Rows with |a| = ν move together for free. One alone raises ν, at the cost of the radius.
         spare = self.dual_norm(a) - np.abs(a) + allowed / self.radius
-        each = np.minimum(allowed / (np.abs(r) + active_tol + _TINY), spare)
+        each = np.minimum(allowed / (np.abs(r) + active_tol + TINY), spare)
         together = np.sign(r) * (spare < 2 * allowed / self.radius) / each
-        shared = allowed / (abs(self.radius - self.norm(r)) + self.norm(active_tol) + _TINY)
+        shared = allowed / (abs(self.radius - self.norm(r)) + self.norm(active_tol) + TINY)
         stretch = np.array([1 + shared**2 * (together @ together)])
         if not together.any():
             return Diagonal(each**2)
@@ -144,7 +151,7 @@ class Ball1(Ball):
         if not self._binds(r, a, size):
             return Face(np.zeros(len(r)))
         nu = max(float(np.abs(a) @ np.abs(r)) / self.norm(r), 1e-12 * size / self.radius)
-        pushed = a + nu * r / np.minimum(row_scale + _TINY, self.radius)
+        pushed = a + nu * r / np.minimum(row_scale + TINY, self.radius)
         active = np.abs(pushed) < nu
         signs = np.where(active, 0, np.sign(pushed))
         return Face(np.where(active, a, nu * signs), None, active, signs[None], self.radius)
@@ -159,26 +166,23 @@ class Ball1(Ball):
         return 1, self.radius
 
 
-class L1BallBlock(Block):
+class L1BallBlock(PairedBlock):
     """The L1 ball: r = p − n with Σ(p + n) + s = radius.
 
-    `x` stacks p, n and s. `y` stacks their multipliers ν − a, ν + a and ν.
+    `slack` stacks p, n and s. `dual` stacks their multipliers ν − a, ν + a and ν.
     """
-
-    d_x: np.ndarray
-    d_y: np.ndarray
 
     def __init__(self, radius: float, height: int, product: float) -> None:
         self.radius, self.degree, self.a = radius, 2 * height + 1, np.zeros(height)
-        self.x = np.full(self.degree, radius / self.degree)
-        self.y = product / self.x
+        self.slack = np.full(self.degree, radius / self.degree)
+        self.dual = product / self.slack
 
     @staticmethod
     def _halves(v: np.ndarray) -> np.ndarray:
         return v[:-1].reshape(2, -1)
 
     def linearise(self, r: np.ndarray) -> Curvature:
-        self.r, self.ratio = r, self.x / self.y
+        self.r, self.ratio = r, self.slack / self.dual
         up, down = self._halves(self.ratio)
         self.weights = 1 / (up + down)
         self.lean = (up - down) * self.weights
@@ -194,20 +198,13 @@ class L1BallBlock(Block):
         return self.weights * left + self.lean * d_nu, d_nu
 
     def aim(self, target: float) -> np.ndarray:
-        self.wanted = (target - self.d_x * self.d_y) / self.y if target else np.zeros(self.degree)
+        self.wanted = (
+            (target - self.d_slack * self.d_dual) / self.dual if target else np.zeros(self.degree)
+        )
         return self.a + self._response(0.0)[0]
 
     def direct(self, change: np.ndarray) -> float:
         self.d_a, d_nu = self._response(change)
-        self.d_y = np.concatenate([d_nu - self.d_a, d_nu + self.d_a, [d_nu]])
-        self.d_x = self.wanted - self.x - self.ratio * self.d_y
-        return min(longest(self.x, self.d_x), longest(self.y, self.d_y))
-
-    def gap(self, length: float = 0.0) -> float:
-        if not length:
-            return float(self.x @ self.y)
-        return float((self.x + length * self.d_x) @ (self.y + length * self.d_y))
-
-    def advance(self, length: float) -> None:
-        self.x, self.y = self.x + length * self.d_x, self.y + length * self.d_y
-        self.a = self.a + length * self.d_a
+        self.d_dual = np.concatenate([d_nu - self.d_a, d_nu + self.d_a, [d_nu]])
+        self.d_slack = self.wanted - self.slack - self.ratio * self.d_dual
+        return self.longest_step()

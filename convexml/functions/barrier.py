@@ -49,7 +49,26 @@ class Block(ABC):
         return 0.0
 
 
-def longest(values: np.ndarray, changes: np.ndarray) -> float:
-    """How many steps keep positive values positive."""
-    fall = -float((changes / values).min())
-    return 1 / fall if fall > 0 else np.inf
+class PairedBlock(Block):
+    """A block whose products are those of two positive vectors, `slack` ∘ `dual`."""
+
+    slack: np.ndarray
+    dual: np.ndarray
+    d_a: np.ndarray
+    d_slack: np.ndarray
+    d_dual: np.ndarray
+
+    def longest_step(self) -> float:
+        """How many steps keep both positive."""
+        rates = self.d_slack / self.slack, self.d_dual / self.dual
+        fall = -min(float(each.min(initial=0.0)) for each in rates)
+        return 1 / fall if fall > 0 else np.inf
+
+    def gap(self, length: float = 0.0) -> float:
+        if not length:
+            return float(self.slack @ self.dual)
+        return float((self.slack + length * self.d_slack) @ (self.dual + length * self.d_dual))
+
+    def advance(self, length: float) -> None:
+        self.a = self.a + length * self.d_a
+        self.slack, self.dual = self.slack + length * self.d_slack, self.dual + length * self.d_dual

@@ -14,6 +14,9 @@ from convexml.functions.barrier import Block
 from convexml.linalg.curvature import Curvature, Symmetric
 from convexml.linalg.storage import Storage
 
+TINY = 1e-100
+"""A divisor in place of zero, whose inverse can still be squared."""
+
 
 @dataclass
 class Slopes:

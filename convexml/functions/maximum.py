@@ -7,11 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.functions.barrier import Block, longest
-from convexml.functions.base import Face, Function, Slopes, shrunk
+from convexml.functions.barrier import Block, PairedBlock
+from convexml.functions.base import TINY, Face, Function, Slopes, shrunk
 from convexml.linalg.curvature import Curvature, stretched
-
-_TINY = 1e-100
 
 
 @dataclass(eq=False)
@@ -72,14 +70,14 @@ class Max(Function):
     def covariance(
         self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
     ) -> Curvature:
-        affordable = allowed / (active_tol - self.centred(r) + _TINY)
-        return self.balanced(np.minimum(affordable, np.maximum(a, _TINY)) ** 2)
+        affordable = allowed / (active_tol - self.centred(r) + TINY)
+        return self.balanced(np.minimum(affordable, np.maximum(a, TINY)) ** 2)
 
     def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
         # A row is active if its multiplier, against its range, outweighs its fall from the level.
         weight, a, r = self.weight[self.groups], self.clip(a), self.centred(r)
         fall = (self.totals(a * r) / self.weight)[self.groups] - r
-        pushed = a - np.minimum(weight, size / (row_scale + _TINY)) * fall / (row_scale + _TINY)
+        pushed = a - np.minimum(weight, size / (row_scale + TINY)) * fall / (row_scale + TINY)
         leaders, tied = self._leaders(pushed), pushed > 0
         a, tied[leaders] = self.clip(a * tied), False
         if not len(rows := np.flatnonzero(tied)):
@@ -94,15 +92,12 @@ class Max(Function):
         return height
 
 
-class SimplexBlock(Block):
+class SimplexBlock(PairedBlock):
     """Each group has a level t. Each row's slack t − r, times its multiplier, goes to zero."""
-
-    d_a: np.ndarray
-    d_slack: np.ndarray
 
     def __init__(self, f: Max, r: np.ndarray, product: float) -> None:
         self.f, self.degree, self.a = f, len(r), f.clip(np.ones(len(r)))
-        self.slack = product / self.a - f.centred(r)
+        self.slack, self.dual = product / self.a - f.centred(r), self.a
 
     def linearise(self, r: np.ndarray) -> Curvature:
         # The step is linear in r + slack, and blind to a shift that a whole group shares.
@@ -116,14 +111,6 @@ class SimplexBlock(Block):
         return self.a + self.h
 
     def direct(self, change: np.ndarray) -> float:
-        self.d_a = self.curvature.matvec(change) + self.h
+        self.d_a = self.d_dual = self.curvature.matvec(change) + self.h
         self.d_slack = self.wanted - self.slack * (1 + self.d_a / self.a)
-        return min(longest(self.a, self.d_a), longest(self.slack, self.d_slack))
-
-    def gap(self, length: float = 0.0) -> float:
-        if not length:
-            return float(self.a @ self.slack)
-        return float((self.a + length * self.d_a) @ (self.slack + length * self.d_slack))
-
-    def advance(self, length: float) -> None:
-        self.a, self.slack = self.a + length * self.d_a, self.slack + length * self.d_slack
+        return self.longest_step()

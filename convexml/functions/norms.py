@@ -7,11 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexml.functions.barrier import Block
-from convexml.functions.base import Face, Function, Root, Slopes, shrunk
+from convexml.functions.base import TINY, Face, Function, Root, Slopes, shrunk
 from convexml.functions.second_order import ConeBlock, Point
 from convexml.linalg.curvature import Curvature, stretched
-
-_TINY = 1e-100
 
 
 @dataclass(eq=False)
@@ -35,7 +33,7 @@ class Norms(Function):
         return float(self.weight @ self.lengths(r))
 
     def gradient(self, r: np.ndarray) -> np.ndarray:
-        return r * (self.weight / np.maximum(self.lengths(r), _TINY))[self.groups]
+        return r * (self.weight / np.maximum(self.lengths(r), TINY))[self.groups]
 
     def clip(self, a: np.ndarray) -> np.ndarray:
         return a * (self.weight / np.maximum(self.lengths(a), self.weight))[self.groups]
@@ -49,7 +47,7 @@ class Norms(Function):
 
     def slope_range(self, r: np.ndarray, a: np.ndarray, length: np.ndarray) -> np.ndarray:
         # The gradient turns by the angle under which the move is seen from the origin.
-        turn = self.lengths(length) / np.maximum(self.lengths(r), _TINY)
+        turn = self.lengths(length) / np.maximum(self.lengths(r), TINY)
         return (self.weight * np.minimum(turn, 1))[self.groups]
 
     def pooled(self, v: np.ndarray) -> np.ndarray:
@@ -59,13 +57,13 @@ class Norms(Function):
         self, r: np.ndarray, a: np.ndarray, active_tol: np.ndarray, allowed: float
     ) -> Curvature:
         # Turning a costs to second order, and shortening it to first.
-        length = self.lengths(r) + self.lengths(active_tol) + _TINY
+        length = self.lengths(r) + self.lengths(active_tol) + TINY
         along = np.minimum(allowed / length, self.weight) ** 2
         across = np.minimum(2 * allowed * self.weight / length, self.weight**2)
         return stretched(across[self.groups], self.groups, a, along / across)
 
     def face(self, r: np.ndarray, a: np.ndarray, row_scale: np.ndarray, size: float) -> Face:
-        far = self.lengths(row_scale) + _TINY
+        far = self.lengths(row_scale) + TINY
         pushed = a + r * (np.minimum(self.weight, size / far) / far)[self.groups]
         length = self.lengths(r)
         # Newton's step can overshoot a group that belongs at zero, which turns it against a.

@@ -9,7 +9,7 @@ from typing import Self
 import cvxpy as cp
 import numpy as np
 
-from convexml.functions.barrier import Block, longest
+from convexml.functions.barrier import Block, PairedBlock
 from convexml.functions.base import (
     Conjugate,
     Face,
@@ -204,15 +204,12 @@ class Piecewise(Function):
         return replace(whole, hi=whole.lo) if self.linear else whole
 
 
-class BoxBlock(Block):
+class BoxBlock(PairedBlock):
     """r − m·a = dual above − dual below, where each end's dual times its slack goes to zero.
 
     `slack` and `dual` hold the lower ends and then the upper ends. The rows with a lower end
     must come first, and those with an upper end in one run.
     """
-
-    d_slack: np.ndarray
-    d_dual: np.ndarray
 
     def __init__(self, f: Piecewise, r: np.ndarray, row_scale: np.ndarray, product: float) -> None:
         has_lo, has_hi = f.lo > -np.inf, f.hi < np.inf
@@ -261,16 +258,4 @@ class BoxBlock(Block):
         self.d_a = self.weights * change + self.h
         self.d_slack = np.concatenate([self.d_a[self.lower], -self.d_a[self.upper]])
         self.d_dual = self.wanted - self.dual - self.ratio * self.d_slack
-        if not self.degree:
-            return np.inf
-        return min(longest(self.slack, self.d_slack), longest(self.dual, self.d_dual))
-
-    def gap(self, length: float = 0.0) -> float:
-        if not length:
-            return float(self.slack @ self.dual)
-        return float((self.slack + length * self.d_slack) @ (self.dual + length * self.d_dual))
-
-    def advance(self, length: float) -> None:
-        self.a = self.a + length * self.d_a
-        self.slack += length * self.d_slack
-        self.dual += length * self.d_dual
+        return self.longest_step()

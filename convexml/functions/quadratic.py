@@ -12,7 +12,8 @@ from convexml.functions.base import Conjugate, Named, Root, Slopes, shrunk
 from convexml.functions.smooth import Smooth
 from convexml.kernels import KernelMatrix
 from convexml.linalg import storage
-from convexml.linalg.curvature import Curvature, Form, square_root
+from convexml.linalg.curvature import Curvature, Form
+from convexml.linalg.spectral import square_root
 
 
 @dataclass(eq=False)

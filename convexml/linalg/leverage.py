@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convexml.linalg.kkt.inverse import safe_roots
+from convexml.linalg.spectral import safe_roots
 
 _PROBES = 8
 """k random probes are off by about √(2/k), which is enough to rank rows."""

@@ -56,7 +56,7 @@ class CompiledProblem:
         else:
             with one_blas_thread(self.canonical.structure):
                 presolved = self.canonical.presolved
-        self.diagnosis = diagnosis.Diagnosis(names, self.canonical, presolved)
+        self.diagnosis = diagnosis.Diagnosis(names, self.canonical)
         self.task = Task(
             problem, presolved.structure if presolved else None, tol, math.inf, verbose
         )

@@ -84,10 +84,8 @@ def solve_compiled(
     compiled: CompiledProblem, solver: str | Solver, task: Task, polish: bool, began: float
 ) -> Result:
     """Solve a problem that has been read, and fill in cvxpy's own fields."""
-    problem, sign = (
-        compiled.problem,
-        -1 if isinstance(compiled.problem.objective, cp.Maximize) else 1,
-    )
+    problem = compiled.problem
+    sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
     is_auto = solver is None or (isinstance(solver, str) and solver.lower() == "auto")
     if is_auto and task.options:
         raise TypeError(f"Name a solver to give it options such as {next(iter(task.options))!r}.")

@@ -59,7 +59,7 @@ class Source:
 
 
 def cone_source(constraint: cp.Constraint, rows: np.ndarray, heads: np.ndarray) -> Source:
-    """The source of `SOC(t, X)`, from the `rows` of X by cone and the `heads`, which are those of t.
+    """The source of `SOC(t, X)`, from the `rows` of X by cone, and those of t as `heads`.
 
     Its multiplier is flat, as cvxpy stores it: for each cone, that of t and then those of X.
     """

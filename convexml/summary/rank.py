@@ -4,6 +4,7 @@ import numpy as np
 
 from convexml.linalg import storage
 from convexml.linalg.operators import Design
+from convexml.linalg.spectral import rank_cutoff, safe_roots
 from convexml.structure import Structure
 from convexml.structure.reductions.tall_squares import triangular_factor
 
@@ -29,6 +30,6 @@ def spectrum(structure: Structure, features: np.ndarray) -> tuple[int, np.ndarra
     squares = np.sum(R**2, axis=0)
     if isinstance(term.matrix, Design):
         squares += term.matrix.removed_squares(weights)[order]
-    R, norms = R[lead:, lead:], np.sqrt(np.where(squares > 0, squares, 1.0))[lead:]
-    rank = np.sum(np.linalg.svdvals(R / norms) > 1e-15 * (2 + len(order) ** 0.5))
+    R, norms = R[lead:, lead:], safe_roots(squares)[lead:]
+    rank = np.sum(np.linalg.svdvals(R / norms) > rank_cutoff(len(order)))
     return int(rank), np.linalg.svdvals(R)

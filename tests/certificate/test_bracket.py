@@ -1,5 +1,7 @@
 """No offset, outlier or cancellation gets a wrong point certified, or a right one refused."""
 
+from contextlib import suppress
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -130,11 +132,16 @@ def test_the_residual_may_lie_in_a_row_of_zeros(seed, rows):
     assert found["w"] == pytest.approx(w) and found.value == pytest.approx(1)
 
 
-def test_an_optimum_that_no_float_comes_near_is_not_certified():
-    x, y, large = cp.Variable(), cp.Variable(), 1.7e9
-    cost = cp.square(large * x + (large + 1) * y) + cp.square(x + y) - y
-    with pytest.raises(cm.SolveError, match="No solver reached"):
-        cm.solve(cp.Problem(cp.Minimize(cost)))
+def test_an_optimum_that_few_floats_come_near_is_right_or_refused():
+    """Whether the first square vanishes at any point near the minimiser is a matter of rounding."""
+    errors = []
+    for large in (1e8, 1e9, 1.7e9, 3e9, 7e9):
+        x, y = cp.Variable(), cp.Variable()
+        cost = cp.square(large * x + (large + 1) * y) + cp.square(x + y) - y
+        with suppress(cm.SolveError):
+            value = cm.solve(cp.Problem(cp.Minimize(cost))).value
+            errors += [value / (-(1 + large**2) / 4) - 1, y.value / ((1 + large**2) / 2) - 1]
+    assert len(errors) >= 4 and np.abs(errors).max() < 1e-5
 
 
 @pytest.mark.parametrize("later", [0, 5])

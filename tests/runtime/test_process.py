@@ -156,7 +156,7 @@ def test_a_fork_after_solvers_that_keep_threads():
 INTERRUPTS = """
 import os, signal, subprocess, sys, threading
 import scipy.sparse as sp
-from convexml.solvers.outside.adapter import Attempt
+from convexml.solvers.backends.adapter import BackendRun
 from convexml.solvers.progress import Progress
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -192,7 +192,7 @@ def with_ctrl_c(method):
         return method(*arguments)
     return started
 
-Attempt._run, Progress.record = with_ctrl_c(Attempt._run), with_ctrl_c(Progress.record)
+BackendRun._run, Progress.record = with_ctrl_c(BackendRun._run), with_ctrl_c(Progress.record)
 for solver, problem, options in cases:
     senders = []
     try:

@@ -56,22 +56,22 @@ def check_values(seed):
     return True
 
 
-def priced(constraint):
+def dualized(constraint):
     """The constraint's term of the Lagrangian, once its multiplier is seen to be in its cone."""
-    price = constraint.dual_value
+    multiplier = constraint.dual_value
     if isinstance(constraint, cp.SOC):
-        assert np.all(np.linalg.norm(price[1], axis=constraint.axis) <= price[0] + 1e-9)
-        pairs = zip(price, constraint.args, strict=True)
+        assert np.all(np.linalg.norm(multiplier[1], axis=constraint.axis) <= multiplier[0] + 1e-9)
+        pairs = zip(multiplier, constraint.args, strict=True)
         return -sum(cp.sum(cp.multiply(np.reshape(a, e.shape), e)) for a, e in pairs)
     if not isinstance(constraint, cp.constraints.Equality | cp.Zero):
-        assert np.min(price) >= 0
+        assert np.min(multiplier) >= 0
     sign = -1 if isinstance(constraint, cp.NonNeg) else 1
     rows = np.flatnonzero(np.isfinite(dense(constraint.expr.value)))
     if len(rows) < constraint.size:
-        assert not np.delete(np.ravel(price), rows).any()
+        assert not np.delete(np.ravel(multiplier), rows).any()
         left, right = constraint.args
-        return cp.sum(cp.multiply(price, left - np.nan_to_num(right.value, posinf=0)))
-    return sign * cp.sum(cp.multiply(price, constraint.expr))
+        return cp.sum(cp.multiply(multiplier, left - np.nan_to_num(right.value, posinf=0)))
+    return sign * cp.sum(cp.multiply(multiplier, constraint.expr))
 
 
 def check_solution(seed):
@@ -85,7 +85,7 @@ def check_solution(seed):
     assert result.solver.islower()
     best = sign * result.value
     assert all(np.max(dense(c.violation())) <= 1e-5 for c in problem.constraints)
-    lagrangian = sign * problem.objective.expr + sum(map(priced, problem.constraints))
+    lagrangian = sign * problem.objective.expr + sum(map(dualized, problem.constraints))
     assert lagrangian.value == pytest.approx(best, rel=1e-5, abs=1e-5)
     near = [cp.abs(v - v.value) <= 1 for v in problem.variables()]
     cp.Problem(cp.Minimize(lagrangian), near).solve(cp.CLARABEL, canon_backend="SCIPY")
@@ -94,8 +94,8 @@ def check_solution(seed):
 
 
 def test_values_and_feasibility_are_cvxpys():
-    assert sum(map(check_values, range(200))) > 120
+    assert sum(map(check_values, range(200))) == 160  # The others hold an atom that is not read.
 
 
 def test_solutions_and_multipliers_meet_the_optimality_conditions():
-    assert sum(map(check_solution, range(25))) > 12
+    assert sum(map(check_solution, range(25))) == 19

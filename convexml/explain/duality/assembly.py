@@ -17,7 +17,7 @@ from convexml.explain.duality.recovery import Block, Recovery
 from convexml.explain.duality.terms import NamedTerm, Pull, gathered, shaped
 from convexml.explain.duality.vocabulary import Vocabulary
 from convexml.expressions.nodes import UnknownExpressionError
-from convexml.linalg.curvature import square_root
+from convexml.linalg.spectral import square_root
 from convexml.notation import Symbols, console_safe
 from convexml.problem import Primal, Problem, info_of
 from convexml.structure import CanonicalForm, read

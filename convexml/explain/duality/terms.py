@@ -53,7 +53,7 @@ class NamedTerm:
         self.conjugate = self.function.conjugate(self.named)
 
     def split(self, array: Any, letters: str) -> tuple[Any, Factors]:
-        """An array as a scalar times named arrays. One with an entry a row takes the term's shape."""
+        """An array as a scalar times named arrays, in the term's shape if it has that size."""
         array = array.reshape(self.shape) if np.size(array) == self.affine.height > 1 else array
         return self.vocabulary.split(array, letters, self._picks)
 

@@ -91,7 +91,7 @@ class Vocabulary:
     def _products(
         self, like: np.ndarray, picks: np.ndarray | None
     ) -> Iterator[tuple[Factors, Any]]:
-        """The products and quotients of up to two known arrays with their values, simplest first."""
+        """Products and quotients of up to two known arrays, with their values, simplest first."""
         yield (), 1.0
         fitting = (_fitted(array, like.shape, picks) for array in self._arrays)
         known = [(e, constant(e)) for e in islice((e for e in fitting if e is not None), 32)]

@@ -4,11 +4,11 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from convexml.certificate.repair import completed, is_own
 from convexml.expressions import nodes
 from convexml.functions import Piecewise
+from convexml.inputs.tables import dense
 from convexml.linalg.operators import Selection
 from convexml.solvers.auxiliary import certified
 from convexml.solvers.protocol import Task
@@ -35,16 +35,12 @@ def residuals(problem: cp.Problem, constraints: list[cp.Constraint]) -> list[dic
         return [{}, {}, {}, {}]
     done: dict[int, Any] = {}
     objective = abs(float(np.sum(nodes.evaluate(problem.objective.expr, None, done))))
-    largest = max(np.abs(_array(v.value)).max() for v in variables)
+    largest = max(np.abs(dense(v.value)).max() for v in variables)
     found = {c.id: _of_constraint(c, objective, largest, done) for c in constraints}
     return [
         _stationarity(problem, constraints),
         *({c: found[c][k] for c in found} for k in range(3)),
     ]
-
-
-def _array(value: Any) -> np.ndarray:
-    return np.asarray(value.toarray() if sp.issparse(value) else value)
 
 
 def _of_constraint(c: Any, objective: float, largest: float, done: dict[int, Any]) -> list[float]:
@@ -53,7 +49,7 @@ def _of_constraint(c: Any, objective: float, largest: float, done: dict[int, Any
     They are relative to the largest side or variable, to the largest multiplier, and to the
     objective or to what the sides are worth.
     """
-    duals = [_array(part.value) for part in c.dual_variables]
+    duals = [dense(part.value) for part in c.dual_variables]
     spectra = np.linalg.eigvalsh(duals) if type(c) is cp.PSD else duals
     most = max(np.abs(each).max(initial=0.0) for each in spectra)
     if type(c) in nodes.SIDES:
@@ -63,7 +59,7 @@ def _of_constraint(c: Any, objective: float, largest: float, done: dict[int, Any
         outside, gap = -a, np.abs(a[a != 0]) @ np.abs(slack[a != 0])
         worth = most * max(size, largest)
     else:
-        sides = [_array(nodes.evaluate(arg, None, done)) for arg in c.args]
+        sides = [dense(nodes.evaluate(arg, None, done)) for arg in c.args]
         excess, size = c.violation(), max(np.abs(side).max() for side in sides)
         outside = -spectra[0] if type(c) is cp.PSD else c.dual_residual
         products = np.concatenate(
@@ -83,7 +79,7 @@ def _stationarity(problem: cp.Problem, constraints: list[cp.Constraint]) -> dict
         return {}
     if any(term.affine.swells for term in builder.terms):
         return {}
-    z = np.concatenate([_array(v.value).ravel() for v in problem.variables()], dtype=float)
+    z = np.concatenate([dense(v.value).ravel() for v in problem.variables()], dtype=float)
     # Sizes come first, because linear terms cancel once they are added up.
     size = _sizes(_structure(builder, [t for t in builder.terms if t.function.linear]), z)
     drop_idle_rows(builder, np.zeros(builder.rows))
@@ -105,7 +101,7 @@ def _lagrangian(problem: cp.Problem, constraints: list[Any], reader: AffineReade
     for constraint in constraints:
         if type(constraint) not in nodes.SIDES:
             raise nodes.UnknownExpressionError(constraint)
-        a = _array(constraint.dual_value).ravel()
+        a = dense(constraint.dual_value).ravel()
         a = a if type(constraint) in nodes.EQUATIONS else np.maximum(a, 0)
         for side, by in zip(constraint.args, nodes.SIDES[type(constraint)], strict=True):
             if not side.is_constant():
@@ -149,7 +145,7 @@ def _least_subgradient(
         if active.any() and not f.smooth:
             rows, shift = active if f.separable else slice(None), active * f.centred(r)
             moved = Term(f, term.matrix, term.offset - shift)
-            terms.append(moved.take(np.flatnonzero(rows)) if f.separable else moved)
+            terms.append(moved.take(np.flatnonzero(active)) if f.separable else moved)
             snapped.append((r - shift)[rows])
             a[rows] = 0
         gradients.append(a)

@@ -15,7 +15,7 @@ from convexml.expressions import nodes
 from convexml.inputs.tables import dense
 from convexml.runtime.memory import require_memory
 from convexml.solvers.backends.refusal import BYTES_PER_ENTRY, compiled_need
-from convexml.solvers.backends.rewrite import PRODUCTS, rebuilt
+from convexml.solvers.backends.rewrite import rebuilt
 
 _FEW = 3e7 / BYTES_PER_ENTRY
 """So many entries take 30 MB, which is not worth changing a problem for."""
@@ -97,6 +97,6 @@ def _rows(node: Any) -> int:
 def _counts(node: Any, args: list[tuple[Any, np.ndarray]]) -> np.ndarray:
     """An affine atom adds up its arguments' counts as it does their values, if factors are 1."""
     values = [counts for _, counts in args]
-    if isinstance(node, PRODUCTS):
+    if type(node) in nodes.PRODUCTS:
         values = [1.0 * (arg.value != 0) if arg.is_constant() else n for arg, n in args]
     return np.abs(dense(node.numeric(values))).reshape(node.shape)

@@ -15,10 +15,7 @@ from cvxpy.transforms.partial_optimize import PartialProblem
 
 from convexml.expressions import nodes
 from convexml.inputs.tables import dense
-from convexml.linalg.curvature import square_root
-
-PRODUCTS = (nodes.MatMul, nodes.Divide, nodes.Kron, *nodes.CONVOLUTIONS)
-"""The affine atoms whose constant argument is a coefficient."""
+from convexml.linalg.spectral import square_root
 
 _INFINITY = np.array([0.0, np.inf, -np.inf])  # Indexed by a sign.
 
@@ -179,7 +176,7 @@ def _infinities(node: Any) -> tuple[Any, np.ndarray]:
             return cp.Constant(np.where(infinite, 0.0, value)), np.sign(value) * infinite
     elif isinstance(node, AffAtom):
         # The constant of a product is a coefficient, which carries the other side's infinities.
-        factors = [isinstance(node, PRODUCTS) and arg.is_constant() for arg in node.args]
+        factors = [type(node) in nodes.PRODUCTS and arg.is_constant() for arg in node.args]
         pairs = list(zip(node.args, factors, strict=True))
         found = [(arg, np.zeros(())) if factor else _infinities(arg) for arg, factor in pairs]
         if any(level.any() for _, level in found):

@@ -7,7 +7,7 @@ from convexml.functions.quadratic import Quadratic
 from convexml.kernels import KernelMatrix
 from convexml.linalg.curvature import Curvature
 from convexml.linalg.kkt import system
-from convexml.linalg.operators import Matrix, Selection
+from convexml.linalg.operators import Matrix, Selection, spans
 from convexml.solvers.interior_point.path import follow_path
 from convexml.solvers.newton.objective import Evaluation, SmoothObjective
 from convexml.solvers.polish.active_set import Polished, polish_active_set
@@ -20,7 +20,7 @@ _DAMPED = 200
 
 
 class Model:
-    """The terms that are not smooth, with their multipliers at the last minimum as `prices`.
+    """The terms that are not smooth, with their `multipliers` at the last minimum.
 
     `H` is an approximate Hessian. While it is None, every step takes the exact one.
     """
@@ -28,7 +28,7 @@ class Model:
     def __init__(self, structure: Structure, task: Task) -> None:
         self.structure, self.task = structure, task
         self.terms = [term for term in structure.terms if not term.function.smooth]
-        self.prices = [np.zeros(term.height) for term in self.terms]
+        self.multipliers = [np.zeros(term.height) for term in self.terms]
         self.H: np.ndarray | None = None
         self.tied = False
 
@@ -63,7 +63,7 @@ class Model:
         model.scales, model.natural_size = self.structure.scales, self.structure.natural_size
         if (found := self._solved(model, z)) is None:
             return None
-        self.prices, self.tied = found.multipliers[1:], not found.unique
+        self.multipliers, self.tied = found.multipliers[1:], not found.unique
         return found.z
 
     def _step(
@@ -74,12 +74,12 @@ class Model:
         violation = np.concatenate([[], *(term.residual(z) for term in self.terms)])
         factor = kkt.factor(curvatures, exact=self.H is None)
         (step, y), self.tied = factor.solve(here.gradient, violation), factor.singular
-        self.prices = np.split(y, np.cumsum([term.height for term in self.terms], dtype=int))[:-1]
+        self.multipliers = [y[span] for span in spans([term.height for term in self.terms])]
         return step
 
     def _solved(self, model: Structure, z: np.ndarray) -> Polished | None:
         # The last step's active set is nearly always right again.
-        found = polish_active_set(model, z, [0 * z, *self.prices], rounds=6)
+        found = polish_active_set(model, z, [0 * z, *self.multipliers], rounds=6)
         if found is not None and (
             (found.unique and found.consistent)
             or prove(model, found.z, found.multipliers, 1e-9).certificate.ok

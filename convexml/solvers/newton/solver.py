@@ -46,7 +46,7 @@ class Newton(StructureSolver):
         objective = SmoothObjective(structure.with_terms(smooth), [1.0] * len(smooth))
         descent.start_from_sample(objective, task)
         solved = descent.run(objective, aim, max_iter, progress)
-        by_term = dict(zip(model.terms, model.prices, strict=True))
+        by_term = dict(zip(model.terms, model.multipliers, strict=True))
         # The last step was exact on its active set, unless a loss has pieces of its own.
         pieces = any(t.function.pieces and not t.function.quadratic for t in smooth)
         multipliers = [by_term.get(term) for term in structure.terms]

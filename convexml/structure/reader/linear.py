@@ -117,7 +117,7 @@ class AffineReader:
         return args[0].premultiplied(self._summing(node))
 
     def adjoint(self, node: Any, args: list[Any], weight: np.ndarray) -> list[np.ndarray]:
-        """The weights of a linear node's operands, found by reading them as if they were variables."""
+        """The weights of a linear node's operands, found by reading them as variables."""
         ends = np.cumsum([arg.size for arg in args])
         spans = [np.arange(end - arg.size, end) for arg, end in zip(args, ends, strict=True)]
         (part,) = self.combine(node, list(map(_identity, spans))).parts

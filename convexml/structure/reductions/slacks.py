@@ -13,7 +13,6 @@ from convexml.structure.core import ROUNDING
 from convexml.structure.reductions.base import Elimination
 from convexml.structure.symbolic import Builder, SymbolicTerm
 
-
 Uses = list[tuple[SymbolicTerm, Part, np.ndarray]]
 """Where else some variables occur: the term, its part, and the defining row of each entry or −1."""
 
