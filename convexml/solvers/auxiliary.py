@@ -9,7 +9,7 @@ import numpy as np
 from convexml.certificate.bound import Bracket, prove
 from convexml.errors import SolveError, TooLargeError
 from convexml.solvers.backends import Backend
-from convexml.solvers.interior_point.path import follow_path
+from convexml.solvers.central_path.path import follow_path
 from convexml.solvers.polish.finishing import polished
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task

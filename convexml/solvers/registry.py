@@ -5,7 +5,7 @@ from convexml.solvers.backends.adapter import require_installed
 from convexml.solvers.coordinate.solver import CoordinateDescent
 from convexml.solvers.direct import Direct
 from convexml.solvers.gradient_descent import GradientDescent
-from convexml.solvers.interior_point.solver import InteriorPoint
+from convexml.solvers.interior_point import InteriorPoint
 from convexml.solvers.newton.solver import Newton
 from convexml.solvers.protocol import Solver
 from convexml.solvers.smo import SMO

@@ -11,7 +11,7 @@ import numpy as np
 from convexml.functions import Piecewise
 from convexml.linalg.leverage import leverage_probes, row_norms
 from convexml.linalg.operators import Design, spaced
-from convexml.solvers.interior_point.path import follow_path
+from convexml.solvers.central_path.path import follow_path
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
 from convexml.solvers.newton.objective import SmoothObjective

@@ -8,7 +8,7 @@ from convexml.kernels import KernelMatrix
 from convexml.linalg.curvature import Curvature
 from convexml.linalg.kkt import system
 from convexml.linalg.operators import Matrix, Selection, spans
-from convexml.solvers.interior_point.path import follow_path
+from convexml.solvers.central_path.path import follow_path
 from convexml.solvers.newton.objective import Evaluation, SmoothObjective
 from convexml.solvers.polish.active_set import Polished, polish_active_set
 from convexml.solvers.progress import Progress

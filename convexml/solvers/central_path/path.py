@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexml.solvers.interior_point.iterate import Iterate
+from convexml.solvers.central_path.iterate import Iterate
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer
 from convexml.structure import Hints, Structure

@@ -1,7 +1,7 @@
 """The interior-point solver: what it takes, and how it is run."""
 
 from convexml.solvers.base import StructureSolver, unfactorable
-from convexml.solvers.interior_point.path import follow_path
+from convexml.solvers.central_path.path import follow_path
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.screening import screened

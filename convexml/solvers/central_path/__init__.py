@@ -1,0 +1,1 @@
+"""Follow the central path of any Structure, by primal-dual steps."""

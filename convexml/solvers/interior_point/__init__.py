@@ -1,1 +1,0 @@
-"""A primal-dual interior-point method for any Structure."""
