@@ -51,3 +51,12 @@ def test_a_maximum_that_falls_for_ever_is_unbounded():
     x = cp.Variable(2)
     with pytest.raises(cm.UnboundedError):
         cm.solve(cp.Problem(cp.Minimize(cp.max(np.array([[1, 1], [1, -1]]) @ x))))
+
+
+@pytest.mark.parametrize(("slope", "step", "level"), [(264, 3600, 0), (374, 1, 1e9)])
+def test_a_minimax_line_in_unix_milliseconds(slope, step, level):
+    """The residuals of the true line alternate between ±1, so no line does better."""
+    t, x = step * np.arange(8.0), cp.Variable(2)
+    e = x[0] * (t + 1.7e12) + x[1] - (slope * t + (-1) ** np.arange(8) + level)
+    result = cm.solve(cp.Problem(cp.Minimize(cp.max(cp.hstack([e, -e])))))
+    assert result.value == pytest.approx(1, abs=0.13)  # One unit in the last place of x[1].

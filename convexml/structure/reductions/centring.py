@@ -116,8 +116,11 @@ def centring(structure: Structure) -> Centring | None:
 
 
 def _constant_column(data: np.ndarray) -> int | None:
-    constant = np.flatnonzero((data == data[0]).all(axis=0) & (data[0] != 0))
-    return int(constant[0]) if len(constant) else None
+    """A column that is an intercept's, perhaps but for the signs of rows, as in max(e, −e)."""
+    for entries in (data, np.abs(data)):
+        if len(constant := np.flatnonzero((entries == entries[0]).all(axis=0) & (data[0] != 0))):
+            return int(constant[0])
+    return None
 
 
 def _far_means(data: np.ndarray, along: np.ndarray) -> np.ndarray:
