@@ -228,7 +228,7 @@ class Function(ABC):
 
     @abstractmethod
     def clip(self, a: np.ndarray) -> np.ndarray:
-        """The nearest multiplier at which f* is finite."""
+        """A nearby multiplier at which f* is finite."""
 
     @abstractmethod
     def gap(self, r: np.ndarray, a: np.ndarray, roundoff: np.ndarray) -> np.ndarray:

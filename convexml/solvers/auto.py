@@ -10,7 +10,7 @@ from convexml.linalg.curvature import Diagonal
 from convexml.linalg.operators import Design
 from convexml.solvers.backends import in_order_for
 from convexml.solvers.coordinate.loops import sweep_columns
-from convexml.solvers.coordinate.subproblem import SMALL
+from convexml.solvers.coordinate.subproblem import FEW_VARIABLES
 from convexml.solvers.protocol import Solver, Task
 from convexml.solvers.registry import OURS
 from convexml.solvers.separable import is_separable
@@ -62,7 +62,7 @@ def _suits_coordinates(structure: Structure, data: Term, matrix: Design) -> bool
     sparing = any(is_separable(term) and not term.function.smooth for term in structure.terms)
     # On very tall data, Newton's method gains more from its samples than this does from zeros.
     tall = not loss.quadratic and matrix.is_large and data.height > 200 * width
-    return sparing and not tall and (loaded or not SMALL < width <= 150)
+    return sparing and not tall and (loaded or not FEW_VARIABLES < width <= 150)
 
 
 def _is_well_curved(data: Term, width: int) -> bool:

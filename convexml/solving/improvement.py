@@ -11,7 +11,7 @@ from convexml.solvers.polish.finishing import polished
 from convexml.solvers.polish.recentring import recentred, unsaturated
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.registry import OURS
-from convexml.solving.candidates import of_point
+from convexml.solving.certifying import of_point
 from convexml.structure import CanonicalForm
 
 _AROUND = "interior_point"

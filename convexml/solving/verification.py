@@ -10,7 +10,7 @@ from convexml.errors import SolveError
 from convexml.solvers.backends import certify_values
 from convexml.solvers.candidate import Candidate, objective_at
 from convexml.solvers.protocol import Answer, Task
-from convexml.solving.candidates import as_point, of_point, of_values
+from convexml.solving.certifying import as_point, of_point, of_values
 from convexml.solving.compiled import CompiledProblem
 from convexml.solving.improvement import improved
 

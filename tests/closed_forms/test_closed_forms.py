@@ -17,8 +17,7 @@ from convexml import formulations as fm
 from convexml.errors import TooLargeError
 from convexml.expressions.leaves import Data, Gram
 
-WITHOUT_FORM = ("slack_lp", "norm_svm", "radius", "kmeans")
-WITH_FORM = [name for name in CATALOGUE if not any(word in name for word in WITHOUT_FORM)]
+WITH_FORM = [name for name, build in CATALOGUE.items() if build().info.closed_form]
 
 
 def distance(problem, values, form):
@@ -224,3 +223,7 @@ def test_huge_semidefinite_problems_are_refused():
         fm.kmeans_relaxation(np.zeros(200_000), k=2)
     with pytest.raises(TooLargeError, match="PCA estimator"):
         fm.pca(np.zeros((2, 200_000)))
+
+
+def test_the_classical_methods_all_have_one():
+    assert len({name.split("-")[0] for name in WITH_FORM}) >= 15

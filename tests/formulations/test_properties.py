@@ -125,7 +125,7 @@ def test_shifting(form, seed, digits):
     X, y = form.draw(seed)
     moved = y + 10**digits if "y" in form.shifts and not form.labelled else y
     value = form.value(X + 10.0**digits * np.array([1, 0, -1]), moved)
-    # The intercept is rounded to its own size, and a kinked loss feels that at first order.
+    # The intercept is rounded to its own size, and a nonsmooth loss feels that at first order.
     assert value == pytest.approx(form.value(X, y), rel=3e-6 + 1e-14 * 10**digits, abs=0)
 
 

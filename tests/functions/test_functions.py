@@ -45,7 +45,7 @@ FUNCTIONS = {
     "form": (Quadratic(KernelMatrix("precomputed", P), 3.0), lambda r: 1.5 * r @ P @ r),
 }
 
-# Points from a continuous law lie on no kink.
+# Points from a continuous law lie on no breakpoint.
 points = st.integers(0, 10**6).map(lambda seed: np.random.default_rng(seed).normal(0, 2, (2, 6)))
 
 

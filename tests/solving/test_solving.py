@@ -19,7 +19,6 @@ from convexml.solving.compiled import CompiledProblem
 
 FORMULATIONS = [name for name in CATALOGUE if "-" not in name]
 SEMIDEFINITE = ("pca", "kmeans_relaxation")
-NO_CLOSED_FORM = ("slack_lp", "norm_svm", "kmeans_relaxation")
 
 
 @cache
@@ -55,7 +54,7 @@ def test_auto_agrees_with_clarabel_and_the_closed_form(case, monkeypatch):
     result = cm.solve(CATALOGUE[case]())
     assert result.status == "optimal" and (result.solver in OURS) == ours and not calls
     assert result.value == pytest.approx(best, rel=1e-8 if ours else 1e-6, abs=1e-9)
-    if not (case.startswith(NO_CLOSED_FORM) or "radius" in case):
+    if result.problem.info.closed_form:
         assert result.closed_form_error <= (1e-8 if ours else 1e-6)
 
 

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from convexml.linalg import storage
 from convexml.linalg.curvature import Diagonal
 from convexml.linalg.operators import Design, spans
-from convexml.solvers.coordinate.subproblem import SMALL, SparseSubproblem, Subproblem
+from convexml.solvers.coordinate.subproblem import FEW_VARIABLES, SparseSubproblem, Subproblem
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
 from convexml.solvers.newton.objective import Evaluation, SmoothObjective
@@ -64,7 +64,7 @@ class WorkingSet(SmoothObjective):
         curvature = self.term.function.damped_curvature(self.r)
         assert isinstance(curvature, Diagonal)
         weights, B = curvature.weights * self.matrix.scale**2, self.B
-        if storage.is_sparse(B) and B.shape[1] > SMALL:
+        if storage.is_sparse(B) and B.shape[1] > FEW_VARIABLES:
             return SparseSubproblem(own, z, gradient, B, weights, self._squared @ weights)
         if not self.term.function.quadratic or storage.is_sparse(B):
             return Subproblem(own, z, gradient, storage.weighted_gram([B], weights))
@@ -126,7 +126,7 @@ def descend_columns(
     if work.violation is not None:
         # The columns that came nearest to moving last time are the likeliest to move now.
         _admit(wanted, work.violation, np.count_nonzero(wanted) // 4 + 20)
-    if len(z) <= SMALL:
+    if len(z) <= FEW_VARIABLES:
         wanted[:], precision = True, aim
     work.become(wanted)
     local = z[work.columns]

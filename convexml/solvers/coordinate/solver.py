@@ -6,7 +6,7 @@ from convexml.linalg.operators import Design
 from convexml.solvers.base import StructureSolver
 from convexml.solvers.coordinate.dual import ascend_rows
 from convexml.solvers.coordinate.primal import descend_columns
-from convexml.solvers.coordinate.subproblem import SMALL
+from convexml.solvers.coordinate.subproblem import FEW_VARIABLES
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
 from convexml.solvers.separable import Separable, is_separable
@@ -53,7 +53,7 @@ class CoordinateDescent(StructureSolver):
         steps = self.options(task, max_iter=steps)["max_iter"]
         z, a, solved = run(structure, term, aim, steps, progress)
         # On a few variables and a sum of squares, the last Newton step was already exact.
-        exact = term.function.quadratic and structure.width <= SMALL
+        exact = term.function.quadratic and structure.width <= FEW_VARIABLES
         polish = not exact and term.height * structure.width <= _POLISHED_ENTRIES
         multipliers = [a if t is term else None for t in structure.terms]
         answer = progress.answer(z, multipliers, solved, polish)

@@ -11,7 +11,7 @@ from convexml.solvers.coordinate.loops import sweep_columns
 from convexml.solvers.progress import Progress
 from convexml.solvers.separable import Separable
 
-SMALL = 60
+FEW_VARIABLES = 60
 """Up to this many variables, interpreted sweeps finish before compiled ones have loaded."""
 
 _ROUNDS = 1000
@@ -76,13 +76,13 @@ class Subproblem:
         return 0.0
 
     def _sweep(self) -> float:
-        small = len(self.z) <= SMALL
+        small = len(self.z) <= FEW_VARIABLES
         arrays = self._gradient, self.diagonal, tuple(self.own), self.z
         return sweep_columns.unless(small)(self.H, _NO_COLUMNS, NO_ROWS, *arrays, 1 if small else 4)
 
     def _newton_cost(self, free: np.ndarray) -> float:
         """The cost of a Newton step, in rounds of sweeps."""
-        return 0.0 if len(self.z) <= SMALL else 2 + len(free) / 150
+        return 0.0 if len(self.z) <= FEW_VARIABLES else 2 + len(free) / 150
 
     def _gradient_at(self, columns: np.ndarray) -> np.ndarray:
         return self._gradient[columns]
