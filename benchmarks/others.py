@@ -16,7 +16,7 @@ RBF_PEERS = {"oneDAL": imported("sklearnex.svm.SVC"), "LIBSVM": imported("sklear
 
 def dual_objective(X, t, signed):
     used = np.flatnonzero(signed)
-    product = cm.kernels.KernelMatrix(cm.kernels.RBF(GAMMA), X[used]).times(signed[used])
+    product = cm.kernels.KernelMatrix(cm.kernels.RBF(GAMMA), X[used]).matvec(signed[used])
     return signed[used] @ product / 2 - np.abs(signed).sum()
 
 
