@@ -49,7 +49,7 @@ class Rows(dict[str, list[int]]):
 
     def get(self, key: Any, default: Any = None) -> Any:
         """The rows of a label or a constraint, or `default` if it takes no part."""
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
 
 class InfeasibleError(SolveError):

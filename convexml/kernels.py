@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,8 +23,8 @@ from convexml.runtime.threads import BLOCK, in_parallel, slices
 
 __all__ = ["RBF", "KernelMatrix", "Linear", "Mercer", "Polynomial", "mercer"]
 
-Kernel: TypeAlias = Callable[[Any, Any], Any] | Literal["precomputed"]
-Index: TypeAlias = np.ndarray | slice
+type Kernel = Callable[[Any, Any], Any] | Literal["precomputed"]
+type Index = np.ndarray | slice
 
 # A matrix that was computed in single precision is asymmetric by about this much of its size.
 _ROUNDING = 1e-6

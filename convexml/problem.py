@@ -113,11 +113,11 @@ class Problem(cp.Problem):
             raise ValueError("coef needs at least one feature, but the list is empty.")
         return w[positions]
 
-    def subject_to(self, *constraints: cp.Constraint | Iterable[cp.Constraint]) -> "Problem":
+    def subject_to(self, *constraints: cp.Constraint | Iterable[cp.Constraint]) -> Problem:
         """Return a new Problem with these constraints, or lists of constraints, added."""
         return self._changed(self.objective, [*self.constraints, *_flattened(constraints)])
 
-    def plus(self, term: cp.Expression | float) -> "Problem":
+    def plus(self, term: cp.Expression | float) -> Problem:
         """Return a new Problem whose objective is f(x) + term, in the same direction."""
         if not isinstance(term, cp.Expression | int | float):
             raise TypeError(f"plus takes a cvxpy expression, not a {type(term).__name__}.")
@@ -128,7 +128,7 @@ class Problem(cp.Problem):
             )
         return self._changed(type(self.objective)(self.objective.expr + term), self.constraints)
 
-    def _changed(self, objective: Any, constraints: list[cp.Constraint]) -> "Problem":
+    def _changed(self, objective: Any, constraints: list[cp.Constraint]) -> Problem:
         """Return another Problem, which this one's closed form no longer solves."""
         info = replace(self.info, closed_form=None, fitted=None)
         return Problem(objective, constraints).with_info(info)
@@ -149,14 +149,14 @@ class Problem(cp.Problem):
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (type(self), *self._parts())
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Problem:
         parts = deepcopy(self._parts(), memo)
         # Unnamed leaves are known by the order of their ids, which cvxpy's copying shuffles.
         for leaf in [*self.variables(), *self.parameters()]:
             deepcopy(leaf, memo).id = leaf.id
         return _rebuilt(type(self), *parts)
 
-    def __copy__(self) -> "Problem":
+    def __copy__(self) -> Problem:
         return type(self)(self.objective, self.constraints).with_info(self.info)
 
 

@@ -1,7 +1,5 @@
 """The answer to a problem, frozen at the time of the solve."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property

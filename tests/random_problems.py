@@ -228,5 +228,5 @@ def random_problem(seed, bounded=False):
             holds = all(np.max(c.violation()) < 1e-9 for c in problem.constraints)
             if holds and problem.is_dcp() and np.isfinite(problem.objective.value):
                 return problem
-        except (ValueError, TypeError, IndexError, NotImplementedError, AttributeError):
+        except ValueError, TypeError, IndexError, NotImplementedError, AttributeError:
             continue

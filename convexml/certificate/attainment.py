@@ -52,7 +52,7 @@ def surely_attained(structure: Structure, z: np.ndarray, multipliers: list[np.nd
         return _losses_attained(structure, z, multipliers) and _norms_attained(
             structure, multipliers
         )
-    except (TooLargeError, np.linalg.LinAlgError):
+    except TooLargeError, np.linalg.LinAlgError:
         return False
 
 

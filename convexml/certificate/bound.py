@@ -7,8 +7,6 @@ The local test: the bracket's width is a sum over rows, and each variable's shar
 the terms that the variable enters. No other part of the problem can hide an error from this.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

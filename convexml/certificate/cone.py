@@ -209,7 +209,7 @@ class ConeProgram:
         return abs(self.A).sum(axis=1) > 0
 
     @cached_property
-    def _scaling(self) -> tuple["ConeProgram", np.ndarray, np.ndarray]:
+    def _scaling(self) -> tuple[ConeProgram, np.ndarray, np.ndarray]:
         """The equilibrated program, and the factors of its rows and columns."""
         A, cones, cost = self.A, self.cones, np.abs(self.c)
         # A semidefinite cone puts its entries in one unit, however uneven their costs are.

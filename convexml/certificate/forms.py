@@ -54,7 +54,7 @@ def _is_on_null_direction(scales: Scales) -> bool:
         factor = system(curved, curvatures, equalities, structure.width, None, _BUDGET).factor(
             curvatures
         )
-    except (TooLargeError, np.linalg.LinAlgError):
+    except TooLargeError, np.linalg.LinAlgError:
         return False
     if factor.null is None:
         return False

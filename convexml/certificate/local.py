@@ -5,8 +5,6 @@ multipliers do. The sum is held to the column's terms, which no other variable e
 part of it is also held to how far that term's own multipliers can move, which no other term enters.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

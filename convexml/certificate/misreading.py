@@ -1,7 +1,5 @@
 """Hold a Structure to cvxpy's own values, since a misread problem would be certified too."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """Turn approximate multipliers into ones that prove a bound: Σ Aᵀa + q = 0, within f*'s domain."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -125,7 +123,7 @@ class Repair:
         for rows in [few, every] if any(r is not EVERY for r in few) else [every]:
             try:
                 yield self._least_change(a, pull, rows, free)
-            except (TooLargeError, np.linalg.LinAlgError):
+            except TooLargeError, np.linalg.LinAlgError:
                 return
             if clock.is_late():
                 return

@@ -1,7 +1,5 @@
 """What an error is measured against: each row's and each column's own terms, and their rounding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

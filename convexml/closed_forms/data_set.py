@@ -37,7 +37,7 @@ class DataSet:
         """The factors, which are 1 unless given."""
         return np.ones(self.table.shape[1]) if self.factors is None else self.factors
 
-    def counted(self) -> "DataSet":
+    def counted(self) -> DataSet:
         """The rows of positive weight."""
         if self.weights is None or self.weights.all():
             return self

@@ -30,7 +30,7 @@ class ConstraintRows:
         return type(self.constraint) in (nodes.Inequality, nodes.Equality)
 
     @property
-    def rows(self) -> list["Row"]:
+    def rows(self) -> list[Row]:
         """Its entries in C order, or else the whole of it as one row."""
         return [(self, row) for row in range(self.constraint.size if self.has_rows else 1)]
 

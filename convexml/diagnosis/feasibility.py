@@ -6,8 +6,6 @@ tolerance. Iterative refinement gets there (Gleixner, Steffy and Wolter): each p
 at the last point, and scaled by the violation that is left.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

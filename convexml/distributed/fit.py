@@ -23,11 +23,11 @@ class Rows(NamedTuple):
     y: np.ndarray
     s: np.ndarray
 
-    def take(self, rows: Any) -> "Rows":
+    def take(self, rows: Any) -> Rows:
         """Some of them."""
         return Rows(self.X[rows], self.y[rows], self.s[rows])
 
-    def less(self, anchor: np.ndarray) -> "Rows":
+    def less(self, anchor: np.ndarray) -> Rows:
         """The rows, measured from the anchor."""
         return self._replace(X=self.X - anchor)
 

@@ -105,7 +105,7 @@ class PartitionedObjective(SmoothObjective):
                 raise OutOfPassesError("Newton's method did not converge on the partitions.")
             work = partial(_expansion, self._loss, self.fit.anchor, self.theta(z).ravel())
             every, own = self.fit.reduce(work, _added), work(self.fit.sample)
-            self._seen = {key: Expansion._make(map(sub, every, own))}
+            self._seen = {key: Expansion._make(map(sub, every, own, strict=True))}
         return self._seen[key]
 
     def at(self, z: np.ndarray) -> Evaluation:

@@ -6,7 +6,7 @@ A parameter or a fitted attribute is declared and documented once, in the class 
 import re
 from dataclasses import dataclass, field
 from inspect import cleandoc, signature
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 from sklearn import base
 
@@ -14,11 +14,9 @@ from convexml.estimators.dispatch import partitioned
 from convexml.inputs.tables import index_of, is_dask
 from convexml.inputs.vectors import require_pairs
 
-_Class = TypeVar("_Class", bound=type)
-
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
-def parameters(kind: _Class) -> _Class:
+def parameters[Class: type](kind: Class) -> Class:
     """Write an `__init__` that only stores the fields, and add the bases' entries to the docs."""
     dataclass(repr=False, eq=False, kw_only=True)(kind)
     text, prompt, example = cleandoc(kind.__doc__ or "").partition(">>>")

@@ -76,5 +76,5 @@ def _takes_blocks(kernel: Any, X: Matrix) -> bool:
     """Whether two rows against three give a 2 × 3 matrix, which no function of single rows does."""
     try:
         return np.shape(kernel(X[[0] * 2], X[[0] * 3])) == (2, 3)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return False

@@ -26,7 +26,7 @@ def require_raw_rows(result: Result, data: Training) -> None:
     same_columns = (getattr(model, "n_features", None) or len(model.coef)) == width
     if same_columns and (names is None or given is None or set(names) == set(given)):
         X = aligned(data.table, names, width)
-        scales = [1.0] if data.classes is None else [1.0, data.y]
+        scales: list[Any] = [1.0] if data.classes is None else [1.0, data.y]
         scales += [] if data.weights is None else [np.sqrt(data.weights)]
         if not fitted or any(_share_rows(rows, X, by) for rows in fitted for by in scales):
             return

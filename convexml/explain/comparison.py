@@ -187,7 +187,7 @@ def _row(
             result = solve(
                 task.problem, solver or name, tol=task.tol, time_limit=time_limit, names=names
             )
-    except (InfeasibleError, UnboundedError):
+    except InfeasibleError, UnboundedError:
         raise
     except Exception as error:  # A user's solver can fail in any way, and must not end the table.
         reason = str(error) if str(error).startswith(name) else f"{name} failed: {error!r}"

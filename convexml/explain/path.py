@@ -117,7 +117,7 @@ def _sweep(
         raise ValueError(f"{name} is a variable, and only a parameter can be varied.")
     try:
         values = np.array(list(values), dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must be a list of values, but is {values!r}.") from None
     if not len(values) or not np.isfinite(values).all():
         raise ValueError(f"{name} must hold at least one value, and only finite ones.")

@@ -1,7 +1,7 @@
 """cvxpy's internals: its node classes, their values, and where a solution is stored."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -17,8 +17,6 @@ from cvxpy.transforms.partial_optimize import PartialProblem
 
 from convexml.expressions.leaves import Coefficients, Data, Gram
 from convexml.linalg import storage
-
-T = TypeVar("T")
 
 # cvxpy's node classes, to be matched by exact type, since a subclass may mean something else.
 # A class that is also the function that users call, such as `cp.abs`, needs no line here.
@@ -73,7 +71,7 @@ class UnknownExpressionError(Exception):
         self.culprit = culprit
 
 
-def bottom_up(
+def bottom_up[T](
     root: Any, children: Callable[[Any], list[Any]], combine: Callable[..., T], done: dict[int, T]
 ) -> T:
     """Fold a tree without recursion, visiting a shared node once. `done` is keyed by `id`."""

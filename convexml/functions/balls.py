@@ -1,7 +1,5 @@
 """The constraints ‖r‖₂ ≤ radius and ‖r‖₁ ≤ radius."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import cvxpy as cp

@@ -1,7 +1,5 @@
 """A function's block in the interior-point method."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What every function of the Structure knows about itself."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace

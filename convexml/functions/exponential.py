@@ -1,7 +1,5 @@
 """The smooth losses: logistic, exponential and log-sum-exp."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """The largest entry, of all the rows or of each group."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

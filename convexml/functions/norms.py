@@ -1,7 +1,5 @@
 """The Euclidean norm, whole or by groups."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Squares, absolute values, hinges, Huber's loss and linear constraints, as one function."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self

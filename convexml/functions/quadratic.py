@@ -1,7 +1,5 @@
 """A quadratic form."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

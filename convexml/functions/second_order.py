@@ -1,7 +1,5 @@
 """Second-order cones in the interior-point method, for norms and for balls."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

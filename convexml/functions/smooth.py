@@ -1,7 +1,5 @@
 """What the functions that have a gradient everywhere share."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from convexml.functions.barrier import Block

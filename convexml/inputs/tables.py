@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from convexml.runtime.threads import in_parallel, slices
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 """A float64 ndarray of two dimensions, or a canonical SciPy CSR array."""
 
 _KINDS = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations"}

@@ -1,7 +1,5 @@
 """Find a point and a lower bound for a scaled node, and decide whether that bound counts."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time

@@ -1,7 +1,5 @@
 """Fix a problem's integers, which leaves constraints to check and a continuous problem."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -82,4 +80,4 @@ def _broken(constraint: cp.Constraint, values: Values, rounding: float = ROUNDIN
         excess, size = np.max(violation(constraint.copy(sides))), max(map(np.max, sizes))
     excess, size = np.broadcast_arrays(excess, size)
     bad = ~(excess <= rounding * size)
-    return max(map(relative, excess[bad], size[bad]), default=0.0)
+    return max(map(relative, excess[bad], size[bad], strict=True), default=0.0)

@@ -1,7 +1,5 @@
 """Choose the origin and the units in which a solver sees a program. They affect no bound."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

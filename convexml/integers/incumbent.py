@@ -1,7 +1,5 @@
 """The best verified point of a minimisation, and how far it lies from a bound."""
 
-from __future__ import annotations
-
 import math
 import time
 from contextlib import suppress

@@ -4,8 +4,6 @@ Numbers that share their leading digits differ by less than a solver's tolerance
 changes that. The solver takes them for equal, and may cut off the optimum.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

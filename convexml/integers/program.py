@@ -1,7 +1,5 @@
 """A mixed-integer cone program, and the sound ways to tighten it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Take the units and offsets out of an integer program, since solvers' tolerances are absolute."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Branch and bound, in which a node's bound may come from an integer solver."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import math

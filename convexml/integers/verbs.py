@@ -1,7 +1,5 @@
 """`solve` and `certify` for a problem with integer variables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress

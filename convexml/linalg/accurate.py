@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def column_sums(terms: Pair) -> Pair:
     return total, (high - (total - seen)) + (low - seen)
 
 
-def _sum(terms: Pair, add: Callable[..., np.ndarray], owner: np.ndarray | slice) -> Pair:
+def _sum(terms: Pair, add: Callable[..., Any], owner: np.ndarray | slice) -> Pair:
     """`add` of the terms, where `owner` gives the sum that each goes into."""
     rounded, errors = terms
     # Adding a large power of two and taking it away leaves parts on one grid, which add exactly.

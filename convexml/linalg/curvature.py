@@ -3,8 +3,6 @@
 Each is also known through a root B with D = BᵀB, which keeps the digits that AᵀDA loses.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol

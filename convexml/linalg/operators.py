@@ -1,7 +1,5 @@
 """The linear part of a term's argument, behind one interface for every storage."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property

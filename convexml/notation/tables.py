@@ -30,7 +30,7 @@ def _text(block: Block) -> str:
     # Spelling a sign out changes its width, so that comes before the alignment.
     rows = [[console_safe(cell) for cell in row] for row in block]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _html(block: Block) -> str:

@@ -33,8 +33,8 @@ class Math:
     latex: str
     level: Level = Level.ATOM
     wordy: bool = field(default=False, repr=False)
-    negated: "Math | None" = field(default=None, repr=False, compare=False)
-    flipped: "Math | None" = field(default=None, repr=False, compare=False)
+    negated: Math | None = field(default=None, repr=False, compare=False)
+    flipped: Math | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.text

@@ -9,12 +9,9 @@ from concurrent.futures import Future, wait
 from contextvars import copy_context
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def interruptible(
+def interruptible[T](
     work: Callable[[], T],
     stop: threading.Event | None = None,
     reclaim: bool = False,

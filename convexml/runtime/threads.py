@@ -6,13 +6,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 BLOCK = 2**17
 """Entries in a block: 1 MB of float64, which stays in a core's cache between two passes."""
@@ -82,7 +78,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_WORKERS, "convexml")
 
 
-def in_parallel(work: Callable[[S], T], blocks: list[S]) -> list[T]:
+def in_parallel[S, T](work: Callable[[S], T], blocks: list[S]) -> list[T]:
     """`work` of each block, in order. NumPy releases the GIL, so threads suffice."""
     if len(blocks) < 2 or _in_a_worker():
         return [work(block) for block in blocks]

@@ -1,7 +1,5 @@
 """The terms that each variable has to itself: squares, a breakpoint at zero, and bounds."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Give one point of a Structure its certificate, and put it in the problem's own terms."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -62,7 +60,7 @@ def _certified(
     bracket, duals = prove(presolved.structure, z, hints, tol, by_term), {}
     if canonical.sources:
         # A solver's exact multipliers have exact zeros, which the repair would spoil.
-        if hints is None or not all(map(_alike, hints, bracket.multipliers)):
+        if hints is None or not all(map(_alike, hints, bracket.multipliers, strict=True)):
             hints = bracket.multipliers
         pairs = zip(presolved.structure.terms, hints, strict=True)
         clipped = [term.function.clip(np.asarray(a)) for term, a in pairs]

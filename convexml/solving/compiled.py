@@ -1,7 +1,5 @@
 """A problem that has been checked and read once, for any number of solvers to work on."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Mapping
@@ -69,7 +67,7 @@ class CompiledProblem:
             self.diagnosis.diagnose(briefly(task, seconds), ray)
         except diagnosis.UndecidedError:
             return False
-        except (InfeasibleError, UnboundedError):
+        except InfeasibleError, UnboundedError:
             if (canonical := self.canonical) is not None:
                 with np.errstate(all="ignore"):
                     ReadingCheck(canonical).away_from(np.zeros(len(canonical.kept)))

@@ -64,7 +64,7 @@ def _recentred(canonical: CanonicalForm, last: Candidate, task: Task) -> Candida
     again = replace(task, structure=moved, start=None, options={}, verbose=False)
     try:
         step = OURS[_AROUND].solve(replace(again, tol=1e-3 * task.tol))
-    except (TooLargeError, np.linalg.LinAlgError):
+    except TooLargeError, np.linalg.LinAlgError:
         return None
     assert step.z is not None
     if (exact := polished(moved, step.z, step.multipliers)) is not None:

@@ -35,7 +35,7 @@ def run_auto(compiled: CompiledProblem, task: Task) -> Candidate:
     for solver, attempt in automatic(task):
         try:
             answer, found = _run(compiled, solver, attempt, polish=True)
-        except (InfeasibleError, UnboundedError, MisreadError):
+        except InfeasibleError, UnboundedError, MisreadError:
             raise
         except (SolveError, TooLargeError) as error:
             failures.append(str(error))
@@ -95,7 +95,7 @@ def _with_integers(
 ) -> Candidate:
     try:
         return integers.solve(task, solve_continuous, solver)
-    except (UnboundedError, UncertifiedError):
+    except UnboundedError, UncertifiedError:
         raise
     except SolveError:
         compiled.diagnose(task)

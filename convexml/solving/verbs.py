@@ -1,7 +1,5 @@
 """`solve` and `certify`."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Affine maps as they were written: a short sum of parts, none multiplied out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

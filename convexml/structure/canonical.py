@@ -1,7 +1,5 @@
 """Read a cvxpy problem as a Structure, keeping the way back beside the way forward."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The Structure: minimize Σₖ fₖ(Aₖz + cₖ) + qᵀz + constant."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

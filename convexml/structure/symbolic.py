@@ -1,7 +1,5 @@
 """Terms as the user wrote them, before they are tidied into a Structure."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial

@@ -161,7 +161,7 @@ def test_a_known_status_survives_disguises(base, seed):
 def outcome(problem):
     try:
         return cm.solve(problem).status
-    except (cm.InfeasibleError, cm.UnboundedError):
+    except cm.InfeasibleError, cm.UnboundedError:
         return problem.status
 
 

@@ -284,21 +284,8 @@ def test_a_solver_that_is_not_installed(monkeypatch):
     assert "ECOS" not in {row.solver for row in cm.compare(problem)}
 
 
-@pytest.mark.parametrize(
-    ("python", "platform", "machine", "has_wheel"),
-    [
-        ("3.11", "linux", "x86_64", True),
-        ("3.12", "win32", "AMD64", True),
-        ("3.12", "darwin", "x86_64", True),
-        ("3.13", "linux", "x86_64", False),
-        ("3.11", "linux", "aarch64", False),
-        ("3.12", "darwin", "arm64", False),
-    ],
-)
-def test_a_solver_is_required_only_where_it_has_a_wheel(python, platform, machine, has_wheel):
-    (ecos,) = (r for r in map(Requirement, PROJECT["dependencies"]) if r.name == "ecos")
-    where = {"python_version": python, "sys_platform": platform, "platform_machine": machine}
-    assert ecos.marker.evaluate(where) == has_wheel
+def test_no_solver_that_needs_a_compiler_is_required():
+    assert "ecos" not in {Requirement(line).name for line in PROJECT["dependencies"]}
 
 
 def test_every_import_is_declared_with_a_floor():

@@ -1,7 +1,5 @@
 """maximize Σ cᵀa − f*(a) subject to Σ Aᵀa + q = 0, with plain selections eliminated."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace

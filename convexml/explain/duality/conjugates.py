@@ -1,7 +1,5 @@
 """What a term adds to the dual: −f*(a) from its `conjugate`, and a domain from its `slopes`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -4,8 +4,6 @@ Numbers alone cannot tell C = 1 from 1. So the reader is given each Parameter as
 every scale, offset and weight that it computes from them is one too.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections import Counter

@@ -1,7 +1,5 @@
 """The primal variables, from a solution of the dual."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """One term f(Az + c) of the primal, with its arrays and its transpose in the user's symbols."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The constants of the primal, frozen under the names that they print with."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from itertools import combinations_with_replacement, islice

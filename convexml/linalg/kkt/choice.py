@@ -47,7 +47,7 @@ def system(
         cost = count**3 / 3 + grams + 10 * equations * count * min(equations, count)
         options.append((cost, DenseSystem(*parts)))
     if not any(isinstance(curvature, Form) for curvature in curvatures):
-        if all(map(_adds_one_row, curved, curvatures)) and fits(32 * rows**2):
+        if all(map(_adds_one_row, curved, curvatures, strict=True)) and fits(32 * rows**2):
             # Columns with no term of their own take a singular value decomposition.
             flat = max(count - sum(m.height for m in curved if isinstance(m, Selection)), 0)
             cost = rows**3 / 3 + rows * entries + 10 * rows * flat * min(rows, flat)

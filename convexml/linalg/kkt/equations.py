@@ -1,7 +1,5 @@
 """Linear equations, solved for some of their variables in terms of the rest."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import lapack
 

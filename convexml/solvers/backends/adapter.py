@@ -72,9 +72,8 @@ def require_installed(name: str) -> None:
         return
     if name in (cp.ECOS, cp.ECOS_BB):
         raise ValueError(
-            f"{name} is not installed. It comes with convexml only where it has a wheel, which is "
-            'on x86-64 up to Python 3.12. Elsewhere `pip install ecos`, or the extra "ecos", '
-            "builds it with a C compiler. CLARABEL takes every continuous problem that it does."
+            f"{name} is not installed, since it has no wheel. `pip install ecos`, or the extra "
+            '"ecos", builds it with a C compiler. CLARABEL takes its continuous problems too.'
         )
     if name in SOLVER_MAP_CONIC or name in SOLVER_MAP_QP:
         raise ValueError(f"{name} is not installed. cvxpy finds {', '.join(_installed())}.")
@@ -85,7 +84,7 @@ def backends() -> list[Backend]:
     return [Backend(name) for name in _installed()]
 
 
-def best_attempt(solver: Backend, task: Task) -> tuple["BackendRun", Answer]:
+def best_attempt(solver: Backend, task: Task) -> tuple[BackendRun, Answer]:
     """Solve, and solve once more if the units of the data may have spoilt the first answer."""
     accuracy = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
     first = BackendRun(solver, task, accuracy)
@@ -234,7 +233,7 @@ class BackendRun:
         try:
             with quietly():
                 yield
-        except (KeyboardInterrupt, SystemExit, SolveError, NotConvexError, TooLargeError):
+        except KeyboardInterrupt, SystemExit, SolveError, NotConvexError, TooLargeError:
             raise
         except cp.error.DCPError as error:
             raise NotConvexError(str(error)) from error

@@ -83,7 +83,7 @@ def rebuilt(node: Any, args: list[Any]) -> Any:
 
 
 class _Copier(_Rewriter):
-    def __init__(self, fixed: Mapping[int, np.ndarray], near: "_Copier | None" = None) -> None:
+    def __init__(self, fixed: Mapping[int, np.ndarray], near: _Copier | None = None) -> None:
         self.near = near
         self.leaves = {key: cp.Expression.cast(value) for key, value in fixed.items()}
 

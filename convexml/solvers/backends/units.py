@@ -1,7 +1,5 @@
 """Take the units out of a solver's data, since its tolerances are partly absolute."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

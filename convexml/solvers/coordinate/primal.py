@@ -176,7 +176,8 @@ def _same_loss(old: Term, new: Term) -> bool:
     vectors = [(old.offset, new.offset), (left.scale, right.scale), (left.columns, right.columns)]
     return (
         left.blocks[0] is right.blocks[0]
+        and len(left.blocks) == len(right.blocks)
         and old.function.same_as(new.function)
         and all(np.array_equal(*pair) for pair in vectors)
-        and all(map(storage.equal, left.blocks, right.blocks))
+        and all(map(storage.equal, left.blocks, right.blocks, strict=True))
     )

@@ -1,7 +1,5 @@
 """The smooth part of an objective, as Newton's method sees it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple

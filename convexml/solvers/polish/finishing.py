@@ -80,5 +80,5 @@ def polished(structure: Structure, z: np.ndarray, a: Hints | None) -> Polished |
     try:
         with np.errstate(all="ignore"):
             return polish_active_set(structure, z, a, budget=_POLISH_BUDGET)
-    except (TooLargeError, np.linalg.LinAlgError):
+    except TooLargeError, np.linalg.LinAlgError:
         return None

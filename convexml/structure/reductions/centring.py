@@ -3,8 +3,6 @@
 Scaling needs no such step: every factorisation equilibrates its own columns.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

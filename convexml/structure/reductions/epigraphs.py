@@ -1,7 +1,5 @@
 """Move f(x) ≤ t into the objective, where t is only there to be minimised."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The Structure as every solver gets it: centred, and with tall squares reduced."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Eliminate slack and defined variables on the way in, and restore them on the way out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
