@@ -230,7 +230,7 @@ Workload(
     },
     {
         "LIBLINEAR": ladder(
-            lambda X, t: TheirLogistic(C=1 / l1_weight(X, t), l1_ratio=1, solver="liblinear"),
+            lambda X, t: TheirLogistic(alpha=l1_weight(X, t), l1_ratio=1, solver="liblinear"),
             (1e-2, *TOLERANCES),
         ),
         "skglm": ladder(skglm_logistic, (1e-5, 1e-6, 1e-7, 1e-8, 1e-9)),

@@ -52,7 +52,7 @@ def test_columns_are_matched_by_name(build):
 
 @pytest.mark.parametrize("y", [LABELS, THREE])
 def test_logistic(y):
-    model, peer = fit(fm.logistic(X, y, l2=1)), LogisticRegression(C=0.5, tol=1e-10).fit(X, y)
+    model, peer = fit(fm.logistic(X, y, l2=1)), LogisticRegression(alpha=2, tol=1e-10).fit(X, y)
     assert_allclose(model.predict_proba(NEW), peer.predict_proba(NEW), atol=1e-5)
     assert_array_equal(model.predict(NEW), peer.predict(NEW))
 

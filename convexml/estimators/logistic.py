@@ -16,12 +16,13 @@ from convexml.formulations.parts import setting
 
 @parameters
 class LogisticRegression(Partitioned, Constrained, Classifier):
-    """minimize C Σ s log(1 + exp(−t(xᵀw + b))) + ρ‖w‖₁ + ½(1 − ρ)‖w‖².
+    """minimize C Σ s log(1 + exp(−t(xᵀw + b))) + αρ‖w‖₁ + ½α(1 − ρ)‖w‖².
 
     Each row x has a weight s and a label t = ±1. More than two classes take the softmax loss.
 
     Args:
         C: the weight of the loss. With `inf` there is no penalty, and there are standard errors.
+        alpha: α, the weight of the penalty. Only α/C matters, so set one of the two.
         l1_ratio: ρ, from 0 to 1.
 
     >>> model = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
@@ -32,12 +33,13 @@ class LogisticRegression(Partitioned, Constrained, Classifier):
     C: Any = 1.0
     l1_ratio: float = 0.0
     fit_intercept: bool = True
+    alpha: float = 1.0
 
     _gives_probabilities = True
     _lists_iterations = True
 
     def _formulation(self, data: Training) -> Any:
-        size = 1 / setting(self.C, "C", positive=True, infinite=True)
+        size = setting(self.alpha, "alpha") / setting(self.C, "C", positive=True, infinite=True)
         ratio = fraction(self.l1_ratio, "l1_ratio")
         l1, l2 = (share * size if share else 0.0 for share in (ratio, (1 - ratio) / 2))
         return partial(logistic, l1=l1, l2=l2, intercept=self.fit_intercept)
@@ -48,9 +50,10 @@ class LogisticRegression(Partitioned, Constrained, Classifier):
         self._adopt(*partitioned().fit_sampled(self, X, y, sample_weight))
 
     def _penalty_range(self, data: Training) -> tuple[str, float, float]:
+        alpha = setting(self.alpha, "alpha", positive=True)
         if ratio := fraction(self.l1_ratio, "l1_ratio"):
-            count = len(data.classes)
-            least = ratio / data.l1_max(np.eye(count)[data.y] - 1 / count, self.fit_intercept)
+            slopes = np.eye(count := len(data.classes))[data.y] - 1 / count
+            least = alpha * ratio / data.l1_max(slopes, self.fit_intercept)
             return "C", least, 1e4 * least / ratio
         strong, weak = data.l2_range()
-        return "C", 1 / strong, 1 / weak
+        return "C", alpha / strong, alpha / weak

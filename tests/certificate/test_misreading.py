@@ -7,7 +7,7 @@ import pytest
 import convexml as cm
 from convexml.certificate.misreading import MisreadError
 from convexml.estimators import Lasso
-from convexml.solving import candidates, compiled
+from convexml.solving import certifying, compiled
 from convexml.structure import read
 from convexml.structure.reader import constraints
 
@@ -31,7 +31,7 @@ def as_if(monkeypatch, other):
         return canonical
 
     monkeypatch.setattr(compiled, "read", misread)
-    monkeypatch.setattr(candidates, "read", misread)
+    monkeypatch.setattr(certifying, "read", misread)
 
 
 def sign_dropped(monkeypatch, w):

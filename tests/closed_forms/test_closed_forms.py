@@ -93,7 +93,7 @@ def test_objectives_mean_what_they_say():
         (fm.lasso(X, Y, 15), linear_model.Lasso(15 / (2 * n), tol=1e-12), Y),
         (fm.elastic_net(X, Y, 8, 4), linear_model.ElasticNet(8 / n, l1_ratio=0.5, tol=1e-12), Y),
         (fm.quantile(X, Y, 0.8), linear_model.QuantileRegressor(quantile=0.8, alpha=0), Y),
-        (fm.logistic(X, THREE, l2=1), linear_model.LogisticRegression(C=0.5, tol=1e-10), THREE),
+        (fm.logistic(X, THREE, l2=1), linear_model.LogisticRegression(alpha=2, tol=1e-10), THREE),
     ]
     for problem, peer, y in pairs:
         assert_allclose(closed(problem)["w"].T, peer.fit(X, y).coef_, atol=1e-6)

@@ -18,7 +18,7 @@ INDEFINITE = {
     "sparse": sp.csr_array(SADDLE),
     "tiny": 1e-14 * SADDLE,
     "mixed units": UNITS @ SADDLE @ UNITS,
-    "beside a large entry": sp.block_diag([[[1e15]], SADDLE]).toarray(),
+    "beside a large entry": sp.block_diag([sp.csr_array([[1e15]]), SADDLE]).toarray(),
     "large and sparse": sp.block_diag([sp.eye_array(3000), SADDLE], format="csc"),
 }
 

@@ -75,7 +75,9 @@ def test_kernel_ridge_agrees(kernel, s):
 
 @weighted
 @pytest.mark.parametrize("y", [TWO, THREE], ids=["two", "three"])
-@pytest.mark.parametrize("params", [{"class_weight": "balanced"}, {"C": np.inf}, {"l1_ratio": 0.5}])
+@pytest.mark.parametrize(
+    "params", [{"class_weight": "balanced"}, {"C": np.inf}, {"l1_ratio": 0.5, "alpha": 3}]
+)
 def test_logistic_agrees(params, y, s):
     solver = "saga" if "l1_ratio" in params else "newton-cg"
     theirs = linear_model.LogisticRegression(**params, **TIGHT, solver=solver, random_state=0)

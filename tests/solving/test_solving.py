@@ -81,7 +81,7 @@ SCIKIT = {
     "elastic_net": (lm.ElasticNet(10.5 / N, l1_ratio=7.5 / 10.5, **TIGHT), data.Y),
     "least_absolute": (lm.QuantileRegressor(quantile=0.5, alpha=0), data.Y),
     "quantile": (lm.QuantileRegressor(quantile=0.8, alpha=0), data.Y),
-    "logistic-l2": (lm.LogisticRegression(C=0.5, solver="newton-cholesky", **TIGHT), data.LABELS),
+    "logistic-l2": (lm.LogisticRegression(alpha=2, solver="newton-cholesky", **TIGHT), data.LABELS),
     "soft_margin_svm": (svm.SVC(C=2, kernel="linear", tol=1e-10), data.LABELS),
 }
 
