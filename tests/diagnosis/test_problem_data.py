@@ -72,7 +72,12 @@ def test_no_standard_quadratic_program_is_refused(shared_data):
     files = sorted((shared_data / "maros_meszaros").glob("*.mat"))
     assert files
     for file in files:
-        assert negative_eigenvalue(sp.csr_array(scipy.io.loadmat(file)["P"], dtype=float)) is None
+        assert (
+            negative_eigenvalue(
+                sp.csr_array(scipy.io.loadmat(file, spmatrix=False)["P"], dtype=float)
+            )
+            is None
+        )
 
 
 def test_a_rounded_covariance_is_blamed():
