@@ -74,5 +74,5 @@ def test_refinement_reaches_roundoff_in_any_units(kind, equations):
 def test_a_sparse_factor_pivots_only_where_it_must(pivot, monkeypatch):
     K = sp.csc_array([[pivot, 1.0], [1.0, -pivot]])
     if pivot == 1:
-        monkeypatch.setattr(sparse, "splu", None)
+        monkeypatch.setattr(sparse, "splu", pytest.fail)
     assert sparse._factored(K)(K @ np.array([2.0, 3.0])) == pytest.approx([2, 3], rel=1e-14)

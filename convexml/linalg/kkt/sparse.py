@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import qdldl
@@ -13,13 +14,18 @@ from scipy.sparse.linalg import splu
 
 from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature
+from convexml.linalg.fill import elimination_cost
 from convexml.linalg.kkt.base import Factor, Pair
 from convexml.linalg.kkt.rows import RowSystem
 from convexml.linalg.spectral import safe_roots
 from convexml.linalg.storage import Storage
 
 _ERROR = 1e-3
+_SHIFT = 1e-14
 _WIDEST_BAND = 40
+_WORTH_COUNTING = 3e7
+"""Fewer operations than this take no longer than counting them does."""
+
 _STIFF = 1e7
 """An equality is factored as a square whose root is this much larger than its neighbours'."""
 
@@ -43,7 +49,14 @@ class Pattern:
         profile = np.zeros(self.size)
         np.maximum.at(profile, self.i[thin], 1.0 * (self.place[self.i] - self.place[self.j])[thin])
         self.band = None if full.any() or profile.max() > _WIDEST_BAND else int(profile.max())
-        self.operations = float(np.sum((profile + np.count_nonzero(full)) ** 2))
+        self._in_profile = float(np.sum((profile + np.count_nonzero(full)) ** 2))
+
+    def operations(self, limit: float) -> float:
+        """What a factor costs. The profile's bound is quick, and will do if it is under `limit`."""
+        if self._in_profile <= limit or limit < _WORTH_COUNTING:
+            return self._in_profile
+        graph = sp.csr_array((np.ones(len(self.i)), (self.i, self.j)))
+        return min(self._in_profile, elimination_cost(graph, limit))
 
     def factor(self, diagonal: np.ndarray, entries: np.ndarray) -> Callable[..., np.ndarray]:
         """A solve. On a band, LAPACK's LU is about as fast as QDLDL, and it pivots."""
@@ -58,13 +71,17 @@ class Pattern:
 
 
 def _factored(K: sp.csc_array) -> Callable[..., np.ndarray]:
-    """QDLDL where a trial solve is accurate without pivots, since SuperLU is ten times slower."""
-    with suppress(RuntimeError):
-        solve, x = qdldl.Solver(K).solve, np.cos(np.arange(K.shape[0]))
-        error = solve(K @ x) - x
-        # Refinement needs a forward error within the factor's, and half the digits of each row.
-        if np.abs(error).max() <= _ERROR and (np.abs(K @ error) <= 1e-8 * abs(K).sum(axis=1)).all():
-            return solve
+    """The quickest factor whose trial solve is accurate. The more it pivots, the more fills in."""
+    x, sizes = np.cos(np.arange(K.shape[0])), abs(K).sum(axis=1)
+    # Pivoting on a full row fills the whole factor, so then it is first kept to a minimum.
+    has_full_row = np.diff(K.indptr).max() > 10 * K.shape[0] ** 0.5
+    sparing = partial(splu, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=1e-8)
+    for factor in [qdldl.Solver, *[sparing] * int(has_full_row)]:
+        with suppress(RuntimeError):
+            error = (solve := factor(K).solve)(K @ x) - x
+            # Refinement needs a forward error within the factor's, and half the digits of each row.
+            if np.abs(error).max() <= _ERROR and (np.abs(K @ error) <= 1e-8 * sizes).all():
+                return solve
     try:
         return splu(K, diag_pivot_thresh=0.1).solve
     except RuntimeError as error:
@@ -96,7 +113,7 @@ class SparseSystem(RowSystem):
         if saddle.equalities:
             norms = safe_roots(storage.squares_matvec(saddle.rows, unit**2))
             saddle.scale[is_equality] = _STIFF / norms[is_equality]
-        diagonal = np.concatenate([np.maximum(saddle.h / size, 1e-14), -saddle.soft - is_equality])
+        diagonal = np.concatenate([np.maximum(saddle.h / size, _SHIFT), -saddle.soft - is_equality])
         entries = pattern.entries * saddle.scale[pattern.row] * unit[pattern.column]
         inverse, count = pattern.factor(diagonal, entries), len(unit)
 
@@ -106,4 +123,7 @@ class SparseSystem(RowSystem):
 
         regular = not saddle.equalities and bool((saddle.h > 0).all())
         solve = self.refined(saddle, approximate, 0 if regular else 2)
-        return Factor(solve, _ERROR, regular)
+        # Only the shift holds a direction that nothing sees, so any pull sends it very far.
+        probe = np.cos(np.arange(len(diagonal))) * (np.arange(len(diagonal)) < count)
+        singular = exact and not regular and np.abs(inverse(probe)[:count]).max() > 1e-3 / _SHIFT
+        return Factor(solve, _ERROR, regular, bool(singular))
