@@ -138,7 +138,7 @@ def on_the_structure(task, error):
 def on_the_problem(task, error):
     cp.Problem(task.problem.objective, task.problem.constraints).solve("CLARABEL")
     values = {v.id: v.value * (1 + error) for v in task.problem.variables()}
-    return cm.Answer(values=values, certificate=cm.Certificate(0, 0, 0, task.tol))
+    return cm.Answer(values=values)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_registered_solver_is_believed_only_when_it_is_right(build, method, mo
 @pytest.mark.parametrize("claim", ["infeasible", "unbounded", "solved"])
 @pytest.mark.parametrize("build", [SVM, GENERAL["chebyshev_fit"]])
 def test_a_bare_claim_is_not_believed(build, claim):
-    answer = cm.Answer(claim=claim, certificate=cm.Certificate(0, 0, 0, 1e-6))
+    answer = cm.Answer(claim=claim)
     with pytest.raises(cm.SolveError) as caught:
         cm.solve(build(), Plugged(lambda task: answer))
     assert caught.type is cm.SolveError

@@ -11,6 +11,9 @@ from convexml.structure import Structure, Term
 _BUDGET = 1e11
 """The most operations for a factorisation: a few seconds, beyond which the test is not cheap."""
 
+_FAR = 1e3
+"""An error that falls as 1 / z or 1 / z² is below 1e-6 only beyond this, in natural sizes."""
+
 _SHORTER = 1e-4
 """The fraction by which the multipliers of norms are shortened. Its square is still resolved."""
 
@@ -54,6 +57,20 @@ def surely_attained(structure: Structure, z: np.ndarray, multipliers: list[np.nd
         )
     except TooLargeError, np.linalg.LinAlgError:
         return False
+
+
+def is_far_out(structure: Structure, z: np.ndarray) -> bool:
+    """Whether a point of cones lies where one that only approaches the optimum would.
+
+    It is far from the origin, or a row that must be positive has all but vanished.
+    """
+    cones, unit = [t for t in structure.terms if t.function.conic], structure.natural_size
+    for term in cones:
+        r, scale = term.residual(z), term.row_scale(unit / structure.scales)
+        vanished = (r < scale / _FAR**2) & term.function.positive_rows(r != 0)
+        if vanished.any() and not term.function.of_matrices:
+            return True
+    return bool(cones and np.abs(z * structure.scales).max() > _FAR * unit)
 
 
 def _norms_attained(structure: Structure, multipliers: list[np.ndarray]) -> bool:

@@ -8,7 +8,8 @@ the terms that the variable enters. No other part of the problem can hide an err
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -17,9 +18,12 @@ from convexml.certificate.local import LocalTests
 from convexml.certificate.repair import Multipliers, Repair, completed
 from convexml.certificate.report import Certificate, Kind
 from convexml.certificate.scales import COLUMN_ROUNDING, Scales
-from convexml.functions.base import worst_ratio
+from convexml.functions.base import relative, worst_ratio
 from convexml.structure import Hints, Structure, Term
 from convexml.structure.core import EPSILON, ROUNDING
+
+_RESOLVED = 1e-3
+"""The error of a variable that a gap of 1e-6 allows, and so the least accuracy that is of use."""
 
 
 @dataclass
@@ -32,6 +36,7 @@ class Bracket:
         resolution: the part of that which is the objective's own, and not the constraints'.
         excused: the part of the gap that was put down to rounding, if it would have failed.
         error: the worst of the errors, which unlike the certificate's is finite with no bracket.
+        provisional: whether it is only a backward error, where going on might prove a bound.
     """
 
     certificate: Certificate
@@ -42,6 +47,12 @@ class Bracket:
     resolution: float = 0.0
     excused: float = 0.0
     error: float = math.inf
+    provisional: bool = False
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether the certificate holds, and both its ends were proved."""
+        return self.certificate.ok and self.certificate.kind == "bound"
 
 
 def prove(
@@ -62,12 +73,25 @@ def prove(
         point = _Point(Scales(structure, z, residuals, hint), tol)
         if not math.isfinite(point.value + z.sum() + sum(a.sum() for a in hint)):
             return Bracket(Certificate(math.inf, math.inf, math.inf, tol), hint, point.value, 0.0)
-        brackets = []
-        for a, pull, exact in Repair(point.scales, point.size, tol).proposals():
-            brackets.append(point.bracket(a, pull, exact, by_term))
-            if brackets[-1].certificate.ok:
-                return brackets[-1]
-        return min(brackets, key=lambda bracket: bracket.error)
+        repair = Repair(point.scales, point.size, tol)
+        brackets, proposals = [], repair.proposals(by_term)
+        if (point.violation and point.has_cones) or structure.has_large_cones:
+            # A repair would give no bracket, or be slow, so the multipliers may do as they are.
+            proposals = chain([(hint, structure.pull(hint), True)], proposals)
+        for a, pull, exact in proposals:
+            brackets.append(found := point.bracket(a, pull, exact, by_term))
+            # Multipliers that cancel widen the bracket by their rounding, and smaller ones may not.
+            wide = found.rounding > tol * found.size and repair.is_cancelling
+            if found.certificate.ok and (point.violation or not (found.provisional or wide)):
+                return found
+            if point.violation > tol and structure.has_large_cones:
+                break
+        return min(brackets, key=_rank)
+
+
+def _rank(bracket: Bracket) -> tuple[bool, bool, float]:
+    ok = bracket.certificate.ok
+    return not ok, ok and bracket.provisional, bracket.rounding if ok else bracket.error
 
 
 class _Point:
@@ -80,8 +104,9 @@ class _Point:
         self.value, self.total = float(sum(parts)) + structure.constant, float(sum(map(abs, parts)))
         self.size = min(abs(self.value), self.total)
         self.terms = self.total + float(np.abs(structure.linear) @ np.abs(scales.z))
-        broken = (self._violation(term, r) for term, r in self.rows if term.function.constraint)
+        broken = (self._violation(term, r) for term, r in self.rows if term.function.restricts)
         self.violation = max(broken, default=0.0)
+        self.has_cones = any(t.function.conic or t.function.of_matrices for t in structure.terms)
 
     def _violation(self, term: Term, r: np.ndarray) -> float:
         """The worst violation beyond rounding. The scales are costly, so each is a last resort."""
@@ -90,7 +115,7 @@ class _Point:
             return 0.0
         if not violation(r, ones, scales.rounding(term)):
             return 0.0
-        return violation(r, scales.rows(term), scales.rounding(term, vanishing=True))
+        return violation(r, scales.violation_scale(term), scales.rounding(term, vanishing=True))
 
     def bracket(self, a: Multipliers, pull: np.ndarray, exact: bool, by_term: bool) -> Bracket:
         """Both tests, for multipliers with Σ Aᵀa + q = `pull`.
@@ -101,10 +126,8 @@ class _Point:
         residual, columns = _residual(scales, pull, a)
         pairs = list(zip(self.rows, a, strict=True))
         gaps = [term.function.gap(r, some, 0 * r) for (term, r), some in pairs]
-        resolution, rounding = (
-            ROUNDING * self.total,
-            ROUNDING * float(columns @ z + abs(self.value)),
-        )
+        resolution, in_columns = ROUNDING * self.total, ROUNDING * float(columns @ z)
+        rounding = in_columns + ROUNDING * abs(self.value)
         for (term, _), some in pairs:
             moved = float(
                 np.abs(term.function.as_gradient(some)) @ term.roundoff(z, np.abs(term.offset))
@@ -125,13 +148,20 @@ class _Point:
         width += 0.0 if thin else max(drift - COLUMN_ROUNDING * float(columns @ z), 0.0)
         width += lost if forms.has_run_away(scales, lost, self.total, tol) else 0.0
         # Where the terms of the objective cancel, it is known only to their rounding.
-        gap = _ratio(max(width - ROUNDING * self.terms, 0.0), self.size)
+        # A cone's rounding does not divide among its rows, so it is excused as a whole.
+        unknown = ROUNDING * self.terms + self.has_cones * rounding
+        gap = relative(max(width - unknown, 0.0), self.size)
         dual = max(
             residual, LocalTests(scales, scales.residuals, a, gaps, tol, resolution).error(by_term)
         )
-        if rounding > tol * self.size and scales.has_run_away(rounding):
+        of_point = rounding - ROUNDING * abs(self.value)
+        if of_point > tol * self.size and scales.has_run_away(rounding):
             # This rounding is not the data's: z has run down a ray, and the bracket says nothing.
-            gap = max(gap, _ratio(rounding, self.size))
+            gap = max(gap, relative(rounding, self.size))
+        if any(self._is_on_edge(term, r, some) for (term, r), some in pairs):
+            dual = max(dual, 1.0)
+        if self._is_swamped(rounding, in_columns, a):
+            gap = max(gap, 1.0)
         error = max(self.violation, dual, gap)
         lower, upper = self.value - strict - drift - rounding, self.value + rounding
         kind: Kind = "bound"
@@ -140,73 +170,52 @@ class _Point:
             kind, gap = ("backward error", gap) if weak else (kind, math.inf)
         if self.violation:
             upper = gap = math.inf
+        # Cones may have no interior, or be too large to factor, and then no bracket can be had.
+        large = scales.structure.has_large_cones
+        small = max(self.violation, residual) <= tol / (10 if large else 100)
+        if provisional := self.has_cones and gap == math.inf and small:
+            kind, gap = "backward error", max(error, relative(self._bought(a) + width, self.size))
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)
         excused = strict - width if strict > tol * self.size else 0.0
-        return Bracket(certificate, a, self.value, self.size, rounding, resolution, excused, error)
+        figures = self.value, self.size, rounding, resolution, excused, error
+        return Bracket(certificate, a, *figures, provisional and not large)
 
+    def _is_swamped(self, rounding: float, in_columns: float, a: Multipliers) -> bool:
+        """Whether rounding leaves too few digits of the objective, and of its change over a step.
 
-def compared(
-    structure: Structure,
-    z: np.ndarray,
-    value: float,
-    optimum: np.ndarray,
-    bracket: Bracket,
-    longest: np.ndarray,
-) -> Certificate:
-    """The certificate of somebody else's point and its value, beside a proved `optimum`.
+        Multipliers grow without end where cones only touch, and along a curve to infinity.
+        Offsets in the data may take digits. Terms of z that only cancel each other may not.
+        """
+        curved = any(term.function.constraint and not term.function.pieces for term, _ in self.rows)
+        is_own = _RESOLVED * in_columns > rounding - in_columns + ROUNDING * self.terms
+        allowed = self.tol if is_own and self.has_cones else _RESOLVED
+        if not curved or rounding <= allowed * max(abs(self.value), self.total):
+            return False
+        step = np.minimum(self.scales.lengths, np.maximum(np.abs(self.scales.z), 1.0))
+        slopes = self.scales.columns(a, ranges=True, sampled=True).objective
+        return bool(slopes.any() and rounding > allowed * slopes @ step)
 
-    Such a point need not be feasible to rounding, and stops just short of its active bounds.
-    `longest` is what else is known of the variables' lengths.
-    """
-    known, a, tol = bracket.certificate, bracket.multipliers, bracket.certificate.tol
-    with np.errstate(all="ignore"):
-        scales = Scales(structure, optimum, structure.residuals(optimum), a)
-        a = [
-            _complementary(scales, *row)
-            for row in zip(structure.terms, scales.residuals, a, strict=True)
-        ]
-        # One optimum among many may lie far out, which says nothing of the scale at z.
-        unit = max(float((np.abs(z) * structure.scales).max()), 1.0) / structure.scales
-        scales.lengths = np.minimum.reduce([scales.lengths, longest, np.maximum(unit, np.abs(z))])
-        scales.lengths = scales.tied_lengths()
-        residuals, primal, gaps, rounding = structure.residuals(z), 0.0, [], bracket.rounding
-        for term, r, some in zip(structure.terms, residuals, a, strict=True):
-            function, roundoff = term.function, scales.rounding(term, vanishing=True)
-            gaps.append(function.gap(r, some, 0 * r))
-            rounding += float(np.sum(gaps[-1] - function.gap(r, some, roundoff)))
-            if function.constraint:
-                own = term.matrix.row_sizes(np.abs(z)) + np.abs(term.offset)
-                scale = np.minimum(scales.rows(term), np.where(term.offset, own, np.inf))
-                primal = max(primal, function.violation(r, scale, roundoff))
-        # An optimum that is zero to rounding has no size, so its change over a length stands in.
-        vanishes = bracket.size <= bracket.rounding + bracket.excused
-        for term, r in zip(structure.terms, scales.residuals, strict=True):
-            exact = (
-                not term.function.constraint
-                and (np.abs(r) <= scales.rounding(term, vanishing=True)).all()
-            )
-            scales.unscaled += [term] * bool(vanishes or exact)
-        dual = LocalTests(scales, residuals, a, gaps, tol, bracket.resolution, foreign=True).error(
-            by_term=True
+    def _is_on_edge(self, term: Term, r: np.ndarray, a: np.ndarray) -> bool:
+        """Whether a row that must be positive, as under a logarithm, is so only by its rounding.
+
+        The objective is then unknown, and so steep that rounding would excuse any gap.
+        """
+        f = term.function
+        if not (f.has_domain or (f.conic and not f.of_matrices)):
+            return False
+        moved = np.abs(a) * (roundoff := self.scales.rounding(term))
+        if f.of_matrices:
+            return bool(moved.sum() >= _RESOLVED * abs(a @ r))
+        edge = f.positive_rows(r != 0) & (roundoff >= _RESOLVED * r)
+        return bool(edge.any() if f.has_domain else moved[edge].sum() > self.tol * self.size)
+
+    def _bought(self, a: Multipliers) -> float:
+        """What the objective may have gained, to first order, by breaking cones and domains."""
+        return sum(
+            self._violation(term, r) * float(np.abs(some) @ self.scales.rows(term))
+            for (term, r), some in zip(self.rows, a, strict=True)
+            if term.function.conic or term.function.has_domain
         )
-    ends = [end for end in (known.lower, known.upper) if math.isfinite(end)]
-    apart = max((abs(value - end) for end in ends), default=math.inf) - rounding - bracket.rounding
-    size = bracket.size
-    if vanishes:
-        size += float(scales.columns(a, ranges=True, sampled=False).objective @ scales.lengths)
-    return replace(known, primal=primal, dual=dual, gap=_ratio(max(apart, 0.0), size))
-
-
-def _complementary(scales: Scales, term: Term, r: np.ndarray, a: np.ndarray) -> np.ndarray:
-    """The multipliers, less what the bracket's own error left on rows that are not active."""
-    f = term.function
-    if f.smooth or f.quadratic:
-        return a
-    return (
-        np.where(f.gap(r, a, scales.rounding(term, vanishing=True)) > 0, f.gradient(r), a)
-        if f.separable
-        else a
-    )
 
 
 def _residual(scales: Scales, pull: np.ndarray, a: Multipliers) -> tuple[float, np.ndarray]:
@@ -218,8 +227,3 @@ def _residual(scales: Scales, pull: np.ndarray, a: Multipliers) -> tuple[float, 
         if (error := worst_ratio(errors, columns)) <= COLUMN_ROUNDING:
             break
     return error if np.isfinite(pull).all() else math.inf, columns
-
-
-def _ratio(error: float, size: float) -> float:
-    """error / size, where 0 / 0 is 0 and NaN is infinite, so that it fails every tolerance."""
-    return 0.0 if error == 0 else error / size if error > 0 and size > 0 else math.inf

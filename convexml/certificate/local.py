@@ -108,7 +108,7 @@ class LocalTests:
         hundredth of the objective may have all of the gap.
         """
         whole, f = self.scales.structure.terms[k], term.function
-        if f.constraint and f.quadratic:
+        if f.equality or f.conic:
             return 0.0
         allowed = self.tol**0.5 if term.function.polyhedral else 100 * self.tol
         # A multiplier from an exact solve is good to tol², for condition numbers up to tol² / ε.

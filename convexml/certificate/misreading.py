@@ -13,7 +13,7 @@ from convexml.expressions import nodes
 from convexml.expressions.leaves import Gram
 from convexml.inputs.tables import dense
 from convexml.linalg.operators import Selection, spaced
-from convexml.structure import CanonicalForm, Term
+from convexml.structure import CanonicalForm, Structure, Term
 from convexml.structure.core import ROUNDING
 
 _AGREEMENT = 1e-6
@@ -47,15 +47,33 @@ class ReadingCheck:
         pairs = zip(self.canonical.variables, self.canonical.attribute_rows, strict=True)
         return [(variable.domain, rows) for variable, rows in pairs]
 
+    @cached_property
+    def _read_as(self) -> list[tuple[Any, Any]]:
+        return self.canonical.lowering.read_as if self.canonical.lowering else []
+
+    @cached_property
+    def _replacements(self) -> dict[int, Any]:
+        return {id(old): new for old, new in self._read_as}
+
+    def _as_read(self, part: Any) -> Any:
+        """What the reader put in the place of a node or a constraint."""
+        while id(part) in self._replacements:
+            part = self._replacements[id(part)]
+        return part
+
     def at(
         self, z: np.ndarray, bracket: Bracket, values: Mapping[int, Any], duals: Mapping[int, Any]
     ) -> float:
         """cvxpy's value at z, which is also `values`. If z is certified, all must agree there."""
         done: dict[int, Any] = {}
         value = self._value(values, done)
-        if bracket.certificate.ok:
-            self._objective(z, bracket.value, bracket.size, values, value)
-            self._conditions(z, values, duals, done)
+        if (certificate := bracket.certificate).ok:
+            # Rounding may leave a row just outside a domain, where cvxpy has no value.
+            value = value if np.isfinite(value) else self.canonical.sign * bracket.value
+            # A variable that stands for an atom may exceed it by as much as the gap.
+            slack = bool(self._read_as) * 2 * (certificate.tol * bracket.size + bracket.rounding)
+            self._objective(z, bracket.value, bracket.size + slack / _AGREEMENT, values, value)
+            self._conditions(z, values, duals, done, bracket.rounding + bracket.excused)
         return value
 
     def _value(self, values: Mapping[int, Any], done: dict[int, Any]) -> float:
@@ -73,31 +91,39 @@ class ReadingCheck:
         values: Mapping[int, Any],
         duals: Mapping[int, Any],
         done: dict[int, Any],
+        rounding: float,
     ) -> None:
         """The conditions that show folded rows too: feasibility, signs and complementarity."""
         stated = [source.constraint for source in self.canonical.sources]
         for constraint in stated + [c for domain, _ in self._domains for c in domain]:
+            if type(constraint) not in nodes.SIDES:
+                continue
             excess, size = self._excess(constraint, values, done)
-            if type(constraint) is cp.SOC:
-                excess, multiplier = _heights(constraint, excess, duals[constraint.id])
-            else:
-                multiplier = np.asarray(duals.get(constraint.id, 0.0))
+            multiplier = np.asarray(duals.get(constraint.id, 0.0))
+            if self.canonical.lowering:
+                excess = np.where(np.isfinite(excess), excess, -np.inf * (multiplier == 0))
+                excess = np.nan_to_num(excess, neginf=-np.inf)
             if isinstance(constraint, nodes.EQUATIONS):
                 multiplier = np.abs(multiplier)
             # Only what is large beside the constraint's own sides is worth a pass over the data.
             error = np.where(multiplier > 0, np.abs(excess), excess).max(initial=0.0)
-            broken = not error <= _AGREEMENT * size and not self._is_slight(z, excess, multiplier)
+            broken = not error <= _AGREEMENT * size and not self._is_slight(
+                z, excess, multiplier, rounding
+            )
             if (multiplier < 0).any() or (broken and not error <= _rounding([constraint], values)):
                 raise _misread("a constraint")
 
-    def _is_slight(self, z: np.ndarray, excess: np.ndarray, multiplier: np.ndarray) -> bool:
+    def _is_slight(
+        self, z: np.ndarray, excess: np.ndarray, multiplier: np.ndarray, rounding: float
+    ) -> bool:
         """Whether a violation is small beside the rows, and Σ a·slack beside the objective."""
         structure = self.presolved.structure
         largest = max((self._sizes(term, z).max() for term in structure.terms), default=0.0)
         slack = np.where(multiplier > 0, np.maximum(-excess - ROUNDING * largest, 0), 0)
         product = np.sum(np.where(slack > 0, multiplier, 0) * slack)
         size = structure.measure(z, structure.residuals(z))[1] + np.abs(structure.linear * z).sum()
-        return bool(excess.max() <= _AGREEMENT * largest and product <= 1e3 * _AGREEMENT * size)
+        allowed = 1e3 * (_AGREEMENT * size + rounding)
+        return bool(excess.max() <= _AGREEMENT * largest and product <= allowed)
 
     def _objective(
         self, z: np.ndarray, ours: float, size: float, values: Mapping[int, Any], theirs: float
@@ -133,10 +159,21 @@ class ReadingCheck:
             # An exponential that grew by much would overflow, or hide every other term.
             if term.function.asymptotic and np.isinf(term.function.slopes(term.height).hi).any():
                 step /= max(1.0, np.abs(term.matrix.matvec(step)).max())
+        for _ in range(8):
+            if _within_domains(structure, z + step):
+                break
+            step /= 8
         outer = self.presolved.invert(z + step)
         z, done = self.presolved.apply(outer), {}  # type: ignore[var-annotated]
         residuals, values = structure.residuals(z), canonical.split(canonical.full(outer))
-        self._objective(z, *structure.measure(z, residuals), values, self._value(values, done))
+        # Linear nodes come first, since the stand-ins of the atoms may hold them.
+        lowered = [node for node, _ in self._read_as[::-1] if isinstance(node, cp.Expression)]
+        for node in sorted(lowered, key=lambda node: not node.is_affine()):
+            done[id(node)] = nodes.evaluate(self._as_read(node), values, done)
+        if _within_domains(structure, z):
+            self._objective(z, *structure.measure(z, residuals), values, self._value(values, done))
+        if canonical.lowering:
+            self._cones(residuals, values, done)
         if not (canonical.sources or any(domain or rows.stop for domain, rows in self._domains)):
             return
         # A row that was folded into others, or that is part of a ball, has no violation of its own.
@@ -155,7 +192,7 @@ class ReadingCheck:
                 # A probe on one side of an equation would not tell it from an inequality.
                 if (equal[source.ids] == (not isinstance(constraint, nodes.EQUATIONS))).any():
                     raise _misread("a constraint")
-                excess, size = self._excess(constraint, values, done)
+                excess, size = self._excess(self._as_read(constraint), values, done)
                 apart = np.abs(mine - np.maximum(excess, 0).ravel())
                 self._require_small(apart - _AGREEMENT * size, z, [constraint], values)
         for domain, rows in self._domains:
@@ -163,6 +200,24 @@ class ReadingCheck:
                 found = [self._excess(constraint, values, done)[0] for constraint in domain]
                 apart = np.abs(mine - sum(np.maximum(excess, 0).sum() for excess in found))
                 self._require_small(apart - _AGREEMENT * mine, z, domain, values)
+
+    def _cones(self, residuals: list[Any], values: Mapping[int, Any], done: dict[int, Any]) -> None:
+        """For any multipliers of a cone constraint, aᵀr is minus ⟨dual values, arguments⟩."""
+        canonical = self.canonical
+        stated = {id(source.constraint): source for source in canonical.sources}
+        a, r = np.sin(np.arange(1.0, len(canonical.fixed) + 1) ** 2), 0 * canonical.fixed + np.nan
+        for term, residual in zip(canonical.symbolic, residuals, strict=True):
+            r[term.ids] = residual if term.function.conic else np.nan
+        for source in (s for s in stated.values() if type(s.constraint) not in nodes.SIDES):
+            duals, args = source.multiplier(a), self._as_read(source.constraint).args
+            sides = [dense(nodes.evaluate(arg, values, done)) for arg in args]
+            theirs = np.concatenate([np.ravel(side) for side in sides])
+            theirs *= np.concatenate([np.ravel(d) for d in (duals if len(args) > 1 else [duals])])
+            apart = abs(theirs.sum() + np.sum(a[source.ids] * r[source.ids]))
+            if apart > _AGREEMENT * np.abs(theirs).sum() and apart > theirs.size * _rounding(
+                [source.constraint], values
+            ):
+                raise _misread("a cone")
 
     def _require_small(
         self, apart: Any, z: np.ndarray, stated: list[cp.Constraint], values: Mapping[int, Any]
@@ -226,6 +281,6 @@ def term_sizes(
     return nodes.bottom_up(expression, children, size, {})
 
 
-def _heights(cone: cp.Constraint, *laid_out: Any) -> list[np.ndarray]:
-    """The entries for t, of arrays that are laid out as the multiplier of SOC(t, X) is."""
-    return [np.reshape(array, (cone.args[0].size, -1))[:, 0] for array in laid_out]
+def _within_domains(structure: Structure, z: np.ndarray) -> bool:
+    terms = [term for term in structure.terms if term.function.has_domain]
+    return all(np.isfinite(t.function.value_and_gradient(t.residual(z))[0]) for t in terms)

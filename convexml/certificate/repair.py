@@ -35,8 +35,11 @@ class Repair:
         self.scales, self.size, self.tol = scales, size, tol
         self.structure, self.z, self.residuals = scales.structure, scales.z, scales.residuals
 
-    def proposals(self) -> Iterator[Proposal]:
-        """At least one set of multipliers, the cheapest first."""
+    def proposals(self, complementary: bool = False) -> Iterator[Proposal]:
+        """At least one set of multipliers, the cheapest first.
+
+        If `complementary` ones are wanted, a first try leaves the inactive rows as they are.
+        """
         structure, a = self.structure, self.scales.hint
         pull = structure.pull(a)
         self._columns = self.scales.columns(a, ranges=False, sampled=True).summed
@@ -47,10 +50,13 @@ class Repair:
         self._columns = self.scales.columns(a, ranges=True, sampled=True).summed
         if not tried and self._residual(pull) <= COLUMN_ROUNDING:
             yield a, pull, True
-        exact = False
+        exact, held = False, [self._inactive(k) for k in range(len(a))] if complementary else []
+        if any(rows.any() for rows in held):
+            for moved, solved in self._by_least_change(a, pull, None, held):
+                yield moved, structure.pull(moved), solved
         for moved, exact in self._by_least_change(a, pull, None):
             yield moved, structure.pull(moved), exact
-        if self.scales.columns(a, ranges=False, sampled=True).cancelling.any():
+        if self.is_cancelling:
             # Constraints with no interior have multipliers of any size. The least are wanted.
             pairs = zip(structure.terms, a, strict=True)
             zeros = [
@@ -63,6 +69,12 @@ class Repair:
         yield a, pull, exact
 
     @cached_property
+    def is_cancelling(self) -> bool:
+        """Whether the hint's multipliers are so large that they mostly cancel each other."""
+        columns = self.scales.columns(self.scales.hint, ranges=False, sampled=True)
+        return bool(columns.cancelling.any())
+
+    @cached_property
     def row_scales(self) -> list[np.ndarray]:
         return self.structure.row_scales(self.z)
 
@@ -70,7 +82,17 @@ class Repair:
     def _allowed(self) -> float:
         """The gap that a change may cost, even where the objective is zero."""
         size = self.size or float(np.abs(self.structure.linear) @ self.structure.shares(self.z))
-        return max(self.tol * size, 1e-100)
+        return min(max(self.tol * size, 1e-100), 1e100)
+
+    def _active_tol(self, k: int) -> np.ndarray:
+        return 1e-2 * self.tol * self.row_scales[k]
+
+    def _inactive(self, k: int) -> np.ndarray:
+        """The polyhedral rows that are off their breakpoints, with multipliers that say so."""
+        f, r, a = self.structure.terms[k].function, self.residuals[k], self.scales.hint[k]
+        if not (f.pieces and f.polyhedral):
+            return np.zeros(len(r), bool)
+        return (np.abs(r) > self._active_tol(k)) & (f.gap(r, a, 0 * r) == 0)
 
     def _vanishes(self) -> bool:
         """Whether multipliers of zero are feasible, and the objective is as good as zero."""
@@ -114,7 +136,11 @@ class Repair:
         return sum(self.structure.terms[k].matrix.rmatvec(a[k]) for k in own)  # type: ignore[return-value]
 
     def _by_least_change(
-        self, a: Multipliers, pull: np.ndarray, free: np.ndarray | None
+        self,
+        a: Multipliers,
+        pull: np.ndarray,
+        free: np.ndarray | None,
+        held: Sequence[np.ndarray] = (),
     ) -> Iterator[tuple[Multipliers, bool]]:
         """Cancel the pull on the `free` columns: with a few rows of tall terms, then with all."""
         count = self.structure.width if free is None else len(free)
@@ -122,14 +148,14 @@ class Repair:
         every: list[Rows] = [EVERY] * len(a)
         for rows in [few, every] if any(r is not EVERY for r in few) else [every]:
             try:
-                yield self._least_change(a, pull, rows, free)
+                yield self._least_change(a, pull, rows, free, held)
             except TooLargeError, np.linalg.LinAlgError:
                 return
             if clock.is_late():
                 return
 
     def _covariance(self, term: Term, k: int, rows: Rows, a: np.ndarray) -> Curvature:
-        active_tol = 1e-2 * self.tol * self.row_scales[k][rows]
+        active_tol = self._active_tol(k)[rows]
         return term.function.covariance(self.residuals[k][rows], a, active_tol, self._allowed)
 
     def _cheapest_rows(self, k: int, a: np.ndarray, columns: int) -> Rows:
@@ -149,12 +175,16 @@ class Repair:
         pull: np.ndarray,
         rows: list[Rows],
         free: np.ndarray | None,
+        held: Sequence[np.ndarray],
     ) -> tuple[Multipliers, bool]:
         """The least ‖Δa / σ‖ with Σ Aᵀ(a + Δa) + q = 0. A row that meets its end stays there."""
         whole = self.structure.terms
         terms = [t if isinstance(r, slice) else t.take(r) for t, r in zip(whole, rows, strict=True)]
         a = [some[r] for some, r in zip(start, rows, strict=True)]
         covariances = [self._covariance(term, k, rows[k], a[k]) for k, term in enumerate(terms)]
+        for covariance, still, picked in zip(covariances, held, rows, strict=False):
+            if type(covariance) is Diagonal:
+                covariance.weights[still[picked]] = 0
         matrices = [term.matrix for term in terms]
         equations = system(matrices, covariances, [], self.structure.width, free, _BUDGET)
         # A few columns of wide data are far cheaper than a pass over it.
@@ -204,7 +234,7 @@ def _active(terms: list[Term], some: list[int], r: list[np.ndarray]) -> list[tup
 def is_own(term: Term) -> bool:
     """Whether each row of the term belongs to one variable, whose pull it can take up."""
     matrix = term.matrix
-    if not isinstance(matrix, Selection) or term.function.asymptotic:
+    if not isinstance(matrix, Selection) or term.function.flattens:
         return False
     return term.function.slopes(term.height).independent and bool(matrix.scale.all())
 

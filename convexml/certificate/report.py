@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["bound", "backward error", "solver's bound", "residuals"]
+Kind = Literal["bound", "backward error", "solver's bound"]
 
 _CAVEATS = {
     "bound": "",
     "backward error": " (a backward error, not a bound)",
     "solver's bound": " (the bound on the integers is the solver's own)",
-    "residuals": " (cone residuals, not a bound)",
+    "residuals": " (residuals, not a bound)",  # Only in Results that release 0.1 stored.
 }
 
 
@@ -25,8 +25,7 @@ class Certificate:
         tol: what each of the three may be.
         kind: "bound" if both ends of the bracket were proved. A "backward error" shows only that
             the answer is optimal for data within `tol` of the problem's. With integers, one end
-            is the "solver's bound". "residuals" are those of the cone program of a problem that
-            has no Structure, and bound nothing.
+            is the "solver's bound".
         lower, upper: the bracket around the optimal value. An end that is not known is infinite.
     """
 

@@ -8,19 +8,17 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from convexml.functions.base import TINY
 from convexml.linalg import storage
 from convexml.linalg.operators import Design, Selection
 from convexml.structure import Structure, Term
-from convexml.structure.core import EPSILON, ROUNDING
+from convexml.structure.core import EPSILON, ROUNDING, TRACE
 
 COLUMN_ROUNDING = 64 * EPSILON
 """A sum of n terms is off by about √n·ε of their magnitudes, and BLAS adds up runs of n ≤ 64²."""
 
 LEGIBLE = 1e-6 / ROUNDING
 """Past this multiple of a constant, rounding alone would excuse an error of 1e-6 in it."""
-
-_TRACE = 2**12 * EPSILON
-"""What is left of 1 − 1 after thousands of operations, in data that meant zero."""
 
 _NEARBY = 10
 """A variable's length is within one digit of the distance to the breakpoints around it."""
@@ -64,6 +62,25 @@ class Scales:
             nearby = np.where(far, np.minimum(nearby, self._nearest([c for _, c in pairs])), nearby)
         return np.minimum(self._sizes, _NEARBY * nearby)
 
+    @cached_property
+    def _positive_lengths(self) -> np.ndarray:
+        """The lengths, cut so that no variable passes for zero where a row needs it to be more.
+
+        Otherwise t = 1e-18 would meet both exp(x) ≤ t and, to rounding, t ≤ 0.
+        """
+        lengths = self.lengths
+        for term, r in zip(self.structure.terms, self.residuals, strict=True):
+            if term.function.conic or term.function.has_domain:
+                rows = term.function.positive_rows(np.abs(r) > self.rows(term) / _NEARBY**3)
+                nearness = term.matrix.column_sizes(rows / np.maximum(r, TINY**2))
+                lengths = lengths * (nearness < 1 / TINY)
+                lengths = np.minimum(lengths, LEGIBLE**0.5 / (nearness + TINY))
+        return lengths
+
+    def violation_scale(self, term: Term) -> np.ndarray:
+        """What the violation of each row is relative to."""
+        return self.rows(term, self._positive_lengths)
+
     def tied_lengths(self) -> np.ndarray:
         """The lengths, where none is far more than the rest of an active constraint can follow."""
         lengths, every = self.lengths.copy(), np.arange(self.structure.width)
@@ -95,24 +112,24 @@ class Scales:
         function, nothing = term.function, np.full(len(r), np.inf)
         if (bend := function.unit(len(r))) is not None:
             return np.full(len(r), bend), nothing
-        offset, unit, r = np.abs(term.offset), self._unit(term), function.centred(r)
+        offset, unit, distance = np.abs(term.offset), self._unit(term), function.distance(r)
         own = term.matrix.row_sizes(np.abs(self.z)) + offset
-        distance = function.pooled(np.abs(r))
+        r, norms = function.centred(r), term.row_norms(1 / self.structure.scales)
         if term.unexplained > ROUNDING * own.max():
             return np.maximum(distance, term.unexplained), nothing
-        inactive = distance > term.roundoff(self.z, own) + _TRACE * unit
-        if not function.smooth:
+        inactive = (distance > term.roundoff(self.z, own) + TRACE * unit) & (norms > 0)
+        if not (function.smooth or function.conic):
             # An inactive row's multiplier is its gradient, which leaves a gap of second order.
             # Multipliers that call every row active, or more than there are variables, are rough.
             agree = function.gap(r, a, 0 * r) <= 1e-3 * function.pooled(np.abs(a * r))
             doubted = np.count_nonzero(inactive & ~agree)
             if (inactive & agree).any() and doubted <= self.structure.width:
                 inactive &= agree
-        constants = np.where(offset > _TRACE * unit, _constants(term, unit), np.inf)
+        constants = np.where(offset > TRACE * unit, _constants(term, unit), np.inf)
         if not inactive.any():
             return nothing, constants
         # Offsets on some rows spoil the first measure, and mixed units the second.
-        measures = own, term.row_norms(1 / self.structure.scales)
+        measures = own, norms
         shares = [(distance / (size + 1e-150))[inactive] for size in measures]
         usual = np.minimum(*(size * _quartile(s) for size, s in zip(measures, shares, strict=True)))
         widest = np.maximum(*(size * s.max() for size, s in zip(measures, shares, strict=True)))
@@ -132,9 +149,10 @@ class Scales:
             shares if self.z.any() else np.maximum(shares, structure.least_size / structure.scales)
         )
 
-    def rows(self, term: Term) -> np.ndarray:
+    def rows(self, term: Term, lengths: np.ndarray | None = None) -> np.ndarray:
         """How far each row moves when each variable moves by its length."""
-        length = term.function.pooled(term.matrix.row_norms(self.lengths))
+        lengths = self.lengths if lengths is None else lengths
+        length = term.function.pooled(term.matrix.row_norms(lengths))
         return (
             np.minimum(length, 1.0)
             if any(term.matrix is t.matrix for t in self.unscaled)
@@ -190,11 +208,11 @@ class Scales:
         A variable that is zero at the optimum still carries the rounding of the rows that define
         it. `vanishing` allows for that, by taking no variable as smaller than its length.
         """
-        size = np.maximum(np.abs(self.z), self.lengths) if vanishing else np.abs(self.z)
+        size = np.maximum(np.abs(self.z), self._positive_lengths) if vanishing else np.abs(self.z)
         size = self.legible(size, LEGIBLE / self._cancellation)
         roundoff = term.roundoff(size, term.matrix.row_sizes(size) + np.abs(term.offset))
         offset = np.abs(term.offset)
-        return roundoff + offset * (offset <= _TRACE * self._unit(term)) if vanishing else roundoff
+        return roundoff + offset * (offset <= TRACE * self._unit(term)) if vanishing else roundoff
 
     @cached_property
     def _cancellation(self) -> np.ndarray:
@@ -228,7 +246,15 @@ class Scales:
                 size += function.slope_range(r, some, np.zeros(len(r)))
             total = constraints if function.constraint else objective
             total += self._column_sizes(term, size, sampled)
-        return Columns(objective, curved, constraints, structure, ranges, partial(self._blocks, a))
+        return Columns(
+            objective, curved, constraints, self._column_unit, ranges, partial(self._blocks, a)
+        )
+
+    @cached_property
+    def _column_unit(self) -> np.ndarray:
+        """What makes columns comparable. Cones tie sizes together in ways that no matrix shows."""
+        conic = any(term.function.conic for term in self.structure.terms)
+        return 1 / np.maximum(self.lengths, TINY) if conic else self.structure.scales
 
     def _blocks(self, a: list[np.ndarray]) -> np.ndarray:
         """A label for each variable, which those share that active constraints tie together."""
@@ -258,13 +284,14 @@ class Columns:
     Attributes:
         terms, constraints: those of the objective, and those of the constraints.
         curved: how far curvature moves the first over the rows' lengths.
+        unit: what each column is divided by, to be compared with the others.
         blocks: gives a label for each variable, which is shared within an independent block.
     """
 
     terms: np.ndarray
     curved: np.ndarray
     constraints: np.ndarray
-    structure: Structure
+    unit: np.ndarray
     ranges: bool
     blocks: Callable[[], np.ndarray]
 
@@ -276,7 +303,7 @@ class Columns:
     @cached_property
     def summed(self) -> np.ndarray:
         """What the rounding of a column is relative to."""
-        unit, objective, constraints = self.structure.scales, self.terms, self.constraints
+        unit, objective, constraints = self.unit, self.terms, self.constraints
         if self.ranges:
             # Multipliers that vanish carry the rounding of the others, and no more than that: far
             # down a null direction, the lengths alone would excuse any slope.
@@ -307,7 +334,7 @@ class Columns:
         Redundant constraints may have multipliers of any size, which cancel. They count for no more
         than leaves half of tol's digits to the column's objective, or to the median column's.
         """
-        objective, unit = self.objective, self.structure.scales
+        objective, unit = self.objective, self.unit
         if not (self.constraints.any() and (objective > 0).any()):
             return objective + self.constraints
         sizes = np.sort((objective / unit)[objective > 0])

@@ -15,7 +15,7 @@ from convexml.notation.atoms import unbroadcast
 def warn_of_broadcasts(problem: cp.Problem, tree: list[Any], names: Names) -> None:
     """Warn of the first such place. Beside a true n × n operand, it is taken to be meant."""
     for node in tree:
-        if len(node.args) < 2 or len(shape := node.shape) != 2:
+        if len(node.args) < 2 or isinstance(node, cp.Problem) or len(shape := node.shape) != 2:
             continue
         if not shape[0] == shape[1] > 1 or type(node) is nodes.MatMul:
             continue

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
+from convexml.diagnosis.cones import conic_ray
 from convexml.diagnosis.constraint_rows import STATED, ConstraintRows, Row, constraints_of
 from convexml.diagnosis.constraint_system import ConstraintSystem
 from convexml.diagnosis.programs import UndecidedError
-from convexml.errors import SolveError
 from convexml.expressions.leaves import attributes_of
-from convexml.solvers.auxiliary import briefly, second_opinion
+from convexml.expressions.nodes import UnknownExpressionError
+from convexml.solvers.auxiliary import briefly
 from convexml.solvers.protocol import Task
+from convexml.structure import read
 
 Ray = Callable[[list[Row], Task], list[Row] | None]
 """Given some rows, those that a checked Farkas ray uses, or None if a point meets them all."""
@@ -38,50 +40,61 @@ def grouped(rows: list[Row]) -> dict[ConstraintRows, list[int]]:
     return groups
 
 
-def find_conflict(task: Task) -> Conflict | None:
-    """A checked conflict, or None if a point exists. Raises `UndecidedError` otherwise."""
+def find_conflict(task: Task, only_linear: bool) -> Conflict | None:
+    """A checked conflict, or None if a point exists. Raises `UndecidedError` otherwise.
+
+    With `only_linear`, what the problem has beyond linear rows and balls can always be met.
+    """
     problem = task.problem
     every, variables = constraints_of(problem), problem.variables()
     own = [source for source in every if source.is_own]
+    domain = [] if only_linear else problem.objective.expr.domain
+    implied = [ConstraintRows(c, implied=True) for c in domain if c.variables() and c.is_dcp()]
     if variables and all(v.is_real() for v in variables):
         # A formulation's own constraints come first: no change to the others could mend those.
         for some in [own, every] if 0 < len(own) < len(every) else [every]:
-            read = ConstraintSystem(some, variables)
-            if (conflict := _linear_conflict(read, task)) is not None:
+            system = ConstraintSystem(some, variables)
+            if (conflict := _linear_conflict(system, task)) is not None:
                 return conflict
-        # What a Structure has beyond these are epigraphs, which some level always meets.
-        if task.structure is not None:
-            return _conic_conflict(read.rows, read.ray, task) if read.has_balls else None
+        if only_linear:
+            return _conic_conflict(system.rows, system.ray, task) if system.has_balls else None
         with suppress(UndecidedError):
-            if read.has_balls and (conflict := _conic_conflict(read.rows, read.ray, task)):
+            if system.has_balls and (conflict := _conic_conflict(system.rows, system.ray, task)):
                 return conflict
-    domain = [c for c in problem.objective.expr.domain if c.variables() and c.is_dcp()]
-    every = [ConstraintRows(c, implied=True) for c in domain] + every
-    return _conic_conflict([row for source in every for row in source.rows], _cone_ray, task)
+        # Equations have no inside for the search below to move towards.
+        if implied and (
+            conflict := _linear_conflict(ConstraintSystem(implied + every, variables), task)
+        ):
+            return conflict
+    return _conic_conflict(
+        [row for source in implied + every for row in source.rows], _cone_ray, task
+    )
 
 
-def _linear_conflict(read: ConstraintSystem, task: Task) -> Conflict | None:
+def _linear_conflict(system: ConstraintSystem, task: Task) -> Conflict | None:
     """A conflict without Euclidean balls. In a small problem, the first that one reads down to."""
-    if (rows := read.ray(linear := read.linear_rows, task)) is None:
+    if (rows := system.ray(linear := system.linear_rows, task)) is None:
         return None
     met = 0
     with suppress(UndecidedError):
-        while read.system.G.nnz <= _SMALL and met < (last := linear.index(rows[-1])):
+        while system.system.G.nnz <= _SMALL and met < (last := linear.index(rows[-1])):
             middle = (met + last + 1) // 2
-            if (earlier := read.ray(linear[:middle], task)) is None:
+            if (earlier := system.ray(linear[:middle], task)) is None:
                 met = middle
             else:
                 rows = earlier
     # A basic ray is minimal in the system's rows, but a row such as |x| ≤ 1 is several of those.
-    if len(read.stating(rows)) == len(rows):
+    if len(system.stating(rows)) == len(rows):
         return Conflict(rows)
-    return _by_deletion(rows, [[row] for row in reversed(rows)], read.ray, task)
+    return _by_deletion(rows, [[row] for row in reversed(rows)], system.ray, task)
 
 
 def _conic_conflict(rows: list[Row], ray: Ray, task: Task) -> Conflict | None:
     """An interior-point method's ray uses needless rows, which are then dropped by halves."""
     if (used := ray(rows, task)) is None:
         return None
+    if len(used) ** 2 > 100 * _SMALL:
+        return Conflict(rows, minimal=False)  # One more solve could outlast the time allowed.
     task = briefly(task, 3.0)
     with suppress(UndecidedError):
         rows = used if len(used) < len(rows) and ray(used, task) is not None else rows
@@ -106,19 +119,22 @@ def _by_deletion(rows: list[Row], spans: list[list[Row]], ray: Ray, task: Task) 
 
 
 def _cone_ray(rows: list[Row], task: Task) -> list[Row] | None:
-    """The `Ray` of any constraints, from a cone solver."""
+    """The `Ray` of any constraints, from their Structure."""
     if not rows:
         return None
     question = _feasibility_problem(groups := grouped(rows))
+    if not question.variables():
+        question = cp.Problem(cp.Minimize(cp.square(cp.Variable())), question.constraints)
     try:
-        answer = second_opinion(question, task)
-    except SolveError as error:
+        canonical = read(question)
+    except UnknownExpressionError as error:
         raise UndecidedError from error
-    if answer.claim != "infeasible":
+    if (ray := conic_ray(canonical.structure, task)) is None:
         return None
+    duals = canonical.duals(ray)
     weights = []
     for constraint, some in zip(question.constraints, groups.values(), strict=True):
-        dual = (answer.duals or {}).get(constraint.id, 1.0)
+        dual = duals[constraint.id]
         parts = dual if isinstance(dual, list) else [dual]
         sizes = np.concatenate([np.abs(np.ravel(part)) for part in parts])
         weights += list(sizes) if len(sizes) == len(some) else [sizes.max()] * len(some)

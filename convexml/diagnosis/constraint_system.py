@@ -9,10 +9,13 @@ from convexml.diagnosis.constraint_rows import ConstraintRows, Row
 from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, farkas_ray
 from convexml.diagnosis.programs import ROUNDING, rows_of
 from convexml.expressions.nodes import UnknownExpressionError
+from convexml.linalg.storage import EPSILON
 from convexml.solvers.protocol import Task
+from convexml.structure.core import TRACE
 from convexml.structure.reader.constraints import add_constraint
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.rewrites import join_loops
+from convexml.structure.reductions.patterns import pattern_of
 from convexml.structure.symbolic import Builder
 
 
@@ -26,6 +29,8 @@ class ConstraintSystem:
 
     def __init__(self, sources: list[ConstraintRows], variables: list[cp.Variable]) -> None:
         reader, found = AffineReader(variables), []
+        patterns = {v.id: pattern_of(v, reader.spans[v.id]) for v in variables}
+        reader.patterns |= {key: each.affine for key, each in patterns.items() if each}
         builder, self.rows = Builder(reader.width), list[Row]()
         for source in sources:
             before = len(builder.terms)
@@ -99,4 +104,7 @@ def _system(builder: Builder, written: np.ndarray) -> tuple[System, np.ndarray]:
     system = System.stacked([block[:3] for block in blocks], np.array(radii))
     ids = np.concatenate([block[3] for block in blocks])
     system.sizes = np.maximum(system.sizes, written[ids, 0])
+    # A constant that is a trace of 1, and of another, meant zero, as it does to the certificate.
+    sizes = np.abs(system.c)
+    system.sizes += sizes / EPSILON * (sizes <= TRACE * min(1.0, sizes.max(initial=0.0)))
     return system, ids

@@ -17,18 +17,23 @@ _PRODUCTS = (nodes.MatMul, nodes.Multiply)
 _NORMS = (*nodes.PNORMS, cp.norm1, cp.norm_inf)
 
 
-def check_problem(problem: cp.Problem, names: Names) -> None:
-    """Raise if the problem is not one that can be solved as it is written, or warn of a slip."""
+def check_problem(problem: cp.Problem, names: Names, gp: bool = False) -> list[Any]:
+    """Raise if a problem cannot be solved as it is written, or warn of a slip. Gives its nodes."""
     for parameter in problem.parameters():
         if parameter.value is None:
             name = Symbols(problem, names).name(parameter)
             raise ValueError(console_safe(f"The parameter {name} has no value."))
     tree = list(nodes.every([problem.objective.expr, *problem.constraints]))
     check_finite(problem, tree, names)
+    if gp:
+        if not problem.is_dgp():
+            raise _not_geometric(problem, names)
+        return tree
     if problem.is_dcp():
         for form in (node for node in tree if type(node) is nodes.QuadForm):
             check_definite(form, problem, names)
-        return warn_of_broadcasts(problem, tree, names)
+        warn_of_broadcasts(problem, tree, names)
+        return tree
     symbols = Symbols(problem, names)
     part = next(p for p in [problem.objective, *problem.constraints] if not p.is_dcp())
     path: list[Any] = [part]
@@ -40,8 +45,32 @@ def check_problem(problem: cp.Problem, names: Names) -> None:
         f"    {symbols.math(culprit).text}",
         _rule(culprit, symbols),
         _unsigned(part, symbols) or _rewrite(path, symbols),
+        _other_discipline(problem),
     ]
     raise NotConvexError(console_safe("\n".join(filter(None, lines))), culprit)
+
+
+def _other_discipline(problem: cp.Problem) -> str:
+    if problem.is_dgp():
+        return "It is a geometric program, which is convex in the logarithms. Pass gp=True."
+    if problem.is_dqcp():
+        return (
+            "It is a quasiconvex program, which cvxpy solves by bisection: problem.solve(qcp=True)."
+        )
+    return ""
+
+
+def _not_geometric(problem: cp.Problem, names: Names) -> NotConvexError:
+    part = culprit = next(p for p in [problem.objective, *problem.constraints] if not p.is_dgp())
+    while below := [arg for arg in culprit.args if not arg.is_dgp()]:
+        culprit = below[0]
+    advice = "Its variables and parameters need pos=True, and its constants must be positive."
+    message = (
+        f"The problem is not a geometric program, because of this in {place_of(part)}:\n"
+        f"    {Symbols(problem, names).math(culprit).text}\n"
+        + ("It is convex as it stands, so leave out gp=True." if problem.is_dcp() else advice)
+    )
+    return NotConvexError(console_safe(message), culprit)
 
 
 def _curvature(node: Any) -> str:

@@ -18,6 +18,7 @@ Names = Mapping[str, Any] | None
 
 _MOST = 12
 """A message lists this many things at most. The error's attributes have them all."""
+_LOSSES = {cp.exp, cp.logistic, cp.log_sum_exp}
 
 
 def infeasible(problem: cp.Problem, conflict: Conflict, names: Names) -> InfeasibleError:
@@ -49,6 +50,20 @@ def infeasible(problem: cp.Problem, conflict: Conflict, names: Names) -> Infeasi
     return InfeasibleError(console_safe(message), constraints, rows)
 
 
+def undefined(problem: cp.Problem, duals: Mapping[int, Any], names: Names) -> InfeasibleError:
+    """The error for constraints, with these multipliers, that leave the objective no domain."""
+    symbols = Symbols(problem, names)
+    parts = {key: dual if isinstance(dual, list) else [dual] for key, dual in duals.items()}
+    used = [c for c in problem.constraints if any(map(np.any, parts[c.id]))]
+    lines = [symbols.math(c).text for c in used[:_MOST]]
+    headline = (
+        "The objective is infinite at every point that meets the constraints: the argument of a "
+        "logarithm or of a reciprocal cannot be positive, or a determinant is always zero."
+    )
+    remedy = "\nLoosen the constraints, or check the data for a rank or a capacity that is too low."
+    return InfeasibleError(console_safe("\n    ".join([headline, *lines]) + remedy), used)
+
+
 def _with_features(constraint: cp.Constraint, rows: list[int]) -> list[str]:
     """Row numbers, each with its feature's name where the row is about one coefficient."""
     for side in constraint.args:
@@ -64,18 +79,16 @@ def unbounded(
     problem: cp.Problem,
     moves: Mapping[int, Any],
     names: Names,
-    found: RecessionDirection | None = None,
+    found: RecessionDirection,
 ) -> UnboundedError:
     """The error for a direction, which is given by variable id."""
     symbols, info = Symbols(problem, names), info_of(problem)
     values = {v: np.array(moves.get(v.id, np.zeros(v.shape))) for v in problem.variables()}
     largest = max(np.abs(value).max(initial=0) for value in values.values()) or 1.0
-    # A cone solver's ray is exact only to its tolerance.
-    dust = 1e-7 * largest if found is None else 0.0
-    values = {v: np.where(np.abs(x) > dust, x / largest, 0.0) for v, x in values.items()}
+    values = {v: x / largest for v, x in values.items()}
     steps = _listed([step for v, x in values.items() for step in _steps(symbols.name(v), v, x)])
     features = [name for v, x in values.items() for name in _features(v, x)]
-    if found is None or found.kind == "descent":
+    if found.kind == "descent":
         way = "rises" if isinstance(problem.objective, cp.Maximize) else "falls"
         cause = f"The problem is unbounded: the objective {way} for ever, and no constraint breaks."
         remedy = "Add a constraint or a squared penalty that stops this, or check the signs."
@@ -87,6 +100,12 @@ def unbounded(
             "growth of a Euclidean norm, and the objective only nears its limit."
         )
         remedy = "Bound these variables, or give the norm a larger weight."
+    elif found.kind == "curve" or not _LOSSES & set(problem.objective.expr.atoms()):
+        cause = (
+            "There is no optimum. From any point, a step in this direction lets the objective "
+            "improve further, although ever more slowly."
+        )
+        remedy = "Bound these variables, or give them a cost."
     else:
         cause = _never_reached(problem, found, features)
         remedy = info.unbounded or (

@@ -15,9 +15,11 @@ from convexml.diagnosis.feasibility import EQUATION, INEQUALITY, System, farkas_
 from convexml.diagnosis.programs import rows_of
 from convexml.functions import Slopes
 from convexml.solvers.protocol import Task
-from convexml.structure import Structure
+from convexml.structure import Structure, Term
 
-Kind = Literal["descent", "norm", "complete", "partial", "some"]
+Kind = Literal["descent", "norm", "curve", "complete", "partial", "some"]
+Gaining = dict[Term, np.ndarray]
+"""For each term, the rows that a direction is wanted to move."""
 
 _MARGIN = 256.0
 """Costs are often products themselves, such as Xᵀy, whose own terms were a hundred times larger."""
@@ -28,7 +30,8 @@ class RecessionDirection:
     """A checked direction of the Structure.
 
     Along a "descent" the objective has no floor, and along a "norm" it nears its limit through a
-    Euclidean norm. Along the others a loss falls towards a limit: on every row if "complete", and
+    Euclidean norm. A "curve" loosens constraints, so that other variables can improve it without
+    end. Along the others a loss falls towards a limit: on every row if "complete", and
     on `rows` of them if "partial". "some" leaves that open.
     """
 
@@ -45,10 +48,11 @@ class Recession:
         lo, hi: the bounds on each row's slope, where its group does not imply them.
         totals, radii: the size of the simplex or the ball that the row's group fills, or else 0.
         groups, examples: the number of that group in the Structure, and within its own term.
-        asymptotic: whether the row belongs to a loss that can fall for ever towards a limit.
+        asymptotic: whether the row belongs to a loss that can fall for ever towards a limit,
+            or else is among the `gaining` ones, if those are given.
     """
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: Structure, gaining: Gaining | None = None) -> None:
         self.width, self.tilted = structure.width, is_tilted(structure)
         self.columns = unconfined(structure, self.tilted)
         self.q = structure.linear[self.columns]
@@ -58,7 +62,7 @@ class Recession:
             if (A := rows_of(term.matrix, self.columns)).nnz:
                 f = term.function.slopes(term.height)
                 matrices.append(A if f.span is None else sp.csr_array(f.span.dense() @ A))
-                parts.append(_by_row(f, term.function.asymptotic))
+                parts.append(_by_row(f, gaining[term] if gaining else term.function.flattens))
         self.A = sp.vstack(matrices, format="csr")
         stacks = map(np.concatenate, zip(*parts, strict=True))
         self.lo, self.hi, self.totals, self.radii, self.examples, self.asymptotic = stacks
@@ -134,7 +138,7 @@ class Recession:
         return members, sizes[rows[first]]
 
 
-def _by_row(f: Slopes, asymptotic: bool) -> list[np.ndarray]:
+def _by_row(f: Slopes, asymptotic: bool | np.ndarray) -> list[np.ndarray]:
     """One term's part of each attribute of a `Recession`."""
     groups = f.groups if len(f.groups) else np.arange(len(f.lo))
     totals, radii = (np.zeros(len(groups)) if s is None else s[groups] for s in (f.totals, f.radii))

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from convexml.diagnosis import programs
 from convexml.diagnosis.programs import CLEAR, ROUNDING, UndecidedError
-from convexml.diagnosis.recession import Kind, Recession, RecessionDirection
+from convexml.diagnosis.recession import Gaining, Kind, Recession, RecessionDirection
 from convexml.solvers.auxiliary import briefly
 from convexml.solvers.protocol import Task
 from convexml.structure import Structure
@@ -15,29 +15,34 @@ from convexml.structure import Structure
 
 def find_separation(structure: Structure, task: Task) -> RecessionDirection | None:
     """For a bounded problem, a checked direction or None. Raises `UndecidedError` otherwise."""
-    if not any(term.function.asymptotic for term in structure.terms):
+    if not any(term.function.flattens for term in structure.terms):
         return None
-    recession = Recession(structure)
-    G, gains, examples = recession.cone()
-    if not gains.any():
-        return None
-    G, _, scale = programs.equilibrated(G)
-    features = np.zeros(G.shape[1], bool)
-    features[: len(recession.columns)] = ~np.isin(recession.columns, structure.intercepts)
-    search = _Search(G, gains, features)
+    search = _Search(structure, Recession(structure))
     if (d := search.any_direction(task)) is None:
         return None
     # What follows only sharpens the message.
     d, kind = search.clearest(d, briefly(task, 2.0))
-    rows = len(np.unique(examples[search.gained(d)]))
-    return RecessionDirection(recession.in_full(d * scale), kind, rows)
+    rows = len(np.unique(search.examples[search.gained(d)]))
+    return RecessionDirection(search.in_full(d), kind, rows)
+
+
+def gaining_direction(
+    structure: Structure, task: Task, gaining: Gaining | None = None
+) -> np.ndarray | None:
+    """Any direction of rate zero that moves some of these rows, or by default those of a loss."""
+    search = _Search(structure, Recession(structure, gaining))
+    return None if (d := search.any_direction(task)) is None else search.in_full(d)
 
 
 class _Search:
     """Directions with Gd ≤ 0 that make some of the rows `gains` negative, with few `features`."""
 
-    def __init__(self, G: sp.csr_array, gains: np.ndarray, features: np.ndarray) -> None:
-        self.G, self.gains, self.features = G, gains, features
+    def __init__(self, structure: Structure, recession: Recession) -> None:
+        G, gains, self.examples = recession.cone()
+        G, _, scale = programs.equilibrated(G) if gains.any() else (G, None, None)
+        self.in_full = lambda d: recession.in_full(d * scale)
+        self.G, self.gains, self.features = G, gains, np.zeros(G.shape[1], bool)
+        self.features[: len(recession.columns)] = ~np.isin(recession.columns, structure.intercepts)
         self.sizes, self.total = abs(G), G.T @ gains.astype(float)
         # Some columns are such directions alone, as a rare category is. This is their sum.
         one_signed = ((G > 0).sum(axis=0) == 0) | ((G < 0).sum(axis=0) == 0)
@@ -57,7 +62,7 @@ class _Search:
         return None
 
     def any_direction(self, task: Task) -> np.ndarray | None:
-        if self.evident is not None:
+        if self.evident is not None or not self.gains.any():
             return self.evident
         decided = False
         with suppress(UndecidedError):

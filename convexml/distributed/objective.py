@@ -61,10 +61,10 @@ class PartitionedObjective(SmoothObjective):
         self.fit = fit
         self.problem, self.shown = fit.pose(fit.sample)
         compiled, w = CompiledProblem(self.problem, fit.tol), self.problem["w"]
-        if (canonical := compiled.canonical) is None:
+        if (canonical := compiled.canonical) is None or canonical.lowering:
             raise ValueError(
-                f"A distributed fit of this loss cannot take {compiled.unknown}. It takes the "
-                "constraints that convexml's own solvers read."
+                "A distributed fit of this loss takes linear constraints and constant bounds on "
+                "norms, but no other constraint and no integer variable."
             )
         presolved, structure = canonical.presolved, canonical.presolved.structure
         smooth = [term for term in structure.terms if term.function.smooth]

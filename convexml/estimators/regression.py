@@ -65,8 +65,9 @@ class LinearRegression(_LinearRegressor):
     def _measure(self, compiled: CompiledProblem, part: Training) -> None:
         if part.output or sp.issparse(part.table.values):
             return
-        # A constraint may keep the whole Problem from being read, but never the loss alone.
-        canonical = compiled.canonical or read(Regressor._posed(self, part, part)[0])
+        if (canonical := compiled.canonical) is None or canonical.lowering:
+            # The constraints have brought in variables that are no part of the loss.
+            canonical = read(Regressor._posed(self, part, part)[0])
         w, kept = canonical.spans[canonical.problem["w"].id], canonical.kept
         features = (kept >= w.start) & (kept < w.stop)
         self.rank_, singular = spectrum(canonical.presolved.structure, features)

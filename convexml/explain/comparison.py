@@ -1,10 +1,10 @@
 """`compare`: one problem through many solvers, side by side."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cvxpy as cp
@@ -24,6 +24,8 @@ from convexml.solving.verbs import solve
 
 # These are ECOS and HiGHS again, behind other interfaces.
 _DUPLICATES = (cp.ECOS_BB, cp.SCIPY)
+# It cuts at a cone without end, and so is entered only where there are integers.
+_FOR_INTEGERS = (cp.SCIP,)
 _HEADINGS = ["solver", "status", "value", "seconds", "iterations", "certificate", "distance"]
 
 
@@ -108,6 +110,7 @@ def compare(
     tol: float = 1e-6,
     time_limit: float | None = None,
     names: Mapping[str, Any] | None = None,
+    gp: bool = False,
 ) -> Comparison:
     """Solve a problem with each solver, and tabulate the answers, the times and the certificates.
 
@@ -119,6 +122,7 @@ def compare(
         tol: the relative error that each certificate allows.
         time_limit: in seconds, for each solver.
         names: such as `locals()`, to name the variables and arrays in the Results and in errors.
+        gp: take it as a geometric program.
 
     Returns:
         A table with a row for each solver. The row of one that refuses or fails says why.
@@ -132,10 +136,11 @@ def compare(
     >>> [(row.solver, row.status) for row in table]
     [('OSQP', 'optimal'), ('direct', 'refused')]
     """
-    task = CompiledProblem(problem, tol, names=names).task
+    task = CompiledProblem(problem, tol, names=names, gp=gp).task
+    run = partial(solve, problem, tol=tol, time_limit=time_limit, names=names, gp=gp)
     rows, answers = [], []
-    for solver in _entrants(solvers):
-        rows.append(row := _row(solver, task, time_limit, names))
+    for solver in _entrants(solvers, task):
+        rows.append(row := _row(solver, task, time_limit, run))
         if row.result is not None:
             answers.append((row.result, problem.solution))
     if solvers is None:
@@ -154,10 +159,11 @@ def compare(
     return Comparison(rows, best, words if target is best else "the closed form")
 
 
-def _entrants(solvers: Any) -> list[Solver | None]:
+def _entrants(solvers: Any, task: Task) -> list[Solver | None]:
     """The solvers to run, with None for `auto`."""
     if solvers is None:
-        return [solver for solver in every_solver() if solver.name not in _DUPLICATES]
+        left_out = _DUPLICATES + (_FOR_INTEGERS if task.structure else ())
+        return [solver for solver in every_solver() if solver.name not in left_out]
     many = isinstance(solvers, Iterable) and not isinstance(solvers, str)
     if not (given := list(solvers) if many else [solvers]):
         raise ValueError("solvers is empty. Name some, or leave it out to compare them all.")
@@ -173,7 +179,7 @@ def _load(solver: Backend) -> None:
 
 
 def _row(
-    solver: Solver | None, task: Task, time_limit: float | None, names: Mapping[str, Any] | None
+    solver: Solver | None, task: Task, time_limit: float | None, run: Callable[..., Result]
 ) -> Row:
     name, began = "auto" if solver is None else solver.name, working_time()
     compiling = seconds_compiling()
@@ -184,9 +190,7 @@ def _row(
         if isinstance(solver, Backend):
             _load(solver)
         with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
-            result = solve(
-                task.problem, solver or name, tol=task.tol, time_limit=time_limit, names=names
-            )
+            result = run(solver or name)
     except InfeasibleError, UnboundedError:
         raise
     except Exception as error:  # A user's solver can fail in any way, and must not end the table.

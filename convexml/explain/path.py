@@ -49,13 +49,14 @@ def path(
     tol: float = 1e-6,
     time_limit: float | None = None,
     names: Mapping[str, Any] | None = None,
+    gp: bool = False,
     **parameter: Any,
 ) -> Path:
     """Solve a problem at each value of one parameter, each time starting from the last answer.
 
     Args:
         problem: a convex problem that follows the rules of DCP.
-        solver, tol, names: as in `solve`.
+        solver, tol, names, gp: as in `solve`.
         time_limit: in seconds, for each solve.
         parameter: its name and values, as in `lam=[10, 1]`. It has its old value afterwards.
 
@@ -85,8 +86,9 @@ def path(
         for value in values:
             began, deadline = time.perf_counter(), deadline_after(time_limit)
             leaf.value = value.copy()
-            compiled = compile_afresh(problem, tol, False, names)
-            start = compiled.canonical.point(last) if compiled.canonical and last else None
+            compiled = compile_afresh(problem, tol, False, names, gp)
+            warm = compiled.canonical if compiled.problem is problem and last else None
+            start = warm.point(last) if warm else None
             task = replace(compiled.task, deadline=deadline, start=start, memory=memory)
             results.append(solve_compiled(compiled, solver, task, False, began))
             last = {variable.id: variable.value for variable in problem.variables()}

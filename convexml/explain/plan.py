@@ -36,7 +36,7 @@ class Plan(Report):
         terms: the terms of Σ f(Az + c) + qᵀz, or none if the problem is not of that form.
         size: the length of z.
         folded: the variables that were eliminated, wholly or in part, such as slacks.
-        unknown: the expression that kept the problem from being of that form, or None.
+        unknown: the integer variable or finite set that keeps it from being of that form, or None.
         order: the solvers that `auto` tries, until one's answer is certified.
         solvers: every solver that can take the problem.
         refusals: why each of the others cannot, by name.
@@ -85,7 +85,7 @@ class Plan(Report):
         return blocks
 
 
-def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
+def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None, *, gp: bool = False) -> Plan:
     """The structure found in a problem, the solvers that can take it, and the one `auto` picks.
 
     The structure is Σ f(Az + c) + qᵀz: known convex functions f of affine maps Az + c of the
@@ -94,6 +94,7 @@ def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
     Args:
         problem: a convex problem that follows the rules of DCP.
         names: such as `locals()`, to give unnamed variables and arrays your own names.
+        gp: take it as a geometric program, and plan for its log transform.
 
     Returns:
         A Plan, with the `terms`, the `solver` that `auto` picks, and the others' `refusals`.
@@ -107,7 +108,8 @@ def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
     >>> found.structured, found.solver, "direct" in found.refusals
     (True, 'interior_point', True)
     """
-    compiled, symbols = CompiledProblem(problem, names=names), Symbols(problem, names)
+    compiled = CompiledProblem(problem, names=names, gp=gp)
+    symbols = Symbols(compiled.problem, names)
     reasons = {solver.name: solver.refusal(compiled.task) for solver in every_solver()}
     canonical = compiled.canonical
     order = [solver.name for solver, _ in automatic(compiled.task)]
@@ -116,16 +118,19 @@ def plan(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Plan:
         terms=_parts(canonical, symbols) if canonical else [],
         size=canonical.structure.width if canonical else 0,
         folded=_folded(canonical, symbols) if canonical else [],
-        unknown=None if canonical else _culprit(compiled.unknown, symbols),
+        unknown=None if canonical else _discrete(compiled.problem, symbols),
         order=list(dict.fromkeys(order)),
         solvers=[name for name, reason in reasons.items() if reason is None],
         refusals={name: reason for name, reason in reasons.items() if reason is not None},
     )
 
 
-def _culprit(item: Any, symbols: Symbols) -> str:
-    text = symbols.math(item).text
-    if not isinstance(item, cp.Variable):
+def _discrete(problem: cp.Problem, symbols: Symbols) -> str:
+    """What makes a problem discrete."""
+    sets = [c for c in problem.constraints if type(c) is cp.FiniteSet]
+    whole = [v for v in problem.variables() if attributes_of(v).keys() & {"boolean", "integer"}]
+    text = symbols.math(item := [*whole, *sets][0]).text
+    if not whole:
         return text
     kinds = [kind for kind, value in attributes_of(item).items() if np.isscalar(value)]
     return " ".join(["the", *kinds, "variable", text])
@@ -141,8 +146,10 @@ def _parts(canonical: CanonicalForm, symbols: Symbols) -> list[Part]:
 
 
 def _folded(canonical: CanonicalForm, symbols: Symbols) -> list[str]:
-    gone = np.ones(sum(variable.size for variable in canonical.variables), bool)
+    gone = np.ones(canonical.width, bool)
     gone[canonical.kept] = False
+    for pattern in canonical.lowering.folds if canonical.lowering else ():
+        gone[pattern.columns] = False
     return [symbols.name(v) for v in canonical.variables if gone[canonical.spans[v.id]].any()]
 
 

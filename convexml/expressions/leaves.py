@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from convexml.inputs.tables import dense
 from convexml.kernels import KernelMatrix
 from convexml.models import LinearModel
 
@@ -104,6 +105,16 @@ class Coefficients(cp.Variable):
 def attributes_of(leaf: cp.Variable | cp.Parameter) -> dict[str, Any]:
     """The attributes that are on. cvxpy tests them for truth, so `np.False_`, 0 and [] are off."""
     return {name: setting for name, setting in leaf.attributes.items() if setting}
+
+
+def shaped(variable: cp.Variable, value: np.ndarray) -> np.ndarray:
+    """A user's value for a variable, in the variable's shape."""
+    array = dense(value)
+    if np.squeeze(array).shape != tuple(n for n in variable.shape if n != 1):
+        raise ValueError(
+            f"{variable.name()} has the shape {variable.shape}, but its value has {array.shape}."
+        )
+    return array.reshape(variable.shape).astype(complex if variable.is_complex() else float)
 
 
 def linear_model(w: Coefficients, w_value: Any, b_value: Any = None) -> LinearModel:

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms import affine
 from cvxpy.atoms.affine import wraps
+from cvxpy.atoms.matrix_frac import MatrixFrac
 from cvxpy.atoms.perspective import PerspectiveAtom
 from cvxpy.atoms.quad_form import SymbolicQuadForm
 from cvxpy.atoms.suppfunc import SuppFuncAtom
@@ -40,6 +41,8 @@ Support = SuppFuncAtom
 Partial = PartialProblem
 Equality = cp.constraints.Equality
 Inequality = cp.constraints.Inequality
+AffineAtom = affine.affine_atom.AffAtom
+Leaf = cp.expressions.leaf.Leaf
 Elementwise = cp.atoms.elementwise.elementwise.Elementwise
 
 VARIABLES = {cp.Variable, Coefficients}
@@ -71,6 +74,11 @@ class UnknownExpressionError(Exception):
         self.culprit = culprit
 
 
+def is_even_power(node: Any) -> bool:
+    """Whether a power is defined for negative numbers too. To cvxpy, only 2, 4, 8, … are."""
+    return bool(node.p.value > 1 and np.log2(node.p.value) % 1 == 0)
+
+
 def bottom_up[T](
     root: Any, children: Callable[[Any], list[Any]], combine: Callable[..., T], done: dict[int, T]
 ) -> T:
@@ -85,6 +93,12 @@ def bottom_up[T](
             stack.append((node, found))  # type: ignore[arg-type]
             stack.extend((child, None) for child in found)
     return done[id(root)]
+
+
+def rebuilt(node: Any, args: list[Any]) -> Any:
+    """The node on these arguments, which is a copy only if one of them is new."""
+    unchanged = all(new is old for new, old in zip(args, node.args, strict=True))
+    return node if unchanged else node.copy(args)
 
 
 def every(roots: list[Any], left_to_right: bool = False) -> Iterator[Any]:
@@ -121,6 +135,8 @@ def evaluate(
             return node.matrix if node is not expression else node.value
         if not node.args:
             return given[node.id] if getattr(node, "id", None) in given else node.value
+        if type(node) in (Partial, Support):
+            return _inner_optimum(node, given)
         if type(node) is QuadForm and type(node.args[1]) is Gram:
             return np.ravel(args[0]) @ args[1].matvec(np.ravel(args[0]))
         if type(node) is MatMul and type(node.args[0]) is Gram and type(node.args[1]) is not Gram:
@@ -130,11 +146,36 @@ def evaluate(
             return matvec(*args)
         pairs = zip(node.args, args, strict=True)
         args = [arg.value if type(arg) is Gram else value for arg, value in pairs]
-        value = _with_settings(node, given).numeric(args)
+        value = (
+            _matrix_frac(*args)
+            if type(node) is MatrixFrac
+            else _with_settings(node, given).numeric(args)
+        )
         # `upper_tri` gives a vector for a column.
         return np.reshape(value, node.shape) if type(node) is cp.upper_tri else value
 
     return bottom_up(expression, _needed, combine, {} if done is None else done)
+
+
+def _inner_optimum(node: Any, given: Mapping[int, Any]) -> Any:
+    """The value of a node that is a problem of its own, which cvxpy solves at the given values."""
+    held = [(leaf, leaf.value) for leaf in node.variables() if leaf.id in given]
+    try:
+        for leaf, _ in held:
+            leaf.save_value(given[leaf.id])
+        return node.value
+    finally:
+        for leaf, value in held:
+            leaf.save_value(value)
+
+
+def _matrix_frac(X: Any, P: Any) -> float:
+    """tr XᵀP⁻¹X, also where P is singular, as it often is at an optimum. cvxpy's value raises."""
+    X, P = (storage.to_dense(each) for each in (X, P))
+    scale = np.sqrt(np.maximum(np.abs(np.diag(P)), 1e-300))
+    values, vectors = np.linalg.eigh(np.nan_to_num(P / scale / scale[:, None]))
+    along = np.abs(vectors.conj().T @ (X.reshape(len(P), -1) / scale[:, None])) ** 2
+    return float(along.sum(axis=1) @ (1 / np.maximum(values, len(P) * storage.EPSILON)))
 
 
 def _with_settings(node: Any, given: Mapping[int, Any]) -> Any:
@@ -149,7 +190,7 @@ def _with_settings(node: Any, given: Mapping[int, Any]) -> Any:
 
 def _needed(node: Any) -> list[Any]:
     # An empty slice of variables counts as a constant, though they may hold no value.
-    return [] if 0 in node.shape else node.args
+    return [] if 0 in node.shape or type(node) in (Partial, Support) else node.args
 
 
 def store_solution(
@@ -167,11 +208,10 @@ def store_solution(
     for variable in problem.variables():
         variable.save_value(values.get(variable.id))
     for constraint in problem.constraints:
-        if duals.get(constraint.id) is not None:
-            constraint.save_dual_value(duals[constraint.id])
-        else:
-            for dual in constraint.dual_variables:
-                dual.save_value(None)
+        found, count = duals.get(constraint.id), len(constraint.dual_variables)
+        parts = found if isinstance(found, list) else [found] * count
+        for dual, part in zip(constraint.dual_variables, parts, strict=True):
+            dual.save_value(part)
     problem._status, problem._value = status, value
     problem._solution = Solution(status, value, dict(values), dict(duals), {})
     problem._solver_stats = stats and SolverStats(stats[0], stats[1], None, stats[2])
@@ -187,6 +227,7 @@ SIDES: dict[type, tuple[float, ...]] = {
     Equality: (1.0, -1.0),
     cp.Zero: (1.0,),
     cp.NonNeg: (-1.0,),
+    cp.NonPos: (1.0,),
 }
 """The signs with which a linear constraint's arguments add up to what must be ≤ 0, or = 0."""
 
@@ -201,17 +242,27 @@ def excess(
 ) -> tuple[np.ndarray, float]:
     """By how much each row of a constraint is broken, and the size of its largest finite side.
 
-    Cones are laid out as their multipliers are: each one's excess, then a zero for each entry.
+    It is an equation, an inequality, or an `SOC`, whose rows are its cones.
     """
     found = (evaluate(arg, values, done, matvec) for arg in constraint.args)
     sides = [side.toarray() if sp.issparse(side) else np.asarray(side) for side in found]
     size = max(np.abs(side).max(initial=0.0, where=np.isfinite(side)) for side in sides)
     if type(constraint) is cp.SOC:
-        inside = by_cone(constraint, sides[1])
-        over = np.linalg.norm(inside, axis=1) - sides[0].ravel()
-        return np.column_stack([over, np.zeros(inside.shape)]).ravel(), size
+        return np.linalg.norm(by_cone(constraint, sides[1]), axis=1) - sides[0].ravel(), size
     total = sum(sign * side for sign, side in zip(SIDES[type(constraint)], sides, strict=True))
     return np.asarray(np.abs(total) if isinstance(constraint, EQUATIONS) else total), size
+
+
+def summands(constraint: cp.Constraint) -> list[tuple[Any, float]]:
+    """Signed expressions that add up to what must be ≤ 0."""
+    stack, found = list(zip(constraint.args, SIDES[type(constraint)], strict=True)), []
+    while stack:
+        node, sign = stack.pop()
+        if node.is_affine() or type(node) not in (Add, Negate):
+            found.append((node, sign))
+        else:
+            stack += [(arg, sign if type(node) is Add else -sign) for arg in node.args]
+    return found
 
 
 def by_cone(constraint: Any, entries: np.ndarray) -> np.ndarray:

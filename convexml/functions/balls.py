@@ -16,6 +16,7 @@ from convexml.functions.base import (
     euclidean_norm,
     shrunk,
 )
+from convexml.functions.cone_form import ConeForm
 from convexml.functions.second_order import ConeBlock, Point
 from convexml.linalg.curvature import Curvature, Diagonal, stretched
 
@@ -109,6 +110,10 @@ class Ball2(Ball):
         centre, groups = Point(np.array([self.radius]), 0 * r), np.zeros(len(r), int)
         return ConeBlock(centre, product / centre.head, groups, is_ball=True)
 
+    def cone_form(self, form: ConeForm) -> None:
+        together = np.zeros(form.r.shape[0], int)
+        form.bound_norms(form.constants(np.array([self.radius])), form.r, together)
+
     def barrier_degree(self, height: int) -> int:
         return 1
 
@@ -156,6 +161,11 @@ class Ball1(Ball):
 
     def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
         return L1BallBlock(self.radius, len(r), product)
+
+    def cone_form(self, form: ConeForm) -> None:
+        sizes, together = form.variables(form.r.shape[0]), np.zeros(form.r.shape[0], int)
+        form.require("nonneg", sizes - form.r, sizes + form.r)
+        form.require("nonneg", form.constants(np.array([self.radius])) - form.sums(sizes, together))
 
     def barrier_degree(self, height: int) -> int:
         return 2 * height + 1

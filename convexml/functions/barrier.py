@@ -46,6 +46,10 @@ class Block(ABC):
         """The sum of the products, after a step of this length."""
         return 0.0
 
+    def within_domain(self, r: np.ndarray) -> np.ndarray:
+        """The point that r is on its way to, if the function may have no value at r itself."""
+        return r
+
 
 class PairedBlock(Block):
     """A block whose products are those of two positive vectors, `slack` ∘ `dual`."""
@@ -70,3 +74,37 @@ class PairedBlock(Block):
     def advance(self, length: float) -> None:
         self.a = self.a + length * self.d_a
         self.slack, self.dual = self.slack + length * self.d_slack, self.dual + length * self.d_dual
+
+
+class SlackBlock(PairedBlock):
+    """r equals a `slack` that stays inside a cone, and a = −`dual` stays inside the polar cone.
+
+    r itself may start outside. The step is Δdual = wanted − DΔslack.
+    """
+
+    def __init__(self, slack: np.ndarray, dual: np.ndarray, degree: int) -> None:
+        self.slack, self.dual, self.a, self.degree = slack, dual, -dual, degree
+
+    @abstractmethod
+    def scaling(self) -> Curvature:
+        """D, which takes the slack to its dual."""
+
+    @abstractmethod
+    def wanted(self, target: float) -> np.ndarray:
+        """The change of the dual that would meet the target if the slack stood still."""
+
+    def linearise(self, r: np.ndarray) -> Curvature:
+        self.misfit, self.curvature = r - self.slack, self.scaling()
+        return self.curvature
+
+    def aim(self, target: float) -> np.ndarray:
+        self.h = self.curvature.matvec(self.misfit) - self.wanted(target)
+        return self.a + self.h
+
+    def direct(self, change: np.ndarray) -> float:
+        self.d_slack, self.d_a = change + self.misfit, self.curvature.matvec(change) + self.h
+        self.d_dual = -self.d_a
+        return self.longest_step()
+
+    def within_domain(self, r: np.ndarray) -> np.ndarray:
+        return self.slack

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.functions.barrier import Block
+from convexml.functions.cone_form import ConeForm
 from convexml.linalg.curvature import Curvature, Symmetric
 from convexml.linalg.storage import Storage
 
@@ -28,6 +29,9 @@ class Slopes:
         totals: each group's Σ (a − lo), if the domain is a simplex.
         radii: the most that each group's ‖a‖₂ may be, if it is a ball.
         span: the matrix in whose range a lies, if it is a subspace.
+        cone: the constraint that directions must meet, if the slopes fill its polar cone. `lo`
+            and `hi` are then only a box around that.
+        floor: False if the function falls without end while its slope tends to zero, as −log does.
     """
 
     lo: np.ndarray
@@ -36,6 +40,8 @@ class Slopes:
     totals: np.ndarray | None = None
     radii: np.ndarray | None = None
     span: Symmetric | None = None
+    cone: Function | None = None
+    floor: bool = True
 
     @classmethod
     def free(cls, height: int, span: Symmetric | None = None) -> Slopes:
@@ -49,7 +55,7 @@ class Slopes:
     @property
     def independent(self) -> bool:
         """Whether one row can take any slope from lo to hi while the others stay near zero."""
-        return self.totals is None and self.span is None
+        return self.totals is None and self.span is None and self.cone is None
 
     @property
     def has_zero(self) -> bool:
@@ -57,7 +63,7 @@ class Slopes:
         if self.totals is not None:
             needed = -np.bincount(self.groups, self.lo)
             return bool(self.lo.max() <= 0) and np.allclose(needed, self.totals, 1e-12, 0)
-        return bool(self.lo.max() <= 0 <= self.hi.min())
+        return self.floor and bool(self.lo.max() <= 0 <= self.hi.min())
 
 
 class Conjugate(NamedTuple):
@@ -137,8 +143,14 @@ class Function(ABC):
     """Whether it is a sum over blocks of `block` rows, so that `take` may pick any of those."""
 
     asymptotic: ClassVar[bool] = False
-    """Whether it can fall for ever towards a value that it never reaches."""
+    """Whether it is made of exponentials, which bend over a length of 1 and then level off."""
 
+    has_domain: ClassVar[bool] = False
+    """Whether it is smooth inside a cone such as r > 0, and infinite outside it."""
+    conic: ClassVar[bool] = False
+    """Whether it is the constraint that each `block` of rows lies in a cone that is curved."""
+    of_matrices: ClassVar[bool] = False
+    """Whether each `block` of rows is a symmetric matrix, whose Hessian is dense."""
     stiffest_at_zero: ClassVar[bool] = False
     """Whether its curvature is nowhere greater than at r = 0."""
 
@@ -172,8 +184,18 @@ class Function(ABC):
 
     @property
     def constraint(self) -> bool:
-        """Whether it is infinite somewhere."""
+        """Whether it is a constraint, which gives a multiplier but no curvature."""
         return False
+
+    @property
+    def restricts(self) -> bool:
+        """Whether it is infinite somewhere."""
+        return self.has_domain or self.constraint
+
+    @property
+    def flattens(self) -> bool:
+        """Whether it can fall for ever while its slope tends to one that it never has."""
+        return self.asymptotic
 
     @property
     def equality(self) -> bool:
@@ -212,6 +234,10 @@ class Function(ABC):
     def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
         """Its block of the interior-point method at r, with every product about this large."""
 
+    @abstractmethod
+    def cone_form(self, form: ConeForm) -> None:
+        """State f(form.r) as a cone program, for a backend."""
+
     def barrier_degree(self, height: int) -> int:
         """How many products of a slack and its multiplier that block has."""
         return 0
@@ -243,6 +269,10 @@ class Function(ABC):
     def centred(self, r: np.ndarray) -> np.ndarray:
         """Each row, measured from its breakpoint. The slopes there are those at r."""
         return r
+
+    def distance(self, r: np.ndarray) -> np.ndarray:
+        """How far each row is from where the function has no derivative."""
+        return self.pooled(np.abs(self.centred(r)))
 
     def pooled(self, v: np.ndarray) -> np.ndarray:
         """A number for each row, averaged over the rows that have one gap between them."""
@@ -292,6 +322,21 @@ class Function(ABC):
     def dual_scaling(self, a: np.ndarray) -> float:
         """The largest θ ≤ 1 that puts θa where f* is finite, or 1 if no θ > 0 does."""
         return 1.0
+
+    def interior(self, row_scale: np.ndarray) -> np.ndarray:
+        """A direction on these scales that leads inside a constraint, or 0 if none does."""
+        return np.zeros(len(row_scale))
+
+    def positive_rows(self, nonzero: np.ndarray) -> np.ndarray:
+        """The rows at whose zero it is infinite, given those that are clearly `nonzero`."""
+        return np.zeros(len(nonzero), bool)
+
+    def loosening(self, levels: np.ndarray) -> np.ndarray:
+        """The rows of cones that a step along its own axis takes from anywhere to the inside.
+
+        `levels` has the values of the rows that are constant, and NaN for the others.
+        """
+        return np.zeros(len(levels), bool)
 
     def root(self) -> Root | None:
         """The norm of which it is a power, if any. A bound on it is then a ball."""
@@ -354,6 +399,11 @@ def worst_ratio(excess: np.ndarray, size: np.ndarray) -> float:
     """The largest of excess / size, counting only positive excesses."""
     over = excess > 0
     return float((excess[over] / np.maximum(size[over], 1e-300)).max()) if over.any() else 0.0
+
+
+def relative(error: float, scale: float) -> float:
+    """error / scale, where 0 / 0 is 0 and NaN is infinite, so that it fails every tolerance."""
+    return 0.0 if error == 0 else float(error / scale) if error > 0 and scale > 0 else np.inf
 
 
 def scaling_within(a: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> float:

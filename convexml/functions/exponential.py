@@ -6,8 +6,10 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from convexml.functions.base import Conjugate, Named, Slopes, scaling_within, shrunk
+from convexml.functions.cone_form import ConeForm
 from convexml.functions.smooth import Smooth
 from convexml.linalg.curvature import Diagonal, Stretched
 
@@ -31,6 +33,14 @@ def _relative_entropy(p: Any, total: Any) -> Any:
     # cvxpy's rel_entr broadcasts a scalar, but not a column.
     fits = total.shape in ((), p.shape)
     return cp.rel_entr(p, total if fits else cp.broadcast_to(total, p.shape))
+
+
+def _log_sum_exp(form: ConeForm, r: Any, groups: np.ndarray) -> Any:
+    """New variables t with Σ exp(r − t) ≤ 1 in each group."""
+    t, shares = form.variables(groups.max() + 1), form.variables(len(groups))
+    form.require("exp", r - t[groups], form.constants(np.ones(len(groups))), shares)
+    form.require("nonneg", form.constants(np.ones(t.shape[0])) - form.sums(shares, groups))
+    return t
 
 
 @dataclass(eq=False)
@@ -120,6 +130,11 @@ class Logistic(Loss):
             np.maximum(curvature.weights, 1e-6 * secant, out=curvature.weights)
         return curvature
 
+    def cone_form(self, form: ConeForm) -> None:
+        both, groups = sp.vstack([0 * form.r, form.r]), np.tile(np.arange(len(self.lo)), 2)
+        form.minimize(self.lo, form.r)
+        form.minimize(self.hi - self.lo, _log_sum_exp(form, both, groups))
+
     def observations(self) -> np.ndarray:
         return np.array([-self.lo, self.hi])
 
@@ -158,6 +173,11 @@ class Exponential(Loss):
 
     def curvature(self, r: np.ndarray) -> Diagonal:
         return Diagonal(self._rate(r))
+
+    def cone_form(self, form: ConeForm) -> None:
+        form.minimize(self.lo, form.r)
+        form.minimize(self.weight, rates := form.variables(len(self.lo)))
+        form.require("exp", form.r, form.constants(np.ones(len(self.lo))), rates)
 
     def divergence(self, r: np.ndarray, change: np.ndarray) -> np.ndarray:
         return self.weight * _divergence(np.minimum(r, _STEEPEST), change / self.weight)
@@ -271,6 +291,11 @@ class LogSumExp(Smooth):
     def slopes(self, height: int) -> Slopes:
         groups, totals = np.arange(height) // self.classes, self.weight[:: self.classes]
         return Slopes(self.tilt, self.tilt + self.weight, groups, totals)
+
+    def cone_form(self, form: ConeForm) -> None:
+        groups = np.arange(len(self.tilt)) // self.classes
+        form.minimize(self.tilt, form.r)
+        form.minimize(self.weight[:: self.classes], _log_sum_exp(form, form.r, groups))
 
     def tilted(self, slope: np.ndarray) -> LogSumExp:
         return LogSumExp(self.weight, self.tilt + slope, self.classes)

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from convexml.functions.barrier import Block, PairedBlock
 from convexml.functions.base import TINY, Face, Function, Slopes, shrunk
+from convexml.functions.cone_form import ConeForm
 from convexml.linalg.curvature import Curvature, stretched
 
 
@@ -85,6 +86,10 @@ class Max(Function):
 
     def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
         return SimplexBlock(self, r, product)
+
+    def cone_form(self, form: ConeForm) -> None:
+        form.minimize(self.weight, tops := form.variables(len(self.weight)))
+        form.require("nonneg", tops[self.groups] - form.r)
 
     def barrier_degree(self, height: int) -> int:
         return height

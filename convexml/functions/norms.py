@@ -6,6 +6,7 @@ import numpy as np
 
 from convexml.functions.barrier import Block
 from convexml.functions.base import TINY, Face, Function, Root, Slopes, shrunk
+from convexml.functions.cone_form import ConeForm
 from convexml.functions.second_order import ConeBlock, Point
 from convexml.linalg.curvature import Curvature, stretched
 
@@ -82,6 +83,10 @@ class Norms(Function):
     def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
         inside = Point(product / self.weight + self.lengths(r), r.copy())
         return ConeBlock(inside, self.weight, self.groups, is_ball=False)
+
+    def cone_form(self, form: ConeForm) -> None:
+        form.minimize(self.weight, lengths := form.variables(len(self.weight)))
+        form.bound_norms(lengths, form.r, self.groups)
 
     def barrier_degree(self, height: int) -> int:
         return len(self.weight)

@@ -6,6 +6,7 @@ from typing import Self
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from convexml.functions.barrier import Block, PairedBlock
 from convexml.functions.base import (
@@ -20,6 +21,7 @@ from convexml.functions.base import (
     shrunk,
     worst_ratio,
 )
+from convexml.functions.cone_form import ConeForm
 from convexml.linalg.curvature import Diagonal
 
 _WIDEST_START = 1e3
@@ -164,6 +166,9 @@ class Piecewise(Function):
         active = (pushed > self.lo) & (pushed < self.hi)
         return Face(np.where(active, a, self.clip(pushed)), active=active)
 
+    def interior(self, row_scale: np.ndarray) -> np.ndarray:
+        return row_scale * self.constraint * (self.pattern[1] - self.pattern[0])
+
     def linear_rows(self) -> tuple[np.ndarray, np.ndarray]:
         return self.lo == self.hi, self.lo
 
@@ -181,6 +186,22 @@ class Piecewise(Function):
 
     def barrier(self, r: np.ndarray, row_scale: np.ndarray, product: float) -> Block:
         return BoxBlock(self, r, row_scale, product)
+
+    def cone_form(self, form: ConeForm) -> None:
+        (has_lo, has_hi, curved), r = self.pattern, form.r
+        if curved:
+            # The squares take as much of r as is cheapest, and the slopes lo and hi the rest.
+            part = r if self.quadratic else form.variables(len(self.m))
+            form.minimize_form(sp.diags_array(1 / self.m), part)
+            r = r - part
+        form.minimize(self._sides[0], r)
+        if has_lo and has_hi:
+            form.minimize(self.hi - self.lo, above := form.variables(len(self.m)))
+            form.require("nonneg", above, above - r)
+        elif has_lo or has_hi:
+            form.require("nonneg", r if has_hi else -r)
+        elif not curved:
+            form.require("zero", r)
 
     def barrier_degree(self, height: int) -> int:
         return height * sum(self.pattern[:2])

@@ -7,11 +7,13 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.functions.base import Conjugate, Named, Root, Slopes, shrunk
+from convexml.functions.cone_form import ConeForm
 from convexml.functions.smooth import Smooth
 from convexml.kernels import KernelMatrix
 from convexml.linalg import storage
 from convexml.linalg.curvature import Curvature, Form
 from convexml.linalg.spectral import square_root
+from convexml.runtime.memory import require_memory
 
 
 @dataclass(eq=False)
@@ -47,6 +49,10 @@ class Quadratic(Smooth):
 
     def conjugate(self, named: Named) -> Conjugate:
         return Conjugate(lambda v: cp.quad_form(v, named(self.P)), 0.5 * self.weight, 2)
+
+    def cone_form(self, form: ConeForm) -> None:
+        require_memory(100 * self.P.shape[0] ** 2, "A quadratic form", "Use fewer rows.")
+        form.minimize_form(self.weight * self.P.dense(), form.r)
 
     def root(self) -> Root:
         return Root(square_root(0.5 * self.weight * self.P.dense()), 2, 2)

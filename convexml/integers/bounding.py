@@ -6,21 +6,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
-from convexml.certificate.cone import ConeProgram
 from convexml.certificate.scales import COLUMN_ROUNDING
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.integers.program import ROUNDING, Program, Rows
 from convexml.integers.scaling import ACCURACY, LARGE, NEAR, Scaled
 from convexml.solvers.auxiliary import briefly
 from convexml.solvers.backends.adapter import Backend, BackendRun
-from convexml.solvers.backends.options import BACKEND_OPTIONS, Call
+from convexml.solvers.backends.lowered import solve_program
 from convexml.solvers.candidate import Candidate
+from convexml.solvers.cone_program import ConeProgram
 from convexml.solvers.protocol import Task
 
 MAX_SIZE = 1e-7 / ROUNDING
@@ -135,12 +133,8 @@ def _lazily(scaled: Scaled, solve: Callable[..., NodeSolution], lazy: np.ndarray
 
 def of_relaxation(cone: ConeProgram, task: Task) -> NodeSolution:
     """What Clarabel says of the program without its integer conditions."""
-    clarabel = BACKEND_OPTIONS[cp.CLARABEL]
-    dims = SimpleNamespace(**vars(cone.cones), p3d=[], pnd=cone.cones.power)
-    data = {"P": cone.P.tocsc(), "c": cone.c, "A": cone.A.tocsc(), "b": cone.b, "dims": dims}
-    options = clarabel.arguments(ACCURACY / 100, task.seconds_left, False, {})
-    raw, _ = clarabel.run(Call(SOLVER_MAP_CONIC[cp.CLARABEL], data, options, False, math.inf))
-    y, multipliers, status = np.array(raw.x), np.array(raw.z), str(raw.status)
+    raw = solve_program(cp.CLARABEL, cone, ACCURACY / 100, replace(task, options={}, verbose=False))
+    y, multipliers, status = raw.x, raw.y, raw.status
     if status == "PrimalInfeasible":
         # The multipliers refute only the points that are too small to make up their residual.
         refuted = -cone.b @ multipliers > MAX_SIZE * np.abs(cone.A.T @ multipliers).max(initial=0)
@@ -199,7 +193,7 @@ def _one_run(solver: Backend, cone: ConeProgram, integer: np.ndarray, task: Task
     # With a tolerance below the rounding of the constants, it would refute feasible points.
     accuracy = max(ACCURACY, ROUNDING * min(np.abs(cone.b).max(initial=0), MAX_SIZE))
     run = BackendRun(solver, replace(task, problem=_problem(cone, y)), accuracy)
-    answer = run.answer(rays=False)
+    answer = run.answer()
     if answer.values is None:
         return NodeSolution(None, math.inf if answer.claim == "infeasible" else -math.inf)
     value, bound = cone.value(answer.values[y.id]), run.bound

@@ -6,12 +6,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexml.certificate.cone import relative
 from convexml.certificate.misreading import term_sizes
 from convexml.expressions import nodes
+from convexml.functions.base import relative
 from convexml.integers.program import ROUNDING
 from convexml.solvers.backends.rewrite import remaining, twin
-from convexml.solvers.backends.violation import violation
+from convexml.structure.reader.cones import CONES, add_cone
+from convexml.structure.reader.linear import AffineReader
+from convexml.structure.symbolic import Builder
 
 Values = Mapping[int, np.ndarray]
 
@@ -77,7 +79,18 @@ def _broken(constraint: cp.Constraint, values: Values, rounding: float = ROUNDIN
         excess, size = nodes.excess(constraint, values, {})[0], sum(sizes)
     else:
         sides = [cp.Constant(nodes.evaluate(arg, values)) for arg in constraint.args]
-        excess, size = np.max(violation(constraint.copy(sides))), max(map(np.max, sizes))
+        size = max(map(np.max, sizes))
+        excess = np.array(_outside(constraint.copy(sides), rounding * size))
     excess, size = np.broadcast_arrays(excess, size)
     bad = ~(excess <= rounding * size)
     return max(map(relative, excess[bad], size[bad], strict=True), default=0.0)
+
+
+def _outside(cone: cp.Constraint, roundoff: float) -> float:
+    """How far constants lie outside a cone, if further than `roundoff`."""
+    if type(cone) not in CONES:
+        return float(np.max(cone.violation()))
+    add_cone(AffineReader([]), builder := Builder(0), cone, cone)
+    f, r = builder.terms[0].function, builder.terms[0].affine.offset
+    beyond = f.violation(r, np.ones(len(r)), np.full(len(r), roundoff))
+    return beyond and beyond + roundoff

@@ -11,9 +11,9 @@ import numpy as np
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from convexml.certificate import Certificate
-from convexml.certificate.cone import relative
 from convexml.certificate.misreading import term_sizes
 from convexml.errors import InfeasibleError, SolveError, UnboundedError
+from convexml.functions.base import relative
 from convexml.integers.bounding import SolveContinuous
 from convexml.integers.fixing import Values, fix_integers, holds, rounded
 from convexml.integers.frames import Frame

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from convexml.certificate.cone import ConeProgram
+from convexml.solvers.cone_program import ConeProgram
 from convexml.structure.core import EPSILON
 
 ROUNDING = 16 * EPSILON

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.certificate.cone import ConeProgram
 from convexml.integers.program import ROUNDING, Program, Rows
 from convexml.linalg.accurate import accurate_dots
+from convexml.solvers.cone_program import ConeProgram
 
 ACCURACY = 1e-9
 """The tolerance that the solvers are given, on numbers near 1."""

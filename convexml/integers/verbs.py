@@ -10,12 +10,12 @@ import numpy as np
 from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedint
 
 from convexml.certificate import Certificate
-from convexml.errors import SolveError, UnboundedError
+from convexml.errors import InfeasibleError, SolveError, UnboundedError
 from convexml.expressions import nodes
 from convexml.integers.bounding import SolveContinuous
 from convexml.integers.fixing import Values, entries, fix_integers, rounded
 from convexml.integers.search import Search
-from convexml.solvers.backends import Backend, in_order_for
+from convexml.solvers.backends import Backend, integer_solvers
 from convexml.solvers.backends.quiet import quietly
 from convexml.solvers.backends.rewrite import twin, with_values
 from convexml.solvers.candidate import Candidate, UncertifiedError, objective_at
@@ -30,6 +30,10 @@ FALLBACK = "branch_and_bound"
 _UNCONFIRMED = (
     "it says 'infeasible', unconfirmed. Such a claim can be checked only if it holds without the "
     "integer conditions too. If it is true, those conditions may be the cause"
+)
+_NO_WHOLE_POINT = (
+    "No point meets the constraints and the integer conditions together. That rests on the search "
+    "of {}, as a bound on the integers does. Loosen a constraint, or an integer condition."
 )
 _INSTALL = "SCIP is much faster on quadratic and second-order problems: pip install pyscipopt"
 
@@ -47,7 +51,8 @@ def solve(task: Task, solve_continuous: SolveContinuous, solver: Solver | None =
         else:
             name, failure, candidate = solver.name, None, _named(search, solver)
         if candidate is None:
-            raise SolveError(failure)
+            refuted = InfeasibleError(_NO_WHOLE_POINT.format(name), task.problem.constraints)
+            raise refuted if search.lower == math.inf else SolveError(failure)
         _require_attained(search)
         values = {v.id: candidate.values[v.id] for v in task.problem.variables()}
         certificate = _certificate(search, candidate.value, candidate.certificate)
@@ -144,7 +149,7 @@ def _varying(cost: cp.Expression) -> cp.Expression:
 def _automatic(search: Search) -> tuple[str, str | None]:
     """Close the gap. Gives the name of the last solver to run, and what went wrong if all did."""
     task = replace(search.task, options={})
-    able = [solver for solver in in_order_for(task.problem) if solver.refusal(task) is None]
+    able = [solver for solver in integer_solvers() if solver.refusal(task) is None]
     bounding = [s for s in able if s.options.bounds_integers and not s.options.brittle]
     failures, refuted = [], False
     for solver in [*bounding, None]:

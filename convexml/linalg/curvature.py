@@ -11,9 +11,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexml.linalg import storage
+from convexml.linalg.congruence import Congruence
 from convexml.linalg.operators import Design, Matrix, Selection, places
 from convexml.linalg.spectral import square_root
-from convexml.linalg.storage import Storage
+from convexml.linalg.storage import EPSILON, Storage
 
 
 @dataclass(eq=False)
@@ -45,10 +46,11 @@ class Diagonal:
 
 @dataclass(eq=False)
 class Stretched(Diagonal):
-    """A diagonal, stretched along one direction in each group of rows.
+    """A diagonal, stretched along a few directions in each group of rows.
 
     D = √W (I + Σ (stretch − 1) uuᵀ) √W, where `unit` holds one unit vector u per group. This is
-    the shape of the Hessian of a norm, of log-sum-exp, and of the barrier of a cone.
+    the shape of the Hessian of a norm, of log-sum-exp, and of the barrier of a cone. For several
+    orthogonal directions, `unit` and `groups` have a row for each.
     """
 
     groups: np.ndarray
@@ -56,8 +58,9 @@ class Stretched(Diagonal):
     stretch: np.ndarray
 
     def _stretched(self, y: np.ndarray, by: np.ndarray) -> np.ndarray:
-        along = np.bincount(self.groups, self.unit * y, len(by))
-        return y + ((by - 1) * along)[self.groups] * self.unit
+        along = np.bincount(self.groups.ravel(), (self.unit * y).ravel(), len(by))
+        moved = ((by - 1) * along)[self.groups] * self.unit
+        return y + (moved if moved.ndim == 1 else moved.sum(axis=0))
 
     def matvec(self, r: np.ndarray) -> np.ndarray:
         """Dr."""
@@ -76,8 +79,8 @@ class Stretched(Diagonal):
         entries = super().root(self.unit)
         if len(self.stretch) == 1:
             return matrix.rmatvec(entries)[None, free]
-        rows = np.arange(len(entries))
-        mixer = sp.csr_array((entries, (self.groups, rows)), (len(self.stretch), len(rows)))
+        at = self.groups.ravel(), np.arange(entries.size) % matrix.height
+        mixer = sp.csr_array((entries.ravel(), at), (len(self.stretch), matrix.height))
         return storage.suited(mixer @ matrix.explicit(free))
 
     def gram(self, matrix: Matrix, free: np.ndarray) -> np.ndarray:
@@ -112,6 +115,22 @@ def stretched(
     """A `Stretched` whose directions need not have unit length, and may be zero."""
     length = np.sqrt(np.bincount(groups, direction**2, len(stretch)))
     return Stretched(weights, groups, direction / np.where(length > 0, length, 1)[groups], stretch)
+
+
+def along_axes(weights: np.ndarray, axes: np.ndarray, stretch: np.ndarray) -> Stretched:
+    """For equal blocks of rows, where block k has `stretch[k, j]` along `axes[k, j]`."""
+    count, directions, size = axes.shape
+    groups = np.arange(stretch.size).reshape(count, directions).T.repeat(size, axis=1)
+    unit = axes.transpose(1, 0, 2).reshape(directions, -1)
+    return Stretched(weights.ravel(), groups, unit, stretch.ravel())
+
+
+def of_roots(B: np.ndarray) -> Stretched:
+    """BᵀB for each of a stack of small roots. No stretch is below 1, so that nothing cancels."""
+    scale = np.sqrt(np.einsum("kij,kij->kj", B, B))
+    _, sizes, axes = np.linalg.svd(B / scale[:, None], full_matrices=False)
+    least = np.maximum(sizes[:, -1:], EPSILON)
+    return along_axes((scale * least) ** 2, axes[:, :-1], (sizes[:, :-1] / least) ** 2)
 
 
 class Symmetric(Protocol):
@@ -170,4 +189,4 @@ class Form:
         return np.sqrt(self.factor) * square_root(self.P.dense())
 
 
-Curvature = Diagonal | Form
+Curvature = Diagonal | Form | Congruence

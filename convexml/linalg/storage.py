@@ -16,7 +16,7 @@ Storage = Any
 SMALL = 40_000
 """Up to this many entries, the cost of a call outweighs that of the arithmetic."""
 
-_EPS = float(np.finfo(float).eps)
+EPSILON = float(np.finfo(float).eps)
 
 
 def is_sparse(block: Storage) -> bool:
@@ -118,7 +118,7 @@ def unless_cancelled(total: np.ndarray, size: np.ndarray, count: Any) -> np.ndar
 
     Such a sum errs by up to count · ε · size (Higham's γ), and one within that has no digit left.
     """
-    return np.where(np.abs(total) < count * _EPS * size, 0.0, total)
+    return np.where(np.abs(total) < count * EPSILON * size, 0.0, total)
 
 
 def summed(place: np.ndarray, terms: np.ndarray, length: int = 0) -> np.ndarray:
@@ -136,7 +136,7 @@ def cancelling(C: Storage, B: Storage) -> Storage:
     values = result if entries is None else entries.data
     # Nearly always every entry is above a bound on all of |C||B|, which then is not needed.
     largest = max(B.max(), -B.min()) * abs(C).sum(axis=1).max()
-    suspect = (np.abs(values) < C.shape[1] * _EPS * largest) & (values != 0)
+    suspect = (np.abs(values) < C.shape[1] * EPSILON * largest) & (values != 0)
     if not suspect.any():
         return result
     count = (C != 0).sum(axis=1)

@@ -6,9 +6,11 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
+from convexml.functions.cone_form import ConeForm
 from convexml.linalg.curvature import Diagonal
 from convexml.linalg.operators import Design
-from convexml.solvers.backends import in_order_for
+from convexml.solvers.backends import integer_solvers
+from convexml.solvers.backends.lowered import Lowered
 from convexml.solvers.coordinate.loops import sweep_columns
 from convexml.solvers.coordinate.subproblem import FEW_VARIABLES
 from convexml.solvers.protocol import Solver, Task
@@ -16,6 +18,10 @@ from convexml.solvers.registry import OURS
 from convexml.solvers.separable import is_separable
 from convexml.solvers.smo import move_pairs
 from convexml.structure import Structure, Term
+
+_SHORT_RUN = {"max_iters": 2500}
+_LARGE_MATRIX = 2500
+"""Clarabel factors a dense block of this many rows in each of its steps, and SCS does not."""
 
 
 def automatic(task: Task) -> Iterator[tuple[Solver, Task]]:
@@ -26,15 +32,53 @@ def automatic(task: Task) -> Iterator[tuple[Solver, Task]]:
 
 
 def _preferences(task: Task) -> Iterator[tuple[Solver, Task]]:
-    if task.structure is not None:
-        for name in _specialists(task.structure):
-            yield OURS[name], task
-        yield OURS["interior_point"], task
-        yield OURS["interior_point"], replace(task, options={"exact": True})
-    for solver in in_order_for(task.problem):
+    if (structure := task.structure) is None:
+        yield from ((solver, task) for solver in integer_solvers())
+        return
+    # On a large matrix, all of a short run of SCS costs no more than a few second-order steps.
+    if structure.has_large_cones and 300 < _largest_matrix(structure) <= _LARGE_MATRIX:
+        yield Lowered(cp.SCS), replace(task, options=_SHORT_RUN)
+    if not (ours_first := suits_interior_point(structure)):
+        yield from ((Lowered(name), task) for name in suited_backends(structure))
+    if not any(term.function.conic or term.function.has_domain for term in structure.terms):
+        yield from ((OURS[name], task) for name in _specialists(structure))
+    yield OURS["interior_point"], task
+    yield OURS["interior_point"], replace(task, options={"exact": True})
+    for name in suited_backends(structure) if ours_first else ():
         # Where second-order methods have failed, a long run of a first-order one only delays.
-        brief = task.structure is not None and solver.name == cp.SCS
-        yield solver, replace(task, options={"max_iters": 2500}) if brief else task
+        yield Lowered(name), replace(task, options=_SHORT_RUN) if name == cp.SCS else task
+
+
+def general_solvers(structure: Structure) -> list[Solver]:
+    """The best of the backends and, before it if it suits, our own solver for any Structure."""
+    ours = [OURS["interior_point"]] * suits_interior_point(structure)
+    return [*ours, Lowered(suited_backends(structure)[0])]
+
+
+def suits_interior_point(structure: Structure) -> bool:
+    """Whether ours beats a backend. It does not on many variables, in cones or sparse equations."""
+    # A backend factors each matrix's rows, which is no less work unless there are many small ones.
+    if structure.width <= max(300, min(1500, 1.5 * _largest_matrix(structure))):
+        return True
+    has_cones = any(term.function.slopes(term.height).cone for term in structure.terms)
+    return not (has_cones or structure.is_network_like)
+
+
+def suited_backends(structure: Structure) -> list[str]:
+    """The backends for its standard form, the quickest first."""
+    if _largest_matrix(structure) > _LARGE_MATRIX:
+        return [cp.SCS, cp.CLARABEL]
+    kinds = set()
+    for term in structure.terms:
+        term.function.cone_form(form := ConeForm(term.height))
+        kinds |= {each.kind for each in form.memberships}
+    return [cp.PIQP] * (kinds <= {"zero", "nonneg"}) + [cp.CLARABEL, cp.SCS]
+
+
+def _largest_matrix(structure: Structure) -> int:
+    """The rows of the largest semidefinite cone, or 0 if there is none."""
+    cones = (term.function.slopes(term.height).cone for term in structure.terms)
+    return max((cone.block for cone in cones if cone and cone.of_matrices), default=0)
 
 
 def _specialists(structure: Structure) -> Iterator[str]:

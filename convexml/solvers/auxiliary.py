@@ -3,16 +3,14 @@
 import time
 from dataclasses import replace
 
-import cvxpy as cp
 import numpy as np
 
 from convexml.certificate.bound import Bracket, prove
-from convexml.errors import SolveError, TooLargeError
-from convexml.solvers.backends import Backend
+from convexml.errors import TooLargeError
 from convexml.solvers.central_path.path import follow_path
 from convexml.solvers.polish.finishing import polished
 from convexml.solvers.progress import Progress
-from convexml.solvers.protocol import Answer, Task
+from convexml.solvers.protocol import Task
 from convexml.structure import Structure
 
 
@@ -32,16 +30,6 @@ def certified(
             if (bracket := prove(structure, point.z, point.multipliers, tol)).certificate.ok:
                 return point.z, bracket
     return None
-
-
-def second_opinion(problem: cp.Problem, task: Task) -> Answer:
-    """Clarabel's point or ray, which has passed its check. Raises `SolveError` if there is none."""
-    if task.seconds_left <= 0:
-        raise SolveError("The time limit passed.")
-    answer = Backend(cp.CLARABEL).solve(Task(problem, None, task.tol, task.deadline))
-    if answer.certificate is None or not answer.certificate.ok:
-        raise SolveError(f"CLARABEL says {answer.claim!r}, unconfirmed.")
-    return answer
 
 
 def briefly(task: Task, seconds: float) -> Task:

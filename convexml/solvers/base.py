@@ -21,7 +21,7 @@ class StructureSolver(ABC):
     def refusal(self, task: Task) -> str | None:
         if task.structure is not None:
             return self.unfit(task.structure)
-        return "the problem has an expression that our own solvers cannot read (`plan` shows which)"
+        return "the problem has integer variables"
 
     def solve(self, task: Task) -> Answer:
         assert task.structure is not None
@@ -63,4 +63,6 @@ def _like(term: Term) -> Curvature:
     ones = np.ones(term.height)
     if term.function.pieces:
         return Diagonal(ones)
+    if term.function.has_domain:
+        return term.function.curvature(ones)
     return term.function.covariance(ones, ones, ones, 1.0)

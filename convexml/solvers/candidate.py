@@ -37,6 +37,15 @@ class Candidate:
         """What ranks the points that fail."""
         return self.certificate.worst if self.bracket is None else self.bracket.error
 
+    @property
+    def is_proved(self) -> bool:
+        """Whether its certificate holds, and is of the strongest kind that it could have."""
+        return self.certificate.ok and not (self.bracket and self.bracket.provisional)
+
+    def rank(self) -> tuple[bool, bool, float]:
+        """Less for a better candidate."""
+        return not self.certificate.ok, not self.is_proved, self.error
+
 
 def objective_at(problem: cp.Problem, values: Mapping[int, Any]) -> float:
     """cvxpy's own value of the objective."""

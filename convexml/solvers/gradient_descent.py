@@ -8,9 +8,9 @@ import cvxpy as cp
 import numpy as np
 
 from convexml.errors import SolveError
+from convexml.expressions.leaves import shaped
 from convexml.inputs.settings import as_count, as_number
 from convexml.problem import find
-from convexml.solvers.backends.values import shaped
 from convexml.solvers.base import StructureSolver
 from convexml.solvers.progress import Progress
 from convexml.solvers.protocol import Answer, Task
@@ -29,7 +29,11 @@ class GradientDescent(StructureSolver):
     name = "gradient_descent"
 
     def unfit(self, structure: Structure) -> str | None:
-        if others := [t.function.name for t in structure.terms if not t.function.smooth]:
+        if others := [
+            t.function.name
+            for t in structure.terms
+            if not t.function.smooth or t.function.restricts
+        ]:
             return f"it needs a smooth objective and no constraints, and this has {others[0]}"
         return None
 

@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple, Protocol
 import cvxpy as cp
 import numpy as np
 
-from convexml.certificate import Certificate
 from convexml.runtime.clock import as_deadline
 from convexml.structure import Hints, Structure
 
@@ -25,7 +24,7 @@ class Step(NamedTuple):
 class Task:
     """A problem to solve.
 
-    `structure` is None where the reader met an expression that it does not know. `start` is a
+    `structure` is None if there are integer variables. `start` is a
     point of the structure near which the answer is likely to lie. `tol` is what the certificate
     will ask for, so a solver should aim lower.
     `memory` is the solver's own, and lasts along a path.
@@ -59,7 +58,7 @@ class Answer:
     A solver that works on the structure gives `z` and, if it has them, `multipliers`: for each
     term an array, or None to have it filled in. It may ask for `polish`, or say that `z` is `tied`
     with other minimisers. One that works on the cvxpy problem gives `values` by variable id and,
-    if it has them, `duals` by constraint id, with the `certificate` of its cone program. Either
+    if it has them, `duals` by constraint id. Either
     may keep its `iterates`, by variable id. A direct solve gives the relative `error` that its
     conditioning may have caused, and is refined if that matters.
     """
@@ -68,7 +67,6 @@ class Answer:
     multipliers: Hints | None = None
     values: dict[int, np.ndarray] | None = None
     duals: dict[int, Any] | None = None
-    certificate: Certificate | None = None
     claim: Literal["solved", "stopped", "infeasible", "unbounded"] = "solved"
     iterations: int = 0
     history: list[Step] = field(default_factory=list)

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from convexml.certificate import Certificate
-from convexml.certificate.bound import compared, prove
+from convexml.certificate.bound import prove
+from convexml.certificate.foreign import compared
 from convexml.certificate.local import is_narrow
 from convexml.certificate.misreading import ReadingCheck
 from convexml.certificate.scales import Scales
 from convexml.solvers.candidate import Candidate, objective_at
 from convexml.solvers.polish.finishing import finished, off_breakpoints
 from convexml.solvers.protocol import Answer
-from convexml.structure import CanonicalForm, Hints, read
+from convexml.structure import CanonicalForm, Hints
 
 
 def of_point(canonical: CanonicalForm, answer: Answer, tol: float) -> Candidate:
@@ -25,10 +26,11 @@ def of_point(canonical: CanonicalForm, answer: Answer, tol: float) -> Candidate:
     certify = partial(_certified, canonical, tol, answer.polish or is_narrow(presolved.structure))
     for point in finished(presolved, answer):
         tried.append(best := certify(*point))
-        if best.certificate.ok:
+        if best.is_proved:
             break
     else:
-        return min(tried, key=lambda candidate: candidate.error)
+        if not (best := min(tried, key=Candidate.rank)).certificate.ok:
+            return best
     bracket = best.bracket
     assert best.z is not None and bracket is not None
     ReadingCheck(canonical).away_from(best.z, bracket.multipliers)
@@ -97,18 +99,22 @@ def of_values(
     """The candidate of values as they are, beside the best point found. Slacks may be left out."""
     bracket = best.bracket
     assert bracket is not None and best.z is not None
-    full = canonical.stack(values)
+    full, optimum = canonical.stack(values), canonical.stack(best.values)
+    # New variables that the values leave open are the optimum's.
+    new = np.arange(len(full)) >= sum(v.size for v in canonical.variables)
+    inner = new & np.isnan(full) & np.isfinite(full[new & ~np.isnan(full)]).all()
+    full = np.where(new & ~np.isfinite(full), optimum, full)
     full = np.where(np.isnan(full), canonical.full(full[canonical.kept]), full)
     filled = canonical.split(full)
-    value = objective_at(canonical.problem, filled)
+    if not np.isfinite(value := objective_at(canonical.problem, filled)):
+        value = canonical.sign * canonical.structure.value(full[canonical.kept])
     if not best.certificate.ok:
         z = canonical.presolved.apply(full[canonical.kept])
         own = prove(canonical.presolved.structure, z, bracket.multipliers, tol).certificate
         found = replace(own, gap=np.inf) if own.ok else own
         return Candidate(filled, best.duals, value, _oriented(canonical, found))
     # These slacks need not be the best ones, so their rows are tested as they were written.
-    whole = read(canonical.problem, eliminate=False) if canonical.folds else canonical
-    lengths = np.full(len(full), np.inf)
+    whole, lengths = canonical.unfolded(), np.full(len(full), np.inf)
     if canonical.folds:
         # Without the folds, offsets may be all that shows in the rows of a variable.
         folded, z = canonical.structure, canonical.presolved.invert(best.z)
@@ -116,11 +122,12 @@ def of_values(
         lengths[canonical.kept] = Scales(folded, z, folded.residuals(z), a).lengths
     every = canonical.row_multipliers(canonical.presolved.multipliers(best.z, bracket.multipliers))
     bracket = replace(bracket, multipliers=[every[term.ids] for term in whole.symbolic])
-    optimum = canonical.stack(best.values)[whole.kept]
-    point, longest = full[whole.kept], lengths[whole.kept]
-    found = compared(whole.structure, point, canonical.sign * value, optimum, bracket, longest)
+    point, optimum, longest, inner = (v[whole.kept] for v in (full, optimum, lengths, inner))
+    found = compared(
+        whole.structure, point, canonical.sign * value, optimum, bracket, longest, inner
+    )
     step = np.where(np.isinf(lengths), 0, lengths) * np.sin(np.arange(1.0, len(full) + 1) ** 2)
-    for broken, loose in (epigraph.errors(full, step) for epigraph in whole.epigraphs):
+    for broken, loose in (fold.errors(full, step) for fold in canonical.implied):
         # As any active row, it may be slack by √tol of its length.
         found = replace(found, primal=max(found.primal, broken), dual=max(found.dual, loose**2))
     return Candidate(filled, best.duals, value, _oriented(canonical, found))

@@ -4,19 +4,23 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from convexml import diagnosis
+from convexml.certificate import Certificate
 from convexml.certificate.misreading import ReadingCheck
 from convexml.errors import InfeasibleError, UnboundedError
-from convexml.expressions.nodes import UnknownExpressionError
+from convexml.integers import has_integers
 from convexml.runtime.threads import ONE_BLAS_THREAD
 from convexml.solvers.auxiliary import briefly
-from convexml.solvers.protocol import Answer, Task
-from convexml.structure import CanonicalForm, Structure, read
+from convexml.solvers.candidate import Candidate
+from convexml.solvers.protocol import Task
+from convexml.structure import Structure, read
+from convexml.structure.restatement import restate
 
 _LONGEST_SEARCH = 120.0
 """The seconds after which a search for evidence is given up, even with no time limit."""
@@ -26,8 +30,9 @@ class CompiledProblem:
     """A problem with its Structure, and what has been established about it.
 
     Attributes:
-        canonical: the Structure and the way back from it, or None if the problem has none.
-        unknown: what stood in the way in that case.
+        restatement: the way from the problem as it was written to `problem`, and back.
+        canonical: the Structure and the way back from it, or None if there are integers.
+        optimum: `auto`'s answer, once another solver's has had to be compared with it.
         task: what a solver is given, before its options and its time limit.
     """
 
@@ -37,34 +42,40 @@ class CompiledProblem:
         tol: float = 1e-6,
         verbose: bool = False,
         names: Mapping[str, Any] | None = None,
+        gp: bool = False,
     ) -> None:
         if not isinstance(problem, cp.Problem):
             raise TypeError(f"Expected a cvxpy Problem, not {type(problem).__name__}.")
         if not 0 < tol < 1:
             raise ValueError(f"tol must lie between 0 and 1, but is {tol!r}.")
-        diagnosis.check_problem(problem, names)
-        self.problem, self.names = problem, names
-        self.canonical: CanonicalForm | None = None
-        self.unknown: cp.Expression | cp.Constraint | None = None
-        presolved = None
-        try:
-            self.canonical = read(problem)
-        except UnknownExpressionError as error:
-            self.unknown = error.culprit
-        else:
+        self.restatement = restate(problem, diagnosis.check_problem(problem, names, gp), gp)
+        self.problem, self.names = self.restatement.problem, names
+        self.optimum: Candidate | None = None
+        self.canonical, structure = None if has_integers(self.problem) else read(self.problem), None
+        if self.canonical is not None:
             with one_blas_thread(self.canonical.structure):
-                presolved = self.canonical.presolved
+                structure = self.canonical.presolved.structure
         self.diagnosis = diagnosis.Diagnosis(names, self.canonical)
-        self.task = Task(
-            problem, presolved.structure if presolved else None, tol, math.inf, verbose
-        )
+        self.task = Task(self.problem, structure, tol, math.inf, verbose)
 
-    def diagnose(
-        self, task: Task, ray: Answer | None = None, seconds: float = _LONGEST_SEARCH
-    ) -> bool:
+    def as_written(self, candidate: Candidate) -> Candidate:
+        """A candidate in the terms of the problem as it was written."""
+        if (way := self.restatement).problem is way.written:
+            return candidate
+        values, duals = way.invert(candidate.values, candidate.duals)
+        found = self.certificate_as_written(candidate.certificate)
+        value = way.value(candidate.value)
+        return replace(candidate, values=values, duals=duals, value=value, certificate=found)
+
+    def certificate_as_written(self, found: Certificate) -> Certificate:
+        """The same for a certificate."""
+        lower, upper = map(self.restatement.value, (found.lower, found.upper))
+        return replace(found, lower=lower, upper=upper)
+
+    def diagnose(self, task: Task, seconds: float = _LONGEST_SEARCH) -> bool:
         """Raise if the problem can be shown to have no optimum. Say whether that was decided."""
         try:
-            self.diagnosis.diagnose(briefly(task, seconds), ray)
+            self.diagnosis.diagnose(briefly(task, seconds))
         except diagnosis.UndecidedError:
             return False
         except InfeasibleError, UnboundedError:

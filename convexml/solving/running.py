@@ -1,8 +1,10 @@
 """Run a named solver on a compiled problem, or those of `auto` until one is certified."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from convexml import integers
 from convexml.certificate.misreading import MisreadError
 from convexml.errors import InfeasibleError, SolveError, TooLargeError, UnboundedError
+from convexml.expressions.leaves import Coefficients
 from convexml.runtime import clock
 from convexml.solvers.auto import automatic
 from convexml.solvers.backends import Backend
@@ -20,11 +23,6 @@ from convexml.solvers.registry import OURS, every_solver
 from convexml.solving.compiled import CompiledProblem, one_blas_thread
 from convexml.solving.verification import verify
 from convexml.structure import Structure
-
-_ADVICE = (
-    "Standardising the data, a stronger penalty or a larger tol may help. Check too that no "
-    "constraint is missing, without which the objective could improve for ever."
-)
 
 
 def run_auto(compiled: CompiledProblem, task: Task) -> Candidate:
@@ -49,7 +47,7 @@ def run_auto(compiled: CompiledProblem, task: Task) -> Candidate:
             raise UncertifiedError(message, failed)
     if failures:
         compiled.diagnose(task)
-        message = _listed("No solver reached a certified answer.", [*failures, _ADVICE])
+        message = _listed("No solver reached a certified answer.", [*failures, _advice(compiled)])
         raise UncertifiedError(message, failed)
     reasons = {solver.name: solver.refusal(task) for solver in every_solver()}
     if large := [reason for reason in reasons.values() if isinstance(reason, NoRoom)]:
@@ -68,6 +66,16 @@ def run_named(compiled: CompiledProblem, solver: Solver, task: Task, polish: boo
     if integers.has_integers(compiled.problem):
         return _with_integers(compiled, task, solver)
     answer, found = _run(compiled, solver, task, polish)
+    spoilt = not found.certificate.ok and task.seconds_left > 0
+    if (
+        spoilt
+        and isinstance(solver, Backend)
+        and (answer.claim == "solved" or (solver.options.conic and not task.options))
+    ):
+        # Its tolerances are partly absolute, and its cones lose the digits of large squares.
+        with suppress(SolveError):
+            again = _run(compiled, solver, task, polish, partial(solver.again, first=answer))
+            answer, found = min((answer, found), again, key=lambda pair: pair[1].rank())
     return replace(found, solver=solver.name, answer=answer)
 
 
@@ -77,9 +85,11 @@ def verify_as_given(
     """`verify`, with `auto` to find the optimum if going on from the answer does not."""
 
     def optimum() -> Candidate | None:
-        with suppress(UncertifiedError):
-            return run_auto(compiled, replace(compiled.task, deadline=task.deadline, verbose=False))
-        return None
+        if compiled.optimum is None:
+            with suppress(UncertifiedError):
+                again = replace(compiled.task, deadline=task.deadline, verbose=False)
+                compiled.optimum = run_auto(compiled, again)
+        return compiled.optimum
 
     return verify(compiled, answer, task, began, None if polish else optimum)
 
@@ -87,7 +97,7 @@ def verify_as_given(
 def solve_continuous(problem: cp.Problem, task: Task) -> Candidate:
     """The certified answer to another problem, with a task's tolerance and time limit."""
     compiled = CompiledProblem(problem, task.tol)
-    return run_auto(compiled, replace(compiled.task, deadline=task.deadline))
+    return compiled.as_written(run_auto(compiled, replace(compiled.task, deadline=task.deadline)))
 
 
 def _with_integers(
@@ -103,37 +113,38 @@ def _with_integers(
 
 
 def _run(
-    compiled: CompiledProblem, solver: Solver, task: Task, polish: bool
+    compiled: CompiledProblem,
+    solver: Solver,
+    task: Task,
+    polish: bool,
+    solve: Callable[[Task], Answer] | None = None,
 ) -> tuple[Answer, Candidate]:
     """Run a solver and verify its answer. Raises if the evidence shows that there is none."""
     # A wild point may overflow on its way to failing the certificate, which is report enough.
     ours, began = task.structure if solver.name in OURS else None, time.perf_counter()
     with one_blas_thread(ours), np.errstate(all="ignore"), clock.until(task.deadline):
         try:
-            answer = _point(compiled, solver, task, began)
+            answer = _point(compiled, solver.name, solve or solver.solve, task, began)
             return answer, verify_as_given(compiled, answer, task, polish, began)
         except np.linalg.LinAlgError as error:
             raise SolveError(f"{solver.name}'s answer could not be checked: {error}") from error
 
 
-def _point(compiled: CompiledProblem, solver: Solver, task: Task, began: float) -> Answer:
+def _point(
+    compiled: CompiledProblem, name: str, solve: Callable[[Task], Answer], task: Task, began: float
+) -> Answer:
     """The solver's answer, if that is a point."""
     try:
-        answer = solver.solve(task)
+        answer = solve(task)
     except (SolveError, np.linalg.LinAlgError) as error:
         compiled.diagnose_failure(task, began)
-        named = str(error).startswith(solver.name)
-        raise SolveError(str(error) if named else f"{solver.name} failed: {error}") from error
+        named = str(error).startswith(name)
+        raise SolveError(str(error) if named else f"{name} failed: {error}") from error
     if (flaw := _flaw(answer, task.structure)) is not None:
-        raise SolveError(f"{solver.name} broke the Solver protocol: {flaw}.")
-    if not isinstance(solver, Backend):
-        # Only our own adapter's residuals are ours. A user's solver might report anything.
-        answer = replace(answer, certificate=None)
-    has_point = answer.z is not None or bool(answer.values) or not task.problem.variables()
-    if answer.claim in ("infeasible", "unbounded") or not has_point:
-        # A Structure gives exact evidence, beside which a solver's ray counts for nothing.
-        compiled.diagnose(task, answer if answer.certificate and not compiled.canonical else None)
-        raise SolveError(f"{solver.name} gave no point. It says {answer.claim!r}, unconfirmed.")
+        raise SolveError(f"{name} broke the Solver protocol: {flaw}.")
+    if answer.claim in ("infeasible", "unbounded") or (answer.z is None and not answer.values):
+        compiled.diagnose(task)
+        raise SolveError(f"{name} gave no point. It says {answer.claim!r}, unconfirmed.")
     return answer
 
 
@@ -154,6 +165,16 @@ def _flaw(answer: object, structure: Structure | None) -> str | None:
     ):
         return f"its multipliers must be one array per term, of the shapes {shapes}"
     return None
+
+
+def _advice(compiled: CompiledProblem) -> str:
+    """What may help, in the terms of a model of data only if the problem is one."""
+    if any(isinstance(variable, Coefficients) for variable in compiled.problem.variables()):
+        return "Standardising the features, a stronger penalty or a larger tol may help."
+    return (
+        "A larger tol may help. Check too that no constraint is missing, without which the "
+        "objective could improve for ever, and that the constraints leave some room between them."
+    )
 
 
 def _listed(headline: str, lines: list[str]) -> str:

@@ -12,17 +12,29 @@ import numpy as np
 
 from convexml import integers
 from convexml.certificate import Certificate
-from convexml.errors import AccuracyWarning, InfeasibleError, SolveError, UnboundedError, warn
+from convexml.errors import (
+    AccuracyWarning,
+    InfeasibleError,
+    SolveError,
+    TooLargeError,
+    UnboundedError,
+    warn,
+)
 from convexml.expressions import nodes
+from convexml.expressions.leaves import shaped
+from convexml.functions.base import relative
 from convexml.notation import Symbols
 from convexml.problem import find
 from convexml.result import Result
-from convexml.solvers.backends.values import shaped
 from convexml.solvers.candidate import UncertifiedError
 from convexml.solvers.protocol import Answer, Solver, Task
 from convexml.solvers.registry import solver_named
 from convexml.solving.compiled import CompiledProblem, deadline_after
 from convexml.solving.running import run_auto, run_named, solve_continuous, verify_as_given
+
+_CVXPY_KEYWORDS = {"warm_start", "ignore_dpp", "enforce_dpp", "canon_backend", "bibtex"}
+_CVXPY_KEYWORDS |= {"solver_verbose", "use_quad_obj"}
+_OTHER_MODES = ("qcp", "nlp", "requires_grad")
 
 
 def solve(
@@ -34,6 +46,7 @@ def solve(
     polish: bool = False,
     verbose: bool = False,
     names: Mapping[str, Any] | None = None,
+    gp: bool = False,
     **options: Any,
 ) -> Result:
     """Solve any cvxpy problem, check the answer, and fill in its variables and dual values.
@@ -47,7 +60,9 @@ def solve(
         polish: solve the optimality equations on the active set of an outside solver's answer.
         verbose: print the solver's progress.
         names: such as `locals()`, to name the variables and arrays in the Result and in errors.
-        options: passed on to a named solver.
+        gp: solve a geometric program, through its log transform.
+        options: passed on to a named solver. Those that only steer cvxpy's compiler and cache, such
+            as `warm_start` and `ignore_dpp`, are accepted and change nothing.
 
     Returns:
         The Result, whose value is within `tol` of the optimum if its status is "optimal".
@@ -64,28 +79,39 @@ def solve(
     ('optimal', array([1., 0.]))
     """
     began, deadline = time.perf_counter(), deadline_after(time_limit)
-    compiled = compile_afresh(problem, tol, verbose, names)
+    if asked := [key for key in _OTHER_MODES if options.pop(key, False)]:
+        raise TypeError(f"{asked[0]}=True is not supported. cvxpy's own problem.solve() takes it.")
+    options = {key: value for key, value in options.items() if key not in _CVXPY_KEYWORDS}
+    try:
+        compiled = compile_afresh(problem, tol, verbose, names, gp)
+    except TooLargeError as error:
+        if _is_auto(solver):
+            raise
+        raise SolveError(f"{solver_named(solver).name} cannot take it: {error}") from None
     task = replace(compiled.task, deadline=deadline, options=options)
     return solve_compiled(compiled, solver, task, polish, began)
 
 
+def _is_auto(solver: str | Solver | None) -> bool:
+    return solver is None or (isinstance(solver, str) and solver.lower() == "auto")
+
+
 def compile_afresh(
-    problem: cp.Problem, tol: float, verbose: bool, names: Mapping[str, Any] | None
+    problem: cp.Problem, tol: float, verbose: bool, names: Mapping[str, Any] | None, gp: bool
 ) -> CompiledProblem:
     """Read a problem whose last status must not outlive a solve that fails in any way."""
     if isinstance(problem, cp.Problem):
         nodes.forget_status(problem)
-    return CompiledProblem(problem, tol, verbose, names)
+    return CompiledProblem(problem, tol, verbose, names, gp)
 
 
 def solve_compiled(
     compiled: CompiledProblem, solver: str | Solver, task: Task, polish: bool, began: float
 ) -> Result:
     """Solve a problem that has been read, and fill in cvxpy's own fields."""
-    problem = compiled.problem
+    problem = compiled.restatement.written
     sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
-    is_auto = solver is None or (isinstance(solver, str) and solver.lower() == "auto")
-    if is_auto and task.options:
+    if (is_auto := _is_auto(solver)) and task.options:
         raise TypeError(f"Name a solver to give it options such as {next(iter(task.options))!r}.")
     try:
         if is_auto:
@@ -99,9 +125,10 @@ def solve_compiled(
         nodes.store_solution(problem, cp.UNBOUNDED, -sign * math.inf, {}, {})
         raise
     except UncertifiedError as failure:
-        error, seconds = SolveError(*failure.args), time.perf_counter() - began
-        error.result = failure.best and Result(problem, failure.best, seconds, compiled.names)
+        error, best, seconds = SolveError(*failure.args), failure.best, time.perf_counter() - began
+        error.result = best and Result(problem, compiled.as_written(best), seconds, compiled.names)
         raise error from None
+    candidate = compiled.as_written(candidate)
     result = Result(problem, candidate, time.perf_counter() - began, compiled.names)
     status = cp.OPTIMAL if candidate.certificate.ok else cp.OPTIMAL_INACCURATE
     stats = (result.solver, result.seconds, result.iterations)
@@ -123,6 +150,7 @@ def certify(
     *,
     tol: float = 1e-6,
     names: Mapping[str, Any] | None = None,
+    gp: bool = False,
     **values: Any,
 ) -> Certificate:
     """The certificate of the given values, or else of those now in the variables.
@@ -135,6 +163,7 @@ def certify(
         problem: a convex problem that follows the rules of DCP.
         tol: the relative error allowed in the objective and the constraints.
         names: such as `locals()`, to find unnamed variables by your own names.
+        gp: take it as a geometric program.
         values: by variable name.
 
     Returns:
@@ -149,12 +178,25 @@ def certify(
     >>> certify(problem, x=3).ok, certify(problem, x=3.1).ok
     (True, False)
     """
-    compiled = CompiledProblem(problem, tol, names=names)
-    return _certified(compiled, _given(problem, values, names))
+    compiled = CompiledProblem(problem, tol, names=names, gp=gp)
+    return _certified_as_written(compiled, _given(problem, values, names))
 
 
 def _certify_continuous(problem: cp.Problem, given: Mapping[int, Any], task: Task) -> Certificate:
-    return _certified(CompiledProblem(problem, task.tol), dict(given))
+    return _certified_as_written(CompiledProblem(problem, task.tol), given)
+
+
+def _certified_as_written(compiled: CompiledProblem, given: Mapping[int, Any]) -> Certificate:
+    way = compiled.restatement
+    found = _certified(compiled, restated := way.apply(given))
+    if way.steps:
+        # A value that is not Hermitian, say, loses that part on the way there and back.
+        back = way.invert(restated, {})[0]
+        lost = (
+            relative(np.abs(back[k] - x).max(), np.abs(x).max()) for k, x in given.items() if x.size
+        )
+        found = replace(found, primal=max([found.primal, *lost]))
+    return compiled.certificate_as_written(found)
 
 
 def _certified(compiled: CompiledProblem, given: dict[int, np.ndarray]) -> Certificate:
@@ -183,7 +225,7 @@ def _given(
     """The values to certify, by variable id."""
     pairs = [(find(problem, name, names), value) for name, value in values.items()]
     pairs = pairs or [(v, v.value) for v in problem.variables() if v.value is not None]
-    if not pairs:
+    if problem.variables() and not pairs:
         known = ", ".join(f"{Symbols(problem, names).name(v)}=..." for v in problem.variables()[:4])
         raise ValueError(f"There is nothing to certify. Solve the problem, or give values: {known}")
     for leaf, _ in pairs:
@@ -197,10 +239,12 @@ def _completions(
 ) -> Iterator[dict[int, np.ndarray]]:
     """The given values, with good ones for the variables that `verify` cannot fill in itself."""
     canonical, problem = compiled.canonical, compiled.problem
-    if not canonical or not np.isnan(canonical.stack(given)[canonical.kept]).any():
+    assert canonical is not None
+    needed = canonical.split(np.isin(np.arange(canonical.width), canonical.kept))
+    needed = {v.id: needed[v.id] for v in canonical.variables}
+    if all(key in given or not some.any() for key, some in needed.items()):
         yield given
         return
-    needed = canonical.split(np.isin(np.arange(len(canonical.stack(given))), canonical.kept))
 
     def filled(found: CompiledProblem) -> dict[int, np.ndarray]:
         values = run_auto(found, found.task).values

@@ -1,5 +1,6 @@
 """Affine maps as they were written: a short sum of parts, none multiplied out."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,15 @@ from convexml.expressions.nodes import UnknownExpressionError
 from convexml.linalg import storage
 from convexml.linalg.operators import Design, Matrix, Selection, interleaved
 from convexml.linalg.storage import Storage
+from convexml.runtime.memory import require_memory
 
 _MOST_PARTS = 8
 _MOST_REPEATED = 10**7
+_BYTES_PER_ENTRY = 48
+"""A value and an index, in each of the copies that adding and stacking make."""
+
+ONLY_WAY = ContextVar("only_way", default=False)
+"""Whether a map that swells has no other reading left, so that only memory may refuse it."""
 
 
 class SwellingError(UnknownExpressionError):
@@ -22,6 +29,10 @@ class SwellingError(UnknownExpressionError):
 
 
 def _swells(entries: float, stored: float) -> bool:
+    if entries > _MOST_REPEATED and ONLY_WAY.get():
+        what = "The problem's matrices, multiplied out,"
+        require_memory(_BYTES_PER_ENTRY * entries, what, "Use fewer rows or columns.")
+        return False
     return entries > max(_MOST_REPEATED, 100 * stored)
 
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from convexml.functions import Function
 from convexml.linalg import storage
-from convexml.linalg.operators import Design, Matrix, spaced
-
-EPSILON = float(np.finfo(float).eps)
+from convexml.linalg.operators import Design, Matrix, Selection, spaced
+from convexml.linalg.storage import EPSILON
 
 ROUNDING = 8 * EPSILON
 """The error of a row against its own terms: ½ε from each of A, c, z and the product, and about as
 much again from the sum, both in solving for z and in checking it."""
+
+TRACE = 2**12 * EPSILON
+"""What is left of 1 − 1 after thousands of operations, in data that meant zero."""
 
 _PIECE = 2**19
 
@@ -215,6 +217,24 @@ class Structure:
     def least_size(self) -> float:
         """The least size of scales ∘ z that any term suggests, and at most 1."""
         return min([1.0, *(size for _, size in self._suggested_sizes)])
+
+    @property
+    def is_network_like(self) -> bool:
+        """Whether it is shaped as networks and schedules are, whose optima are often degenerate.
+
+        It then has many variables in sparse constraints, and not a square of its own for each.
+        """
+        squares = (t.matrix for t in self.terms if t.function.quadratic and t.function.smooth)
+        if self.width <= 300 or any(type(A) is Selection and A.height >= A.width for A in squares):
+            return False
+        rows = (t.matrix for t in self.terms if t.function.constraint and t.height > 10)
+        sparse = (A for A in rows if isinstance(A, Design) and A.is_sparse)
+        return any(A.entries < 0.05 * A.height * A.width for A in sparse)
+
+    @property
+    def has_large_cones(self) -> bool:
+        """Whether it has cones, and so many variables that each dense factor is a long wait."""
+        return self.width > 300 and any(term.function.conic for term in self.terms)
 
     def is_near_origin(self, z: np.ndarray) -> bool:
         """Whether z is tiny beside the least size that any term suggests, and not zero."""

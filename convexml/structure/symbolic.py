@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -49,21 +48,21 @@ class Source:
     def multiplier(self, every: np.ndarray) -> Any:
         """The multiplier in cvxpy's convention, given that of every row of the problem."""
         mine = every[self.ids]
-        if type(self.constraint) is cp.SOC and self.combine is not None:
-            return self.combine(mine[0])
         value = mine.sum(axis=0) if self.combine is None else self.combine(mine[0])
+        if isinstance(value, list):
+            return value
         shape = self.constraint.shape
         return np.reshape(value, shape) if shape else float(np.sum(value))
 
 
-def cone_source(constraint: cp.Constraint, rows: np.ndarray, heads: np.ndarray) -> Source:
-    """The source of `SOC(t, X)`, from the `rows` of X by cone, and those of t as `heads`.
-
-    Its multiplier is flat, as cvxpy stores it: for each cone, that of t and then those of X.
-    """
-    ids = np.column_stack([heads, rows.reshape(len(heads), -1)])
-    signs = np.where(np.arange(ids.shape[1]), -1.0, 1.0)
-    return Source(constraint, ids.reshape(1, -1), partial(np.multiply, np.tile(signs, len(ids))))
+def soc_multiplier(constraint: Any, a: np.ndarray) -> list[np.ndarray]:
+    """The dual values of the t and the X of `SOC(t, X)`, from those of its rows, cone by cone."""
+    t, X = constraint.args
+    each = -a.reshape(t.size, -1)
+    tails = (
+        each[:, 1:].reshape(X.shape) if constraint.axis else each[:, 1:].reshape(X.shape[::-1]).T
+    )
+    return [each[:, 0], tails]
 
 
 @dataclass
@@ -78,6 +77,12 @@ class Builder:
 
     def __post_init__(self) -> None:
         self.linear = np.zeros(self.width)
+
+    def widen(self, width: int) -> None:
+        """Make room for new variables. The linear part grows by doubling, and may be longer."""
+        self.width = width
+        if len(self.linear) < width:
+            self.linear = np.pad(self.linear, (0, width))
 
     def numbers(self, count: int) -> np.ndarray:
         """Numbers for some new rows."""
@@ -95,7 +100,7 @@ class Builder:
     def add_linear(self, affine: Affine, weight: np.ndarray) -> None:
         """Add weightᵀ affine to the linear part and the constant."""
         for part in affine.parts:
-            share = np.bincount(part.columns.ravel(), part.rmatvec(weight), self.width)
+            share = np.bincount(part.columns.ravel(), part.rmatvec(weight), len(self.linear))
             self.linear = self.linear + share
         if weight.any():
             self.constant += (weight @ affine.offset).item()

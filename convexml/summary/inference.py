@@ -12,7 +12,9 @@ from convexml.expressions import nodes
 from convexml.expressions.leaves import Coefficients
 from convexml.functions import Piecewise
 from convexml.linalg.kkt.dense import DenseSystem
-from convexml.structure import CanonicalForm, Structure, read
+from convexml.structure import CanonicalForm, Structure
+from convexml.structure.canonical import read_with
+from convexml.structure.reader.linear import AffineReader
 from convexml.summary.rank import spectrum
 
 _WIDEST = 2000
@@ -36,7 +38,7 @@ def standard_errors(
     if not certificate.ok:
         raise NoStandardErrors("the answer is not certified")
     try:
-        canonical = canonical or read(problem)
+        canonical = canonical or read_with(AffineReader(problem.variables()), problem)
     except nodes.UnknownExpressionError:
         raise NoStandardErrors("the problem is not read as least squares or logistic") from None
     original = _likelihood(canonical)

@@ -7,7 +7,7 @@ import pytest
 import convexml as cm
 from convexml.certificate.misreading import MisreadError
 from convexml.estimators import Lasso
-from convexml.solving import certifying, compiled
+from convexml.solving import compiled
 from convexml.structure import read
 from convexml.structure.reader import constraints
 
@@ -23,15 +23,14 @@ def fit(w, weight=1.0, rule=lambda w: cp.sum(w) >= 1):
 def as_if(monkeypatch, other):
     """Make the reader give the Structure of another problem, under this one's constraints."""
 
-    def misread(problem, eliminate=True):
-        canonical = read(other(problem), eliminate)
+    def misread(problem):
+        canonical = read(other(problem))
         for source, constraint in zip(canonical.sources, problem.constraints, strict=True):
             source.constraint = constraint
         canonical.problem = problem
         return canonical
 
     monkeypatch.setattr(compiled, "read", misread)
-    monkeypatch.setattr(certifying, "read", misread)
 
 
 def sign_dropped(monkeypatch, w):

@@ -117,11 +117,12 @@ def test_the_domain_of_the_objective_takes_part():
     assert "undefined" in str(failure(minimize(-cp.sqrt(x), x <= -1), cm.InfeasibleError))
 
 
-def test_integers_are_infeasible_only_if_the_relaxation_is():
+def test_a_conflict_of_integers_says_what_it_rests_on():
     k = cp.Variable(integer=True)
     assert len(failure(minimize(k, k >= 2, k <= 1, k <= 9), cm.InfeasibleError).constraints) == 2
-    error = failure(minimize(k, k >= 0.2, k <= 0.8), cm.SolveError)
-    assert type(error) is cm.SolveError and "integer" in str(error)
+    assert "rests on the search" in str(
+        failure(minimize(k, k >= 0.2, k <= 0.8), cm.InfeasibleError)
+    )
 
 
 @pytest.mark.parametrize("solver", ["auto", "ECOS"])

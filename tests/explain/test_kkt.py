@@ -36,7 +36,7 @@ CASES = CATALOGUE | STRUCTURED | GENERAL | BREAKPOINTS
 
 # These Lagrangians have no Structure, so their subgradients are not known.
 UNREAD = {"pca", "pca-weights", "pca-sparse", "kmeans_relaxation", "graphical_lasso"}
-UNREAD |= {"chebyshev_fit", "stacking_log_score", "risk_parity"}
+UNREAD |= {"risk_parity"}
 
 
 def texts(system, kind):

@@ -30,12 +30,18 @@ def test_slacks_are_folded_and_terms_are_in_the_users_mathematics():
     assert "‖w‖₂²" in str(found) and "1 − u" in str(found)
 
 
-def test_the_expression_outside_the_structure_is_named():
+def test_the_atom_that_a_cone_comes_from_is_named():
     M = cp.Variable((2, 2))
     found = cm.plan(cp.Problem(cp.Minimize(cp.normNuc(M - 1) + cp.sum_squares(M))), {"Q": M})
+    assert found.structured and "semidefinite" in str(found) and "‖Q − 1‖_*" in str(found)
+    assert found.solver == "interior_point" and "OSQP" in found.refusals
+
+
+def test_an_integer_variable_is_named():
+    k = cp.Variable(2, integer=True)
+    found = cm.plan(cp.Problem(cp.Minimize(cp.norm1(k - 0.4))), {"count": k})
     assert not found.structured and not found.terms
-    assert "Q" in found.unknown and found.unknown in str(found)
-    assert found.solver in ("SCS", "CLARABEL") and "interior_point" in found.refusals
+    assert "count" in found.unknown and found.unknown in str(found)
 
 
 def test_names_stay_text_in_html():

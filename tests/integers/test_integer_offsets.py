@@ -88,7 +88,7 @@ def test_an_offset_gets_no_worse_choice_certified(family):
 @pytest.mark.parametrize(("feature", "target"), [(1.7e9, 0), (1.7e12, 0), (0, 1.7e9)])
 def test_best_subset_with_timestamps(feature, target, alone, monkeypatch):
     if alone:
-        monkeypatch.setattr(verbs, "in_order_for", lambda problem: [])
+        monkeypatch.setattr(verbs, "integer_solvers", list)
     for seed in (2, 3):
         problem, best = subset_fit(np.random.default_rng(seed), feature, target, 1)
         certificate = cm.solve(problem).certificate

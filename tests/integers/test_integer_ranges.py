@@ -10,10 +10,10 @@ import pytest
 import scipy.sparse as sp
 
 import convexml as cm
-from convexml.certificate.cone import ConeProgram, Cones
 from convexml.integers import bounding, verbs
 from convexml.integers.program import Program
 from convexml.linalg.accurate import accurate_dots
+from convexml.solvers.cone_program import ConeProgram, Cones
 
 exact = np.vectorize(Fraction, otypes=[object])
 
@@ -116,7 +116,7 @@ def test_our_own_search_turns_to_proofs_when_it_is_contradicted(monkeypatch):
     def boastful(*args):
         return replace(claim := honest(*args), bound=claim.bound + 1)
 
-    monkeypatch.setattr(verbs, "in_order_for", lambda problem: [])
+    monkeypatch.setattr(verbs, "integer_solvers", list)
     monkeypatch.setattr(bounding, "of_relaxation", boastful)
     x = cp.Variable(2, integer=True, bounds=[0, 5])
     assert cm.solve(cp.Problem(cp.Minimize(cp.sum(x)), [x >= [1, 2]])).value == 3

@@ -23,7 +23,7 @@ def installed(name):
 
 @pytest.fixture
 def no_integer_solver(monkeypatch):
-    monkeypatch.setattr(verbs, "in_order_for", lambda problem: [])
+    monkeypatch.setattr(verbs, "integer_solvers", list)
 
 
 def dense_rows(rng, x, k):

@@ -22,8 +22,10 @@ from scipy.optimize import isotonic_regression
 
 import convexml as cm
 from convexml.runtime import clock, jit
-from convexml.solvers.backends import Backend, adapter, in_order_for, lifting, piqp_run
+from convexml.solvers.auto import suited_backends
+from convexml.solvers.backends import Backend, adapter, lifting, piqp_run
 from convexml.solvers.protocol import Task
+from convexml.structure import read
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -115,9 +117,8 @@ def test_a_variable_for_a_sum_changes_only_the_size(case, monkeypatch):
     cost, constraints = broadcasts()[case]
     problem = cp.Problem(cp.Minimize(cost), constraints)
     monkeypatch.setattr(lifting, "_FEW", 200)
-    attempt, answer = adapter.best_attempt(Backend("CLARABEL"), Task(problem))
+    answer = (attempt := adapter.BackendRun(Backend("CLARABEL"), Task(problem), 1e-9)).answer()
     problem.solve(solver="PIQP")
-    assert answer.certificate.ok
     for variable in problem.variables():
         assert_allclose(answer.values[variable.id], variable.value, atol=1e-3)
     for constraint in constraints:
@@ -269,8 +270,8 @@ def test_piqp_in_a_process_of_its_own(monkeypatch, capsys):
 
 def test_piqp_comes_first_for_linear_and_quadratic_programs():
     x = cp.Variable(2)
-    costs = [cp.max(x), cp.sum_squares(x) + cp.max(x), cp.norm(x), cp.sum(cp.exp(x))]
-    firsts = [in_order_for(cp.Problem(cp.Minimize(cost)))[0].name for cost in costs]
+    costs = [cp.norm1(x), cp.sum_squares(x) + cp.max(x), cp.norm(x), cp.sum(cp.exp(x))]
+    firsts = [suited_backends(read(cp.Problem(cp.Minimize(cost))).structure)[0] for cost in costs]
     assert firsts == ["PIQP", "PIQP", "CLARABEL", "CLARABEL"]
 
 

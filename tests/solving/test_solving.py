@@ -49,13 +49,13 @@ def test_the_ban_on_compiling_is_felt(monkeypatch):
 
 @pytest.mark.parametrize("case", CATALOGUE)
 def test_auto_agrees_with_clarabel_and_the_closed_form(case, monkeypatch):
-    best, ours = reference(case)[0], not case.startswith(SEMIDEFINITE)
-    calls = forbid_compiling(monkeypatch) if ours else []
+    best, calls = reference(case)[0], forbid_compiling(monkeypatch)
     result = cm.solve(CATALOGUE[case]())
-    assert result.status == "optimal" and (result.solver in OURS) == ours and not calls
-    assert result.value == pytest.approx(best, rel=1e-8 if ours else 1e-6, abs=1e-9)
+    accuracy = 1e-6 if case.startswith(SEMIDEFINITE) else 1e-8  # Clarabel's limit on those.
+    assert result.status == "optimal" and result.solver in OURS and not calls
+    assert result.value == pytest.approx(best, rel=accuracy, abs=1e-9)
     if result.problem.info.closed_form:
-        assert result.closed_form_error <= (1e-8 if ours else 1e-6)
+        assert result.closed_form_error <= accuracy
 
 
 @pytest.mark.parametrize("case", CATALOGUE)

@@ -85,7 +85,7 @@ def test_the_checks_catch_a_certificate_that_ignores_the_point(monkeypatch, ok, 
 
 
 @pytest.mark.parametrize(
-    "seed", [349, 476, 485, 640, 1004, 1909, 1936, 2221, 3207, 10450, 21204, 21695, 30893]
+    "seed", [349, 476, 485, 640, 1004, 1909, 1936, 2221, 3207, 10450, 21204, 21695, 30893, 71455]
 )
 def test_hard_seeds(seed):
     found = trial(draw(seed))

@@ -44,23 +44,24 @@ def test_an_epigraph_variable_that_is_too_small_or_too_large_fails_the_certifica
     assert verdicts == [False, True, False]
 
 
+@pytest.mark.parametrize("kind", ["complex", "integer", "boolean"])
+def test_what_the_structure_cannot_hold_is_unknown(kind):
+    with pytest.raises(UnknownExpressionError):
+        read(cp.Problem(cp.Minimize(cp.norm1(cp.Variable(2, **{kind: True}) - 0.4))))
+
+
 @pytest.mark.parametrize(
-    "build",
+    ("build", "best"),
     [
-        lambda x, t: (cp.sum_squares(cp.Variable(2, complex=True) - 1j), []),
-        lambda x, t: (cp.sum_squares(x - 1j), []),
-        lambda x, t: (cp.norm1(cp.Variable(2, integer=True) - 0.4), []),
-        lambda x, t: (cp.var(cp.Variable(20_000)), []),
-        lambda x, t: (t, [cp.norm(x) <= t, t >= 1]),
-        lambda x, t: (t, [cp.norm(x) <= t, cp.norm(x - 1) <= t]),
-        lambda x, t: (t**2, [cp.norm(x - 1) <= t]),
-        lambda x, t: (-t, [cp.norm(x - 1) <= t]),
+        (lambda x, t: (t, [cp.norm(x) <= t, t >= 1]), 1),
+        (lambda x, t: (t, [cp.norm(x) <= t, cp.norm(x - 1) <= t]), 0.5**0.5),
+        (lambda x, t: (t**2 + cp.sum_squares(x), [cp.norm(x - 1) <= t]), 1),
+        (lambda x, t: (cp.norm(x) - t, [cp.norm(x - 1) <= t, t <= 1]), 2**0.5 - 2),
     ],
 )
-def test_what_the_structure_cannot_hold_is_unknown(build):
+def test_a_bound_that_something_else_uses_is_no_epigraph(build, best):
     cost, constraints = build(cp.Variable(2), cp.Variable())
-    with pytest.raises(UnknownExpressionError):
-        read(cp.Problem(cp.Minimize(cost), constraints))
+    assert cm.solve(cp.Problem(cp.Minimize(cost), constraints)).value == pytest.approx(best)
 
 
 def test_empty_things_add_nothing():

@@ -6,7 +6,6 @@ import pytest
 from random_problems import dense, random_problem
 
 import convexml as cm
-from convexml.expressions.nodes import UnknownExpressionError
 from convexml.structure import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning:cvxpy")
@@ -33,11 +32,9 @@ def structure_holds(structure, z):
 
 
 def check_values(seed):
-    """Returns whether the problem has a Structure."""
+    """Returns whether the Structure has only the problem's own variables."""
     problem, rng = random_problem(seed), np.random.default_rng(seed)
-    try:
-        canonical = read(problem)
-    except UnknownExpressionError:
+    if (canonical := read(problem)).lowering:
         return False
     structure, start = canonical.structure, {v.id: v.value for v in problem.variables()}
     z0 = canonical.stack(start)[canonical.kept]
@@ -77,12 +74,8 @@ def dualized(constraint):
 def check_solution(seed):
     """No point near the answer has a lower Lagrangian, which is all of the KKT conditions."""
     problem = random_problem(seed, bounded=True)
-    try:
-        sign = read(problem).sign
-    except UnknownExpressionError:
-        return False
+    sign = read(problem).sign
     result = cm.solve(problem)
-    assert result.solver.islower()
     best = sign * result.value
     assert all(np.max(dense(c.violation())) <= 1e-5 for c in problem.constraints)
     lagrangian = sign * problem.objective.expr + sum(map(dualized, problem.constraints))
@@ -90,12 +83,12 @@ def check_solution(seed):
     near = [cp.abs(v - v.value) <= 1 for v in problem.variables()]
     cp.Problem(cp.Minimize(lagrangian), near).solve(cp.CLARABEL, canon_backend="SCIPY")
     assert lagrangian.value == pytest.approx(best, rel=1e-4, abs=1e-4)
-    return True
 
 
 def test_values_and_feasibility_are_cvxpys():
-    assert sum(map(check_values, range(200))) == 160  # The others hold an atom that is not read.
+    assert sum(map(check_values, range(200))) >= 160  # The others are tested by solving.
 
 
-def test_solutions_and_multipliers_meet_the_optimality_conditions():
-    assert sum(map(check_solution, range(25))) == 19
+@pytest.mark.parametrize("seed", range(60))
+def test_solutions_and_multipliers_meet_the_optimality_conditions(seed):
+    check_solution(seed)

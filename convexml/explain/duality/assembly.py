@@ -14,17 +14,21 @@ from convexml.explain.duality.formulas import Summand, factored, shared_factor, 
 from convexml.explain.duality.recovery import Block, Recovery
 from convexml.explain.duality.terms import NamedTerm, Pull, gathered, shaped
 from convexml.explain.duality.vocabulary import Vocabulary
+from convexml.explain.geometric import log_transform
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.linalg.spectral import square_root
 from convexml.notation import Symbols, console_safe
 from convexml.problem import Primal, Problem, info_of
-from convexml.structure import CanonicalForm, read
+from convexml.structure import CanonicalForm
 from convexml.structure.affine import Part
 from convexml.structure.canonical import read_with
 from convexml.structure.reader.linear import AffineReader
+from convexml.structure.reader.size import require_readable_size
 
 
-def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem:
+def dual(
+    problem: cp.Problem, names: Mapping[str, Any] | None = None, *, gp: bool = False
+) -> Problem:
     """The Lagrange dual, max over multipliers of min over x of L, with the same optimal value.
 
     The problem is read as minimize Σₖ fₖ(Aₖz + cₖ) + qᵀz, where z stacks the variables, each fₖ
@@ -38,6 +42,7 @@ def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem
     Args:
         problem: a convex cvxpy Problem. The dual of a Maximize is a Minimize.
         names: your own names for its variables, parameters and arrays, such as `locals()`.
+        gp: take a geometric program, and give the dual of its log transform.
 
     Returns:
         A Problem in the primal's symbols, with the parameters at their present values. Its Result
@@ -55,12 +60,17 @@ def dual(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> Problem
     >>> cm.solve(dual(problem))["x"].round(6) + 0
     array([0., 3., 3.])
     """
+    problem = log_transform(problem, names) if gp else problem
     symbols = Symbols(problem, names)
     diagnosis.check_problem(problem, names)
+    require_readable_size(problem)
     try:
-        canonical = read(problem)
+        canonical = read_with(AffineReader(problem.variables()), problem)
+        for term in canonical.symbolic:
+            if term.function.has_domain:
+                raise UnknownExpressionError(term.origins[0])
     except UnknownExpressionError as error:
-        culprit = symbols.math(error.culprit).text
+        culprit = symbols.math(problem.objective if error.culprit is None else error.culprit).text
         message = (
             f"The dual cannot be derived, because {culprit} stands in the way. It is derived for "
             "sums of squares, quadratic forms, piecewise linear losses, norms and exponential "

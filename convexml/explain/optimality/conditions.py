@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from convexml.explain.geometric import log_transform
 from convexml.explain.optimality.derivatives import Derivatives
 from convexml.explain.optimality.residuals import residuals
 from convexml.expressions import nodes
@@ -66,7 +67,7 @@ def _worst(figures: list[Any]) -> float | None:
     return None if None in figures else float(np.max(figures))
 
 
-def kkt(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> KKT:
+def kkt(problem: cp.Problem, names: Mapping[str, Any] | None = None, *, gp: bool = False) -> KKT:
     """The Lagrangian of a problem, and the Karush-Kuhn-Tucker conditions that an optimum meets.
 
     To minimize f(x) subject to g(x) ≤ 0 and h(x) = 0, with multipliers α and ν, the Lagrangian is
@@ -77,6 +78,7 @@ def kkt(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> KKT:
         problem: any cvxpy Problem. If its variables and multipliers hold values, as they do after
             a solve, each condition has its relative residual at those values.
         names: such as `locals()`, to give unnamed variables and arrays your own names.
+        gp: take a geometric program, and give the conditions of its log transform.
 
     Returns:
         The conditions, with their `lagrangian`, `residuals`, `text` and `latex`.
@@ -92,6 +94,7 @@ def kkt(problem: cp.Problem, names: Mapping[str, Any] | None = None) -> KKT:
     dual feasibility         α ≥ 0
     complementary slackness  α ∘ (1 − x) = 0
     """
+    problem = log_transform(problem, names) if gp else problem
     symbols = Symbols(problem, names)
     constraints = list({c.id: c for c in problem.constraints}.values())
     dualized = [_dualized(*pair, symbols) for pair in _multipliers(constraints, symbols)]

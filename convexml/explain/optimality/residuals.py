@@ -35,7 +35,7 @@ def residuals(problem: cp.Problem, constraints: list[cp.Constraint]) -> list[dic
         return [{}, {}, {}, {}]
     done: dict[int, Any] = {}
     objective = abs(float(np.sum(nodes.evaluate(problem.objective.expr, None, done))))
-    largest = max(np.abs(dense(v.value)).max() for v in variables)
+    largest = max(np.abs(dense(v.value)).max(initial=0.0) for v in variables)
     found = {c.id: _of_constraint(c, objective, largest, done) for c in constraints}
     return [
         _stationarity(problem, constraints),

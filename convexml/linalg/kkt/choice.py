@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexml.errors import TooLargeError
-from convexml.linalg.curvature import Curvature, Form, Stretched
+from convexml.linalg.curvature import Curvature, Diagonal, Stretched
 from convexml.linalg.kkt.base import System
 from convexml.linalg.kkt.dense import DenseSystem
 from convexml.linalg.kkt.iterative import IterativeSystem
@@ -46,7 +46,7 @@ def system(
         grams = sum(_entries(matrix, count) ** 2 / matrix.height for matrix in designs)
         cost = count**3 / 3 + grams + 10 * equations * count * min(equations, count)
         options.append((cost, DenseSystem(*parts)))
-    if not any(isinstance(curvature, Form) for curvature in curvatures):
+    if all(isinstance(curvature, Diagonal) for curvature in curvatures):
         if all(map(_adds_one_row, curved, curvatures, strict=True)) and fits(32 * rows**2):
             # Columns with no term of their own take a singular value decomposition.
             flat = max(count - sum(m.height for m in curved if isinstance(m, Selection)), 0)
@@ -61,7 +61,9 @@ def system(
         if thin and 2000 * (entries + count) < cheapest and not (entries > 1e5 and clock.is_late()):
             sparse = SparseSystem(*parts)
             pattern = sparse.pattern(sparse.saddle(curvatures).rows)
-            options.append((2000 * (entries + count) + 10 * pattern.operations, sparse))
+            options.append(
+                (2000 * (entries + count) + 10 * pattern.operations(cheapest / 10), sparse)
+            )
     cost, best = min(options, key=lambda option: option[0], default=(np.inf, None))
     if best is None or cost > budget:
         raise TooLargeError(

@@ -1,24 +1,19 @@
-"""Run one of cvxpy's solvers, and check what it says."""
+"""Run one of cvxpy's solvers through cvxpy's own compiler."""
 
 import math
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 from cvxpy.reductions.solution import Solution
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
-from convexml.errors import NotConvexError, SolveError, TooLargeError
-from convexml.expressions import nodes
+from convexml.errors import SolveError
 from convexml.solvers.backends.conic_form import COMPILER, ConicForm
 from convexml.solvers.backends.options import BACKEND_OPTIONS, BackendOptions, Call
-from convexml.solvers.backends.quiet import quietly
-from convexml.solvers.backends.refusal import choose_interface, form_of, has_integers, obstacle
+from convexml.solvers.backends.quiet import guarded, quietly
+from convexml.solvers.backends.refusal import choose_interface, obstacle
 from convexml.solvers.protocol import Answer, Step, Task
 
 _INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
@@ -30,8 +25,8 @@ class Backend:
 
     >>> x = cp.Variable()
     >>> answer = Backend("CLARABEL").solve(Task(cp.Problem(cp.Minimize(cp.exp(x) - 2 * x))))
-    >>> round(float(answer.values[x.id]), 3), answer.certificate.ok
-    (0.693, True)
+    >>> round(float(answer.values[x.id]), 3)
+    0.693
     """
 
     name: str
@@ -55,7 +50,11 @@ class Backend:
 
     def solve(self, task: Task) -> Answer:
         """Solve a private copy of the problem, leaving the user's variables and duals alone."""
-        return best_attempt(self, task)[1]
+        return BackendRun(self, task, task.tol / 100).answer()
+
+    def again(self, task: Task, first: Answer) -> Answer:
+        """Solve with tighter tolerances, and with squares in the units of a first answer."""
+        return BackendRun(self, task, task.tol / 1e6, near=first.values).answer()
 
 
 @cache
@@ -84,44 +83,11 @@ def backends() -> list[Backend]:
     return [Backend(name) for name in _installed()]
 
 
-def best_attempt(solver: Backend, task: Task) -> tuple[BackendRun, Answer]:
-    """Solve, and solve once more if the units of the data may have spoilt the first answer."""
-    accuracy = task.tol / 100 if task.structure is not None else min(task.tol / 100, 1e-9)
-    first = BackendRun(solver, task, accuracy)
-    answer = first.answer()
-    residuals = answer.certificate
-    if first.x is None or residuals is None or task.seconds_left <= 0:
-        return first, answer
-    # A large sum of squares loses digits in a cone, and the cone's own residuals do not show it.
-    squares_in_cones = not first.compiled.interface.supports_quad_obj()
-    lopsided = squares_in_cones and _largest_square(task.problem, answer) > 1e3
-    if not residuals.ok and answer.claim == "solved":
-        # The solvers' tolerances are partly absolute, and so too loose for small numbers.
-        accuracy *= max(task.tol / residuals.worst / 100, 1e-9)
-    elif not (lopsided if residuals.ok else squares_in_cones):
-        return first, answer
-    with suppress(SolveError):
-        second = BackendRun(solver, task, accuracy, near=answer.values)
-        again = second.answer()
-        found = again.certificate
-        better = found is not None and (found.ok or found.worst < residuals.worst)
-        if better and second.x is not None:
-            return second, again
-    return first, answer
-
-
-def _largest_square(problem: cp.Problem, answer: Answer) -> float:
-    """The largest value of a sum of squares in the objective."""
-    squares = (n for n in nodes.every([problem.objective]) if isinstance(n, cp.quad_over_lin))
-    return max((np.max(nodes.evaluate(n, answer.values)) for n in squares), default=0.0)
-
-
 class BackendRun:
     """One backend at work on one task.
 
     Attributes:
-        x: the point of the cone program that `answer` found, if any.
-        bound: the lower bound that came with it, if there are integers and the backend gives one.
+        bound: the lower bound that came with an answer on integers, if the backend gives one.
     """
 
     def __init__(
@@ -133,27 +99,23 @@ class BackendRun:
             raise ValueError(f"The parameter {unset[0]} has no value.")
         self.name, self.options, self.task = solver.name, solver.options, task
         self.accuracy = accuracy
-        self.x: np.ndarray | None = None
         self.bound = math.nan
-        with COMPILER, self._guard():
+        with COMPILER, guarded(self.name, self.task, self.options.nest):
             interface, _ = choose_interface(self.name, task.problem)
             self.compiled = ConicForm(task.problem, interface, self.options.stalled, near)
         self.compiled.require_finite()
-        if task.structure is None and self.options.conic and not self.compiled.integer:
+        if near is not None and self.options.conic and not self.compiled.integer:
             self.compiled.normalise()
 
-    def answer(self, rays: bool = True) -> Answer:
-        """Run the solver. Raise `SolveError` if it has neither a point nor a verdict.
-
-        With `rays`, look for the evidence of a claim that there is no optimum.
-        """
+    def answer(self) -> Answer:
+        """Run the solver. Raise `SolveError` if it has neither a point nor a verdict."""
         compiled = self.compiled
-        with self._guard():
+        with guarded(self.name, self.task, self.options.nest):
             raw, solution, history = self._run(compiled.data)
             if solution.status in _INFEASIBLE:
-                answer = self._infeasible() if rays else Answer(claim="infeasible")
+                answer = Answer(claim="infeasible")
             elif solution.status in cp.settings.INF_OR_UNB:
-                answer = self._unbounded(raw) if rays else Answer(claim="unbounded")
+                answer = Answer(claim="unbounded")
             else:
                 answer = self._solved(solution)
                 if compiled.integer and self.options.bound:
@@ -172,89 +134,20 @@ class BackendRun:
 
     def _solved(self, solution: Solution) -> Answer:
         compiled = self.compiled
-        self.x = x = compiled.point(solution)
-        if x is None:
+        if (x := compiled.point(solution)) is None:
             late = self.task.seconds_left <= 0
             cause = "ran out of time" if late else f"stopped with the status {solution.status}"
             raise SolveError(f"{self.name} {cause}, and has no point to return.")
-        y = None if compiled.integer else compiled.multipliers(solution)
-        certificate = None if y is None else compiled.cone.certify(x, y, self.task.tol)
-        if certificate is not None and self.task.structure is None:
-            # It may be no better than the user's own expressions bear out.
-            violation, error = compiled.measure(compiled.values(x), x)
-            primal, gap = max(certificate.primal, violation), max(certificate.gap, error)
-            certificate = replace(certificate, primal=primal, gap=gap)
         return Answer(
             values=compiled.values(x),
             duals=compiled.duals(solution),
-            certificate=certificate,
             # SCS calls whatever it holds at a limit "optimal_inaccurate".
             claim="solved" if solution.status == cp.OPTIMAL else "stopped",
         )
 
-    def _infeasible(self) -> Answer:
-        """Ask again without the objective, whose huge values can pass for infeasibility."""
-        problem = self.compiled.problem
-        domain = [c for c in problem.objective.expr.domain if c.is_dcp()]
-        nothing = sum(0 * cp.sum(v) for v in problem.variables()[:1] if v.is_real())
-        question = cp.Problem(cp.Minimize(nothing), problem.constraints + domain)
-        run = BackendRun(Backend(self.name), replace(self.task, problem=question), self.accuracy)
-        _, solution, _ = run._run(run.compiled.data)
-        y = run.compiled.multipliers(solution)
-        if y is None or solution.status not in _INFEASIBLE:
-            return Answer(claim="infeasible")
-        found = run.compiled.duals(solution) or {}
-        duals = {c.id: found[c.id] for c in problem.constraints if c.id in found}
-        certificate = run.compiled.cone.certify_infeasible(y, self.task.tol)
-        return Answer(duals=duals, certificate=certificate, claim="infeasible")
 
-    def _unbounded(self, raw: Any) -> Answer:
-        """An infeasible problem can have a ray too, so look for a point from which it starts."""
-        compiled = self.compiled
-        _, solution, _ = self._run(compiled.without_objective())
-        if solution.status in _INFEASIBLE:
-            return self._infeasible()
-        x = compiled.point(solution)
-        if x is None or self.options.direction is None:
-            return Answer(claim="unbounded")
-        d = np.asarray(self.options.direction(raw), dtype=float)
-        d *= max(np.abs(x).max(), 1.0) / np.abs(d).max()
-        if not np.isfinite(d).all():
-            return Answer(claim="unbounded")
-        # cvxpy projects values onto the variables' bounds, so a direction cannot be mapped alone.
-        here, there = compiled.values(x), compiled.values(x + d)
-        ray = {key: np.asarray(there[key] - here[key]) for key in here}
-        certificate = compiled.cone.certify_unbounded(x, d, self.task.tol)
-        return Answer(values=ray, certificate=certificate, claim="unbounded")
-
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
-        """Let out no warning, and no error that does not say whose fault it is."""
-        try:
-            with quietly():
-                yield
-        except KeyboardInterrupt, SystemExit, SolveError, NotConvexError, TooLargeError:
-            raise
-        except cp.error.DCPError as error:
-            raise NotConvexError(str(error)) from error
-        except BaseException as error:  # A panic in Clarabel is not an Exception.
-            given = [*self.task.options, *self.task.options.get(self.options.nest or "", ())]
-            words = re.findall(r"\w+", str(error))
-            if blamed := [repr(option) for option in given if option in words]:
-                message = f"{self.name} does not accept the option {', '.join(blamed)}: {error}"
-                raise TypeError(message) from error
-            raise SolveError(f"{self.name} failed: {error}") from error
-
-
-def in_order_for(problem: cp.Problem) -> list[Backend]:
-    """The solvers that `auto` may try, those most apt for this problem first."""
-    names = [cp.CLARABEL, cp.ECOS, cp.SCS, cp.HIGHS]
-    if has_integers(problem):
-        # ECOS_BB gives wrong answers to problems of a few variables.
-        names = [cp.HIGHS, cp.SCIP, cp.GLPK_MI, *_installed()]
-        names = [name for name in dict.fromkeys(names) if name != cp.ECOS_BB]
-    elif cp.PSD in (cones := form_of(problem).cones(True)):
-        names = [cp.SCS, cp.CLARABEL]
-    elif cones <= {cp.Zero, cp.NonNeg}:
-        names = [cp.PIQP, *names]
-    return [solver for name in names for solver in backends() if solver.name == name]
+def integer_solvers() -> list[Backend]:
+    """Those that `auto` may try on integers, the most dependable first."""
+    # ECOS_BB gives wrong answers to problems of a few variables.
+    names = dict.fromkeys([cp.HIGHS, cp.SCIP, cp.GLPK_MI, *_installed()])
+    return [Backend(name) for name in names if name in _installed() and name != cp.ECOS_BB]

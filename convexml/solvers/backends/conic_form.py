@@ -1,6 +1,5 @@
 """A problem compiled for one backend, and the ways between it and its cone program."""
 
-import math
 import threading
 from collections.abc import Iterable
 from copy import copy
@@ -17,12 +16,11 @@ from cvxpy.reductions.solvers.solver_inverse_data import SolverInverseData
 from cvxpy.reductions.solvers.solving_chain import _build_solving_chain
 from cvxpy.reductions.solvers.utilities import expcone_permutor
 
-from convexml.certificate.cone import ConeProgram, Cones
 from convexml.inputs.tables import dense
 from convexml.solvers.backends.lifting import Lifting
 from convexml.solvers.backends.rewrite import private_copy
 from convexml.solvers.backends.units import Units
-from convexml.solvers.backends.violation import worst_violation
+from convexml.solvers.cone_program import ConeProgram, Cones
 
 COMPILER = threading.Lock()
 """Held while compiling: cvxpy takes its ids from one counter, which has no lock."""
@@ -73,10 +71,6 @@ class ConicForm:
             self.scaling = Units.of(self.cone)
             self.data = self.scaling.apply(self.data)
 
-    def without_objective(self) -> dict[str, Any]:
-        """The data of the question whether any point is feasible."""
-        return self.data | {key: 0 * self.data[key] for key in ("c", "q", "P") if key in self.data}
-
     def read(self, raw: Any) -> Solution:
         """A solver's raw output as a solution of the cone program."""
         found = self.interface.invert(raw, SolverInverseData(self._inverse[-1], self.interface, {}))
@@ -114,45 +108,23 @@ class ConicForm:
         return {v.id: np.array(dense(values[v.id])) for v in self.problem.variables()}
 
     def duals(self, solution: Solution) -> dict[int, Any] | None:
-        """The multipliers of the user's constraints, by id, as `Problem.unpack` takes them."""
+        """The multipliers of the user's constraints, by id, laid out as their `dual_value`."""
         if self.multipliers(solution) is None:
             return None
         x = {self._program.x.id: np.zeros(self._program.x.size)}
         duals = self._invert(Solution(cp.OPTIMAL, 0.0, x, solution.dual_vars, {})).dual_vars
-        return {c.id: duals[c.id] for c in self.problem.constraints if c.id in duals}
+        found = {}
+        for constraint in (c for c in self.problem.constraints if c.id in duals):
+            # A copy, since a constraint on constants alone is still the user's own.
+            (own := constraint.copy()).save_dual_value(duals[constraint.id])
+            found[constraint.id] = own.dual_value
+        return found
 
     def _invert(self, solution: Solution) -> Solution:
         steps = list(zip(self._chain.reductions, self._inverse, strict=True))[:-1]
         for reduction, inverse in reversed(steps):
             solution = reduction.invert(solution, inverse)
         return solution
-
-    def measure(self, values: dict[int, np.ndarray], x: np.ndarray) -> tuple[float, float]:
-        """How far `values` break the user's own constraints, and miss the objective of x.
-
-        Both are relative. They are read from the user's expressions, so they hold cvxpy's
-        compiler to account as well as the solver.
-        """
-        violation = worst_violation(self.problem, values, self._units(x))
-        value = self.sign * float(np.sum(self.problem.objective.value))
-        error = abs(value - self.offset - self.cone.value(x)) - 1e-14 * abs(self.offset)
-        if error <= 0:
-            return violation, 0.0
-        scale = self.cone.objective_scale(x)
-        return violation, error / scale if scale > 0 and math.isfinite(error) else math.inf
-
-    def _units(self, x: np.ndarray) -> dict[int, float]:
-        """For each of the user's variables, the size that the cone program's scaling gives it."""
-        units, program = self.cone.units(x), self._program
-        by_id = {
-            key: units[start : start + program.id_to_var[key].size].min(initial=math.inf)
-            for key, start in program.var_id_to_col.items()
-        }
-        renamed = self._chain.compose_var_id_map()
-        return {
-            v.id: min(by_id.get(key, 0.0) for key in renamed.get(v.id, [v.id]))
-            for v in self.problem.variables()
-        }
 
     def _cone_program(self) -> ConeProgram:
         """The program in one layout, whichever the solver was given."""

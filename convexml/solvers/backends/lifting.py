@@ -15,7 +15,6 @@ from convexml.expressions import nodes
 from convexml.inputs.tables import dense
 from convexml.runtime.memory import require_memory
 from convexml.solvers.backends.refusal import BYTES_PER_ENTRY, compiled_need
-from convexml.solvers.backends.rewrite import rebuilt
 
 _FEW = 3e7 / BYTES_PER_ENTRY
 """So many entries take 30 MB, which is not worth changing a problem for."""
@@ -51,7 +50,7 @@ class Lifting(Reduction):
             node = type(node)(node.expr, cp.Constant(0.0), node.id)
         args = [self._visit(arg) for arg in node.args]
         self._count(sum(counts.sum() for _, counts in args))
-        return rebuilt(node, [arg for arg, _ in args])
+        return nodes.rebuilt(node, [arg for arg, _ in args])
 
     def _count(self, entries: float) -> None:
         self.entries += entries
@@ -73,7 +72,7 @@ class Lifting(Reduction):
             # X @ (u − v) has twice the entries of X @ t, which a solver takes in its stride.
             if counts.sum() > 4 * (fewer.sum() + own.sum()):
                 args[i], counts = (self._lifted(arg, own), ones), fewer
-        new = rebuilt(node, [arg for arg, _ in args])
+        new = nodes.rebuilt(node, [arg for arg, _ in args])
         # A loop over the rows broadcasts a sum too, by meeting it again and again.
         if type(node) in (nodes.Sum, nodes.MatMul) and node.size == 1 and counts.sum() > 4:
             if key in self.sums and self.entries > _FEW and new.is_affine():

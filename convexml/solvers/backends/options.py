@@ -14,12 +14,12 @@ from functools import partial
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 from cvxpy.reductions.solvers.conic_solvers.scs_conif import dims_to_solver_dict
 
 from convexml.errors import SolveError
+from convexml.linalg.fill import elimination_cost
 from convexml.runtime.interrupts import interruptible
 from convexml.solvers.backends import piqp_run
 from convexml.solvers.protocol import Step
@@ -118,11 +118,10 @@ def _run_piqp(call: Call) -> tuple[Any, list[Step]]:
     arguments = matrices, call.options | {"verbose": call.verbose}
     if call.seconds <= 0:
         raise SolveError("PIQP ran out of time, and has no point to return.")
-    # Slacks are in two rows at most, and cost little to eliminate. The other k columns may fill in.
-    entries = sum(np.diff(matrices[name].indptr) for name in "PAG")
-    k = float(np.count_nonzero(entries > 2))
+    rows = sp.vstack([matrices["A"], matrices["G"]])
+    graph = sp.block_array([[matrices["P"], rows.T], [rows, None]], format="csr") != 0
     # At 1e9 operations a second, some 20 factorisations of this cost take a second at worst.
-    if k * np.sum(entries) + k**3 / 3 < 5e7:
+    if graph.nnz < 1e6 and elimination_cost(graph + sp.eye_array(graph.shape[0]), 5e7) < 5e7:
         return piqp_run.solve(*arguments), []
     try:
         done = subprocess.run(
@@ -162,8 +161,6 @@ class BackendOptions:
     """Whether its data are the rows of the cone program, in order, so that we can scale them."""
     run: Callable[[Call], tuple[Any, list[Step]]] = lambda call: (call.run(), [])
     """Gives the raw output, and the history of the iterations if the solver has one."""
-    direction: Callable[[Any], Any] | None = None
-    """Reads the ray of an unbounded problem from the raw output."""
     bound: Callable[[Any], float] | None = None
     """Reads the lower bound of a mixed-integer problem from the raw output."""
     bounds_integers: bool = False
@@ -207,7 +204,6 @@ BACKEND_OPTIONS = {
         stalled=("InsufficientProgress", "NumericalError"),
         run=_run_clarabel,
         conic=True,
-        direction=lambda raw: raw.x,
     ),
     cp.ECOS: BackendOptions(
         {"abstol": 0.0, "reltol": 1e-13, "feastol": 1e-12},
@@ -215,19 +211,16 @@ BACKEND_OPTIONS = {
         stalled=(-2, -3),
         run=_run_ecos,
         conic=True,
-        direction=lambda raw: raw["x"],
     ),
     cp.PIQP: BackendOptions(
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_duality_gap_abs": 0.0, "eps_duality_gap_rel": 0.0},
         stalled=("PIQP_NUMERICS",),
         run=_run_piqp,
-        direction=lambda raw: raw.x,
     ),
     cp.OSQP: BackendOptions(
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9},
         {"max_iter": 200_000},
         time_limit="time_limit",
-        direction=lambda raw: raw.dual_inf_cert,
     ),
     cp.SCS: BackendOptions(
         {"eps_abs": 0.0, "eps_rel": 1e-13, "eps_infeas": 1e-9},
@@ -235,7 +228,6 @@ BACKEND_OPTIONS = {
         time_limit="time_limit_secs",
         run=_run_scs,
         conic=True,
-        direction=lambda raw: raw["x"],
         psd_bytes=lambda side: 1000.0 * side**2,
     ),
     cp.HIGHS: BackendOptions(

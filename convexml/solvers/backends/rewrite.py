@@ -73,13 +73,7 @@ class _Rewriter:
         squared = type(node) in nodes.POWERS and node.p.value == 2
         if squared and type(norm := args[0]) in nodes.PNORMS and norm.p == 2 and norm.shape == ():
             return cp.sum_squares(norm.args[0])
-        return rebuilt(node, args)
-
-
-def rebuilt(node: Any, args: list[Any]) -> Any:
-    """The node on these arguments, which is a copy only if one of them is new."""
-    unchanged = all(new is old for new, old in zip(args, node.args, strict=True))
-    return node if unchanged else node.copy(args)
+        return nodes.rebuilt(node, args)
 
 
 class _Copier(_Rewriter):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from convexml.certificate.cone import ConeProgram
 from convexml.linalg.equilibration import largest_entries
+from convexml.solvers.cone_program import ConeProgram
 
 
 @dataclass

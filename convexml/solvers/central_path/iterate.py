@@ -84,7 +84,15 @@ class Iterate:
 
     def _first_size(self, scales: dict[Term, np.ndarray], unit: np.ndarray, warm: bool) -> float:
         """How large the objective is at the start, or else at a point of natural size."""
-        size = sum(abs(t.function.value(t.residual(self.z) if warm else t.offset)) for t in scales)
+        size = 0.0
+        for term, r in scales.items():
+            f = term.function
+            if f.has_domain:
+                # Its value says nothing, being infinite or in part a constant, but its slope does.
+                block = f.barrier(r, r, 0.0)
+                size += np.abs(block.a) @ np.abs(block.within_domain(r))
+            else:
+                size += abs(f.value(term.residual(self.z) if warm else term.offset))
         size += 0.0 if warm else np.abs(self.structure.linear) @ unit
         return size or sum(abs(t.function.value(r)) for t, r in scales.items()) or 1.0
 
@@ -93,8 +101,11 @@ class Iterate:
         return sum(block.gap(length) for block in self.blocks)
 
     def term_residuals(self) -> list[np.ndarray]:
-        """Each term's r."""
-        return self._by_term(self.residuals, self.equalities.residual(self.z))
+        """Each term's r, or what stands for it inside the term's domain."""
+        pairs = zip(self.blocks, self.residuals, strict=True)
+        return self._by_term(
+            [block.within_domain(r) for block, r in pairs], self.equalities.residual(self.z)
+        )
 
     def multipliers(self) -> list[np.ndarray]:
         """Each term's multiplier."""
@@ -115,7 +126,7 @@ class Iterate:
         if self.degree:
             gap = self.gap()
             left = max(self.gap(min(1.0, limit)) / gap, 0.0) if gap else 0.0
-            target = max(left**3, 1e-8) * gap / self.degree
+            target = max(min(left, 1.0) ** 3, 1e-8) * gap / self.degree
             step, dy, changes, limit = self._direction(factor, base, violation, target)
             keep = 1 - min(max(left, 1e-4), 0.01)
         length = min(1.0, keep * limit)

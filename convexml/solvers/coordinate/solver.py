@@ -66,4 +66,4 @@ def _is_loss(term: Term) -> bool:
     function, matrix = term.function, term.matrix
     if not isinstance(matrix, Design) or matrix.copies > 1:
         return False
-    return function.separable and function.block == 1 and not function.constraint
+    return function.separable and function.block == 1 and not function.restricts

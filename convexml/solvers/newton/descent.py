@@ -65,7 +65,7 @@ class Descent:
             trial = target if length == 1 else self.z + length * (target - self.z)
             new = objective.at(trial)
             value = new.value + self.model.value(trial)
-            if not self.feasible or value <= ceiling - 1e-4 * length * gain:
+            if (not self.feasible and value < np.inf) or value <= ceiling - 1e-4 * length * gain:
                 return trial, new
         return None
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from convexml.errors import SolveError
 from convexml.linalg.operators import Design
 from convexml.solvers.base import StructureSolver, unfactorable
+from convexml.solvers.central_path.path import follow_path
 from convexml.solvers.newton.descent import Descent
 from convexml.solvers.newton.model import Model
 from convexml.solvers.newton.objective import SmoothObjective
@@ -44,7 +46,10 @@ class Newton(StructureSolver):
         entries = sum(term.height for term in smooth) * structure.width
         aim = (1e-5 if entries > 5e6 else 1e-9) * task.tol
         objective = SmoothObjective(structure.with_terms(smooth), [1.0] * len(smooth))
-        descent.start_from_sample(objective, task)
+        if any(term.function.has_domain for term in smooth):
+            descent.z = _inside(structure, task)
+        else:
+            descent.start_from_sample(objective, task)
         solved = descent.run(objective, aim, max_iter, progress)
         by_term = dict(zip(model.terms, model.multipliers, strict=True))
         # The last step was exact on its active set, unless a loss has pieces of its own.
@@ -53,3 +58,14 @@ class Newton(StructureSolver):
         answer = progress.answer(descent.z, multipliers, solved, polish=pieces)
         answer.tied = solved and model.tied
         return answer
+
+
+def _inside(structure: Structure, task: Task) -> np.ndarray:
+    """A point of every domain that meets the constraints, from some way along the central path."""
+    for aim in (1e-1, 1e-4, 1e-8):
+        z = follow_path(structure, aim, Progress(task, quiet=True)).z
+        assert z is not None
+        found = (t.function.value_and_gradient(t.residual(z))[0] for t in structure.terms)
+        if np.isfinite(sum(found)):
+            return z
+    raise SolveError("newton found no point inside the domain of the objective")

@@ -11,6 +11,7 @@ from convexml.linalg.kkt.base import Pair
 from convexml.linalg.kkt.choice import MOST_OPERATIONS
 from convexml.linalg.operators import Matrix, Selection, combined, design
 from convexml.structure import Hints, Structure, Term
+from convexml.structure.core import ROUNDING
 
 Vectors = list[np.ndarray]
 """One for each term."""
@@ -49,7 +50,7 @@ def polish_active_set(
         row_scales, size = structure.row_scales(z), structure.measure(z, residuals)[1] + 1e-300
     faces, sharpness = faces_at(structure, residuals, a, row_scales, size), 1.0
     for _ in range(rounds):
-        guess = _ActiveSet(structure, faces, residuals, budget)
+        guess = ActiveSet(structure, faces, residuals, budget)
         z, a, residuals = guess.solve(z)
         if not np.isfinite(z).all():
             return None
@@ -85,6 +86,11 @@ def _agree(
         fresh = new.active if old.active is None else new.active & ~old.active
         if (np.abs(r[fresh]) > 1e-13 * scale[fresh]).any():
             return False
+    if new.normals is not None and new.curvature is not None:
+        # A step along a curved boundary leaves it, by the square of its length.
+        off = np.abs(new.normals @ r - new.level)
+        if (off > abs(new.normals) @ (ROUNDING / 2 * (np.abs(r) + scale))).any():
+            return False
     if new.normals is not None and (old.normals is None or old.normals.shape != new.normals.shape):
         size_of_sides = new.level or abs(new.normals) @ np.abs(r)
         if (new.normals @ r > new.level + 1e-13 * size_of_sides).any():
@@ -92,7 +98,7 @@ def _agree(
     return not np.abs(new.multiplier - a) @ scale > 1e-12 * (size + np.abs(a) @ scale)
 
 
-class _ActiveSet:
+class ActiveSet:
     """The quadratic problem on one face of each term.
 
     An active row that reads one variable fixes it. The other `active` rows, and then the faces'

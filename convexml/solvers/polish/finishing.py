@@ -1,12 +1,14 @@
 """What is done to a solver's point before it is judged."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from convexml.errors import TooLargeError
-from convexml.solvers.polish.active_set import Polished, faces_at, polish_active_set
+from convexml.solvers.polish.active_set import Polished, polish_active_set
+from convexml.solvers.polish.projection import projected
 from convexml.solvers.polish.refinement import refined
 from convexml.solvers.polish.ties import least_norm, middle_intercept
 from convexml.solvers.protocol import Answer
@@ -34,6 +36,10 @@ def _versions(presolved: Presolved, answer: Answer) -> Iterator[Point]:
     assert z is not None
     if answer.polish and structure.is_near_origin(z):
         yield np.zeros(len(z)), a
+    nearest = _projected(structure, z, a) if answer.polish else iter(())
+    # Newton's method is costly on these two shapes, and what a solver gives them often passes.
+    if structure.is_network_like or structure.has_large_cones:
+        yield from nearest
     found = polished(structure, z, a) if answer.polish else None
     if found is not None or answer.tied:
         exact, multipliers = (z, a) if found is None else (found.z, found.multipliers)
@@ -46,9 +52,17 @@ def _versions(presolved: Presolved, answer: Answer) -> Iterator[Point]:
             yield again.z, again.multipliers
         if found is not None:
             yield exact, multipliers
+    yield from nearest
     if answer.polish and a is not None:
-        yield z, _complementary(structure, z, a)
+        with suppress(TooLargeError):
+            yield z, _complementary(structure, z, a)
     yield z, a
+
+
+def _projected(structure: Structure, z: np.ndarray, a: Hints | None) -> Iterator[Point]:
+    with suppress(TooLargeError, np.linalg.LinAlgError):
+        if a is not None and (near := projected(structure, z, a, _POLISH_BUDGET)) is not None:
+            yield near, _complementary(structure, near, a)
 
 
 def _complementary(structure: Structure, z: np.ndarray, a: Hints) -> Hints:
@@ -56,7 +70,11 @@ def _complementary(structure: Structure, z: np.ndarray, a: Hints) -> Hints:
     residuals = structure.residuals(z)
     size = structure.measure(z, residuals)[1] + 1e-300
     a, row_scales = structure.completed(a, residuals), structure.row_scales(z)
-    return [face.multiplier for face in faces_at(structure, residuals, a, row_scales, size)]
+    functions = [term.function for term in structure.terms]
+    return [
+        some if f.has_domain or f.conic else f.face(r, some, scale, size).multiplier
+        for f, r, some, scale in zip(functions, residuals, a, row_scales, strict=True)
+    ]
 
 
 def off_breakpoints(presolved: Presolved, z: np.ndarray, a: Hints) -> Point | None:

@@ -31,7 +31,7 @@ def unsaturated(structure: Structure) -> np.ndarray | None:
     squares = [
         replace(term, function=Piecewise.of(-np.inf, np.inf, 1.0, np.ones(term.height)))
         for term in structure.terms
-        if term.function.asymptotic
+        if term.function.asymptotic or term.function.has_domain
     ]
     zeros = np.zeros(structure.width)
     found = polished(Structure(squares, zeros), zeros, [None] * len(squares)) if squares else None

@@ -59,7 +59,7 @@ def _least(moves: np.ndarray, z: np.ndarray, counted: np.ndarray) -> np.ndarray:
 def _any_move(term: Term) -> Curvature:
     """A curvature that is zero only along the moves that the term cannot see."""
     function = term.function
-    if function.smooth and not function.pieces:
+    if function.smooth and not (function.pieces or function.has_domain):
         return function.curvature(np.zeros(term.height))
     return Diagonal(np.ones(term.height))
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from convexml.expressions import nodes
 from convexml.expressions.leaves import Gram
@@ -15,12 +14,22 @@ from convexml.functions import Function, Piecewise
 from convexml.functions.exponential import Exponential, Logistic, LogSumExp
 from convexml.functions.maximum import Max
 from convexml.functions.norms import Norms
+from convexml.functions.powers import Power
 from convexml.functions.quadratic import Quadratic
+from convexml.functions.semidefinite import LogDet, SemidefiniteCone
 from convexml.kernels import KernelMatrix
 from convexml.linalg import storage
-from convexml.structure.affine import Affine
+from convexml.linalg.sparse_roots import sparse_root
+from convexml.structure.affine import Affine, stacked
 from convexml.structure.reader.linear import AffineReader
-from convexml.structure.reader.pieces import envelope, finite_pieces, hinges, magnitude, pieces
+from convexml.structure.reader.pieces import (
+    Pieces,
+    envelope,
+    finite_pieces,
+    hinges,
+    magnitude,
+    pieces,
+)
 from convexml.structure.symbolic import Builder
 
 Weighted = list[tuple[Any, np.ndarray]]
@@ -54,18 +63,76 @@ def of(kind: type[Function]) -> Rule:
     """The rule for an atom that is one function of an affine map, entrywise or along an axis."""
 
     def rule(into: Reader, node: Any, weight: np.ndarray) -> None:
-        affine, groups = into.maps.read(node.args[0]), np.arange(node.size)
+        affine = into.maps.read(node.args[0])
         if node.size < affine.height:
-            groups = into.maps.groups(node)
-            if not weight.any():
-                return
-            if not weight.all():
-                rows = np.flatnonzero(weight[groups])
-                affine, groups = affine.take(rows), (np.cumsum(weight > 0) - 1)[groups[rows]]
-                weight = weight[weight > 0]
-        into.add(kind.weighted(weight, groups), affine, node)
+            _add_groups(into, kind, node, affine, into.maps.groups(node), weight)
+        else:
+            into.add(kind.weighted(weight, np.arange(node.size)), affine, node)
 
     return rule
+
+
+def _add_groups(
+    into: Reader, kind: type[Function], node: Any, affine: Affine, groups: Any, weight: Any
+) -> None:
+    """Add a function of groups of rows, less the groups of weight zero."""
+    if not weight.all():
+        rows = np.flatnonzero(weight[groups])
+        if not len(rows):
+            return
+        affine, groups = affine.take(rows), (np.cumsum(weight > 0) - 1)[groups[rows]]
+    into.add(kind.weighted(weight[weight > 0], groups), affine, node)
+
+
+def _largest(into: Reader, node: Any, weight: np.ndarray) -> None:
+    """max, min or ‖·‖∞, as the largest of the affine pieces of the entries."""
+    if type(node) is cp.norm_inf:
+        found = magnitude(into.maps, node.args[0])
+    else:
+        found = pieces(into.maps, node.args[0], -1.0 if type(node) is cp.min else 1.0)
+    _add_maximum(into, node, found, into.maps.groups(node), np.abs(weight))
+
+
+def _add_maximum(into: Reader, node: Any, found: Pieces, groups: Any, weight: Any) -> None:
+    affine, groups = stacked(found), np.tile(groups, len(found))
+    if (idle := affine.offset == -np.inf).any() and np.bincount(groups, ~idle).all():
+        affine, groups = affine.take(np.flatnonzero(~idle)), groups[~idle]
+    _add_groups(into, Max, node, affine, groups, weight)
+
+
+def _add_power(into: Reader, node: Any, p: float, affine: Affine, weight: np.ndarray) -> None:
+    """Add a `Power`. Rows of weight zero keep its domain, as they do in cvxpy."""
+    if len(rows := np.flatnonzero(weight)):
+        some = affine if weight.all() else affine.take(rows)
+        into.add(Power(np.abs(weight[rows]), p), some, node)
+    if len(rows := np.flatnonzero(weight == 0)):
+        positive = Piecewise.of(-np.inf, 0.0, 0.0, np.ones(len(rows)))
+        into.builder.add(positive, affine.take(rows), node, in_objective=False)
+
+
+def _logarithm(into: Reader, node: Any, weight: np.ndarray) -> None:
+    affine = into.maps.read(node.args[0]).shifted(float(type(node) is cp.log1p))
+    _add_power(into, node, float(type(node) is cp.entr), affine, weight)
+
+
+def _relative_entropy(into: Reader, node: Any, weight: np.ndarray) -> None:
+    """x log(x / y) for a constant x or y, as a function of their ratio, which has no unit."""
+    x, y = (into.maps.broadcast(into.maps.read(e), e.shape, node.shape) for e in node.args)
+    fixed, free = (y, x) if x.parts else (x, y)
+    level = fixed.offset
+    if fixed.parts or (level <= 0 if fixed is y else level < 0).any():
+        raise UnknownExpressionError(node)
+    ratio = free.scaled(1 / np.where(level > 0, level, 1))
+    _add_power(into, node, float(fixed is y), ratio, weight * level)
+    if type(node) is cp.kl_div:
+        into.add_linear(y.minus(x), weight, node)
+
+
+def _log_det(into: Reader, node: Any, weight: np.ndarray) -> None:
+    if not weight.all():
+        raise UnknownExpressionError(node)
+    function = LogDet(-weight.item(), SemidefiniteCone(node.args[0].shape[0]))
+    into.add(function, into.maps.read_triangles(node.args[0]), node)
 
 
 def _even(into: Reader, node: Any, arg: Any, slope: float, m: float, weight: np.ndarray) -> None:
@@ -99,9 +166,12 @@ def _absolute(into: Reader, node: Any, weight: np.ndarray) -> Weighted | None:
 
 
 def _power(into: Reader, node: Any, weight: np.ndarray) -> None:
-    if node.p.value != 2:
+    if (p := float(node.p.value)) == 2:
+        _squares(into, node, node.args[0], weight)
+    elif nodes.is_even_power(node):
         raise UnknownExpressionError(node)
-    _squares(into, node, node.args[0], weight)
+    else:
+        _add_power(into, node, p, into.maps.read(node.args[0]), weight)
 
 
 def _quad_over_lin(into: Reader, node: Any, weight: np.ndarray) -> None:
@@ -119,7 +189,8 @@ def _extreme(into: Reader, node: Any, weight: np.ndarray) -> None:
     every = pieces(into.maps, node, 1.0 if type(node) is cp.maximum else -1.0)
     for rows, found in finite_pieces(every):
         if (split := hinges(found) or envelope(found)) is None:
-            raise UnknownExpressionError(node)
+            _add_maximum(into, node, found, np.arange(found[0].height), np.abs(weight[rows]))
+            continue
         for excess in split[1]:
             into.add(Piecewise.of(0.0, 1.0, 0.0, np.abs(weight[rows])), excess, node)
         into.add_linear(split[0], np.abs(weight[rows]), node)
@@ -128,6 +199,8 @@ def _extreme(into: Reader, node: Any, weight: np.ndarray) -> None:
 def _norm(into: Reader, node: Any, weight: np.ndarray) -> Weighted | None:
     if node.size == node.args[0].size and node.is_convex():
         return _absolute(into, node, weight)
+    if type(node) is cp.norm_inf:
+        return _largest(into, node, weight)  # type: ignore[func-returns-value]
     if not _is_euclidean(node):
         raise UnknownExpressionError(node)
     return of(Norms)(into, node, weight)
@@ -146,8 +219,8 @@ def _quad_form(into: Reader, node: Any, weight: np.ndarray) -> None:
         P = matrix.matrix
         root = None if P.features is None else abs(by) ** 0.5 * P.features.T
     elif storage.is_sparse(value := into.maps.factor(matrix)) and arg.size**2 > storage.SMALL:
-        if (root := _sparse_root(by * (value + value.T) / 2)) is None:
-            raise UnknownExpressionError(node)
+        if not (root := sparse_root(by * (value + value.T) / 2)).shape[0]:
+            return
     else:
         value = np.sign(by) * np.asarray(storage.to_dense(value)).reshape(arg.size, -1)
         P = KernelMatrix("precomputed", (value + value.T) / 2)
@@ -188,22 +261,6 @@ def _entries(into: Reader, node: Any, rows: np.ndarray) -> Affine:
     return into.maps.read(node).take(rows)
 
 
-def _sparse_root(P: Any) -> storage.Storage | None:
-    """A sparse R with RᵀR = P, if P is diagonally dominant, as a graph's Laplacian is.
-
-    xᵀPx = Σ |Pᵢⱼ| (xᵢ ± xⱼ)² over i < j, plus what that leaves of the diagonal.
-    """
-    diagonal, edges = P.diagonal(), sp.triu(P, 1, format="coo")
-    spare = 2 * diagonal - abs(P).sum(axis=1)
-    if (spare < -1e-14 * diagonal).any():
-        return None
-    root, rows = np.sqrt(np.abs(edges.data)), np.tile(np.arange(edges.nnz), 2)
-    entries = np.append(root, np.sign(edges.data) * root), (rows, np.append(edges.row, edges.col))
-    pairs = sp.csr_array(entries, (edges.nnz, len(diagonal)))
-    alone = sp.diags_array(np.sqrt(np.maximum(spare, 0)), format="csr")[spare > 1e-14 * diagonal]
-    return sp.vstack([pairs, alone], format="csr") if diagonal.any() else None
-
-
 def _is_euclidean(node: Any) -> bool:
     if type(node) is cp.sigma_max:
         return min(node.args[0].shape) == 1
@@ -213,15 +270,19 @@ def _is_euclidean(node: Any) -> bool:
 ATOMS: dict[type, Rule] = {
     cp.abs: _absolute,
     cp.exp: of(Exponential),
+    cp.log_det: _log_det,
     cp.log_sum_exp: _log_sum_exp,
     cp.logistic: of(Logistic),
     cp.max: of(Max),
+    cp.min: _largest,
     cp.maximum: _extreme,
     cp.minimum: _extreme,
     cp.norm1: _absolute,
     cp.quad_over_lin: _quad_over_lin,
     nodes.Huber: _huber,
     nodes.QuadForm: _quad_form,
+    **dict.fromkeys([cp.entr, cp.log, cp.log1p], _logarithm),
+    **dict.fromkeys([cp.kl_div, cp.rel_entr], _relative_entropy),
     **dict.fromkeys(nodes.POWERS, _power),
     **dict.fromkeys({*nodes.PNORMS, cp.sigma_max, cp.norm_inf}, _norm),
 }

@@ -11,28 +11,32 @@ from convexml.expressions.leaves import attributes_of
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.functions import Piecewise
 from convexml.functions.balls import Ball, Ball1, Ball2
+from convexml.functions.semidefinite import SemidefiniteCone
 from convexml.structure.affine import Affine, added, stacked
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.objective import SumReader
 from convexml.structure.reader.pieces import excess_pieces, magnitude, pieces
 from convexml.structure.reader.rewrites import rooted
-from convexml.structure.symbolic import Builder, Source
+from convexml.structure.symbolic import Builder, Source, soc_multiplier
 
 _SIGNS = {"nonneg": -1.0, "pos": -1.0, "nonpos": 1.0, "neg": 1.0}
 
 
 def add_attributes(reader: AffineReader, builder: Builder, variable: cp.Variable) -> None:
-    """Add the rows that a variable's `nonneg`, `nonpos` and `bounds` stand for."""
+    """Add the rows that a variable's signs, bounds and definiteness stand for."""
     for name in attributes_of(variable):
         affine = reader.read(variable)
         if name in _SIGNS:
-            _add_rows(builder, affine.scaled(_SIGNS[name]), variable)
+            add_rows(builder, affine.scaled(_SIGNS[name]), variable)
         elif name == "bounds":
             for sign, bound in zip((-1.0, 1.0), variable.bounds, strict=True):  # type: ignore[arg-type]
                 level = reader.flat(cp.Expression.cast_to_const(bound), variable.shape)
-                _add_rows(builder, affine.shifted(-level).scaled(sign), variable)
-        else:
+                add_rows(builder, affine.shifted(-level).scaled(sign), variable)
+        elif variable.id not in reader.patterns:
             raise UnknownExpressionError(variable)
+        elif name in ("PSD", "NSD"):
+            rows = reader.read_triangles(variable).scaled(1.0 if name == "PSD" else -1.0)
+            builder.add(SemidefiniteCone(variable.shape[-1]), rows, variable, in_objective=False)
 
 
 def add_constraint(reader: AffineReader, builder: Builder, constraint: cp.Constraint) -> Source:
@@ -52,11 +56,11 @@ def add_constraint(reader: AffineReader, builder: Builder, constraint: cp.Constr
         sides = list(zip(constraint.args, nodes.SIDES[kind], strict=True))
         found = _add_extreme(reader, builder, constraint, sides)
         return found or _add_ball(reader, builder, constraint, sides)
-    ids = [_add_rows(builder, piece, constraint, kind in nodes.EQUATIONS) for piece in rows]
+    ids = [add_rows(builder, piece, constraint, kind in nodes.EQUATIONS) for piece in rows]
     return Source(constraint, np.array(ids))
 
 
-def _add_rows(builder: Builder, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
+def add_rows(builder: Builder, affine: Affine, origin: Any, equal: bool = False) -> np.ndarray:
     """Add affine ≤ 0, or affine = 0."""
     zeros, infinite = np.zeros(affine.height), np.full(affine.height, np.inf)
     function = Piecewise(-infinite if equal else zeros, infinite, zeros)
@@ -70,11 +74,11 @@ def _add_cone(reader: AffineReader, builder: Builder, constraint: cp.Constraint)
     if not 0 < radius < np.inf:
         raise UnknownExpressionError(constraint)
     ids = builder.add(Ball2(radius), reader.read_cones(constraint), constraint, in_objective=False)
-    return Source(constraint, ids[None], _cone_multiplier)
+    return Source(constraint, ids[None], partial(_cone_multiplier, constraint))
 
 
-def _cone_multiplier(a: np.ndarray) -> np.ndarray:
-    return np.append(Ball2.dual_norm(a), -a)
+def _cone_multiplier(constraint: cp.Constraint, a: np.ndarray) -> list[np.ndarray]:
+    return soc_multiplier(constraint, np.append(-Ball2.dual_norm(a), a))
 
 
 def _add_extreme(
@@ -96,7 +100,7 @@ def _add_extreme(
             return None
         spread = np.zeros(node.args[0].size, int)
         level = [reader.read(other).scaled(by).take(spread) for other, by in rest]
-        ids = [_add_rows(builder, added([piece, *level]), constraint) for piece in found]
+        ids = [add_rows(builder, added([piece, *level]), constraint) for piece in found]
         return Source(constraint, np.concatenate(ids)[:, None])
     return None
 
@@ -109,8 +113,8 @@ def _add_ball(
 ) -> Source:
     """Add a bound on a norm, on a sum of absolute values or on a sum of squares."""
     if any(node.is_constant() and sign * reader.flat(node)[0] == -np.inf for node, sign in sides):
-        return Source(constraint, _add_rows(builder, Affine([], -np.ones(1)), constraint)[None])
-    inner = Builder(builder.width)
+        return Source(constraint, add_rows(builder, Affine([], -np.ones(1)), constraint)[None])
+    inner = Builder(reader.width)
     for node, sign in sides:
         SumReader(reader, inner).collect(node, np.array([sign]))
     roots = [root for term in inner.terms if (root := term.function.root()) is not None]
@@ -119,18 +123,18 @@ def _add_ball(
     if len(kinds) != 1 or len(roots) < len(inner.terms) or (kinds == {(2, 1)} and len(roots) > 1):
         raise UnknownExpressionError(constraint)
     inside = [rooted(root, term.affine) for root, term in zip(roots, inner.terms, strict=True)]
-    if not all(inside):
+    if not all(inside) or inner.linear.any():
         raise UnknownExpressionError(constraint)
     affine, level = stacked([some for some in inside if some]), -inner.constant
     ((p, power),) = kinds
     ball: type[Ball] = Ball1 if p == 1 else Ball2
     if level < 0:
         # It never holds, so a row without variables says as much.
-        ids = _add_rows(builder, Affine([], np.array([-level])), constraint)
+        ids = add_rows(builder, Affine([], np.array([-level])), constraint)
         return Source(constraint, ids[None], np.sum)
     radius = level ** (1 / power)
     if radius == 0:
-        ids = _add_rows(builder, affine, constraint, equal=True)
+        ids = add_rows(builder, affine, constraint, equal=True)
     else:
         ids = builder.add(ball(radius), affine, constraint, in_objective=False)
     slope = power * radius ** (power - 1)

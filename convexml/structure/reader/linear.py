@@ -11,6 +11,7 @@ from convexml.expressions import nodes
 from convexml.expressions.leaves import Data, Gram
 from convexml.expressions.nodes import UnknownExpressionError
 from convexml.linalg import storage
+from convexml.linalg.congruence import triangle
 from convexml.structure.affine import Affine, Part, added, stacked
 
 _LONGEST_CUMSUM = 2000
@@ -29,7 +30,9 @@ def constant(node: Any) -> Any:
         return value
     if np.iscomplexobj(value):
         raise UnknownExpressionError(node)
-    return sp.csr_array(value, dtype=float) if sp.issparse(value) else np.asarray(value, float)
+    if sp.issparse(value) and value.ndim <= 2:
+        return sp.csr_array(value, dtype=float)
+    return np.asarray(value.toarray() if sp.issparse(value) else value, float)
 
 
 class AffineReader:
@@ -42,26 +45,40 @@ class AffineReader:
     def __init__(
         self, variables: list[cp.Variable], value_of: Callable[[Any], Any] = constant
     ) -> None:
-        self.variables, self.value_of = variables, value_of
+        self.variables, self.value_of = list[cp.Variable](), value_of
         self.spans: dict[int, slice] = {}
+        self.patterns: dict[int, Affine] = {}
+        """The maps of the variables some of whose entries are copies of others, or zero."""
         self.width = 0
         for variable in variables:
-            self.spans[variable.id] = slice(self.width, self.width + variable.size)
-            self.width += variable.size
+            self.declare(variable)
         self._done: dict[int, Affine] = {}
         self.known_pieces: dict[int, list[Affine]] = {}
         self._labels: dict[tuple[int, ...], np.ndarray] = {}
 
+    def declare(self, variable: cp.Variable) -> None:
+        """Give a variable the next columns."""
+        self.variables.append(variable)
+        self.spans[variable.id] = slice(self.width, self.width + variable.size)
+        self.width += variable.size
+
     def read(self, expression: cp.Expression) -> Affine:
         """The expression, flattened in C order."""
-        return nodes.bottom_up(expression, _affine_operands, self.combine, self._done)
+        return nodes.bottom_up(expression, affine_operands, self.combine, self._done)
 
     def read_cones(self, constraint: cp.Constraint) -> Affine:
         """The X of `SOC(t, X)`, one cone after another."""
         inside = constraint.args[1]
-        if inside.ndim > 2:
+        if inside.ndim > 2 and constraint.axis:
             raise UnknownExpressionError(constraint)
         return self.read(inside).take(nodes.by_cone(constraint, self.grid(inside.shape)).ravel())
+
+    def read_triangles(self, matrices: cp.Expression) -> Affine:
+        """The symmetric parts of a stack of matrices, as the rows of a semidefinite cone."""
+        side, whole = matrices.shape[-1], self.read(matrices)
+        (i, j, factor), grid = triangle(side), self.grid(matrices.shape).reshape(-1, side, side)
+        halves = [whole.take(grid[:, k, m].ravel()) for k, m in ((i, j), (j, i))]
+        return added(halves).scaled(np.tile(factor / 2, len(grid)))
 
     def broadcast(self, affine: Affine, old: tuple[int, ...], new: tuple[int, ...]) -> Affine:
         """A map of one shape, broadcast to another."""
@@ -96,7 +113,7 @@ class AffineReader:
             raise UnknownExpressionError(node)
         if kind in nodes.VARIABLES:
             span = self.spans[node.id]
-            return _identity(np.arange(span.start, span.stop))
+            return self.patterns.get(node.id) or _identity(np.arange(span.start, span.stop))
         if not args:
             return Affine([], self.flat(node))
         if kind is nodes.Add:
@@ -126,6 +143,8 @@ class AffineReader:
 
     def _product(self, node: Any, operand: Affine) -> Affine:
         left, right = node.args
+        if max(left.ndim, right.ndim) > 2:
+            return operand.premultiplied(self._batched(node))
         if left.is_constant():
             C = _as_matrix(self.factor(left))
             return operand.premultiplied(C, right.size // right.shape[0])
@@ -136,6 +155,16 @@ class AffineReader:
             return operand.premultiplied(C)
         turned = operand.take(self.grid(left.shape).T.ravel()).premultiplied(C, copies)
         return turned.take(self.grid((C.shape[0], copies)).T.ravel())
+
+    def _batched(self, node: Any) -> sp.csr_array:
+        """The matrix of a product of stacks of matrices, in which a vector is a row or a column."""
+        left, right = (self.grid(arg.shape) for arg in node.args)
+        left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
+        picks = np.broadcast_arrays(left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :])
+        fixed = 0 if node.args[0].is_constant() else 1
+        entries, columns = finite(self.flat(node.args[fixed]))[picks[fixed]], picks[1 - fixed]
+        parts = entries.ravel(), columns.ravel(), left.shape[-1] * np.arange(node.size + 1)
+        return sp.csr_array(parts, (node.size, node.args[1 - fixed].size))
 
     def _kronecker(self, node: Any, operand: Affine) -> Affine:
         """Each entry is one of the operand's times one of the constant's."""
@@ -227,8 +256,7 @@ def operands(node: Any) -> list[Any]:
     kind = type(node)
     if kind in (nodes.Multiply, nodes.Divide, nodes.MatMul, nodes.Kron):
         varying = [arg for arg in node.args if not arg.is_constant()]
-        plain = kind is not nodes.MatMul or max(arg.ndim for arg in node.args) <= 2
-        if len(varying) == 1 and plain and (kind is not nodes.Divide or node.args[1].is_constant()):
+        if len(varying) == 1 and (kind is not nodes.Divide or node.args[1].is_constant()):
             return varying
     elif kind in _LINEAR or (kind in nodes.POWERS and node.p.value == 1):
         return [arg for arg in node.args if 0 not in arg.shape]
@@ -237,7 +265,8 @@ def operands(node: Any) -> list[Any]:
     return []
 
 
-def _affine_operands(node: Any) -> list[Any]:
+def affine_operands(node: Any) -> list[Any]:
+    """The `operands` of a node of an affine expression, of which a leaf has none."""
     if type(node) in nodes.VARIABLES or type(node) is cp.Constant or node.is_constant():
         return []
     if not (found := operands(node)):

@@ -5,14 +5,17 @@ import math
 import cvxpy as cp
 
 from convexml.expressions import nodes
-from convexml.runtime.memory import fits
+from convexml.runtime.memory import fits, require_memory
 
 _BYTES_PER_ENTRY = 64
 """An offset, and a scale and an index in each of a few parts. The map of every node is kept."""
 
 
 def require_readable_size(problem: cp.Problem) -> None:
-    """Raise `UnknownExpressionError` at the node that is one too many, such as an outer sum."""
+    """Raise `TooLargeError` at the node that is one too many, such as an outer sum."""
+    for variable in problem.variables():
+        what = f"A variable of the shape {variable.shape}"
+        require_memory(2 * _BYTES_PER_ENTRY * variable.size, what, "Use a smaller one.")
     entries, seen, stack = 0, set(), [problem.objective.expr, *problem.constraints]
     while stack:
         node = stack.pop()
@@ -25,5 +28,6 @@ def require_readable_size(problem: cp.Problem) -> None:
         if type(node) is nodes.Sum or type(node) in nodes.CONVOLUTIONS:
             entries += math.prod(arg.size for arg in node.args)
         if not fits(_BYTES_PER_ENTRY * entries):
-            raise nodes.UnknownExpressionError(node)
+            what = f"The problem, with an expression of the shape {node.shape},"
+            require_memory(_BYTES_PER_ENTRY * entries, what, "Use fewer rows, or check that shape.")
         stack += [arg for arg in node.args if isinstance(arg, cp.Expression)]

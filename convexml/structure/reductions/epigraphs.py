@@ -1,7 +1,7 @@
 """Move f(x) ≤ t into the objective, where t is only there to be minimised."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -14,7 +14,7 @@ from convexml.structure.core import ROUNDING
 from convexml.structure.reader.linear import AffineReader
 from convexml.structure.reader.objective import SumReader
 from convexml.structure.reductions.base import Elimination
-from convexml.structure.symbolic import Builder, Source, SymbolicTerm, cone_source
+from convexml.structure.symbolic import Builder, Source, SymbolicTerm, soc_multiplier
 
 
 @dataclass(eq=False)
@@ -35,8 +35,7 @@ class Epigraph(Elimination):
     def _excess(self, z: np.ndarray) -> tuple[np.ndarray, float]:
         values = {v.id: z[self.spans[v.id]].reshape(v.shape) for v in self.constraint.variables()}
         excess, size = nodes.excess(self.constraint, values, {})
-        # A cone's excess comes first in its row.
-        return excess.reshape(len(self.k), -1)[:, 0], size
+        return excess.ravel(), size
 
     def best(self, z: np.ndarray) -> np.ndarray:
         return -self._excess(z)[0] / self.k
@@ -104,15 +103,15 @@ def _folded(
 ) -> tuple[Epigraph, Source] | None:
     is_cone = type(constraint) is cp.SOC
     if is_cone:
-        shape, summands = constraint.args[0].shape, [(constraint.args[0], -1.0)]
+        shape, signed = constraint.args[0].shape, [(constraint.args[0], -1.0)]
     elif type(constraint) in nodes.SIDES and type(constraint) not in nodes.EQUATIONS:
-        shape, summands = constraint.shape, _summands(constraint)
+        shape, signed = constraint.shape, nodes.summands(constraint)
     else:
         return None
-    curved = [(node, sign) for node, sign in summands if not node.is_affine()]
+    curved = [(node, sign) for node, sign in signed if not node.is_affine()]
     straight = [
         reader.broadcast(reader.read(e), e.shape, shape).scaled(sign)
-        for e, sign in summands
+        for e, sign in signed
         if e.is_affine()
     ]
     level = added(straight) if straight else None
@@ -132,22 +131,17 @@ def _folded(
         norms = Norms(
             multiplier, np.arange(len(multiplier)).repeat(inside.height // len(multiplier))
         )
-        source = cone_source(constraint, builder.add(norms, inside, constraint, False), ids)
+        rows = builder.add(norms, inside, constraint, False).reshape(len(ids), -1)
+        laid_out = np.column_stack([ids, rows]).reshape(1, -1)
+        source = Source(constraint, laid_out, partial(_cone_multiplier, constraint))
     nonneg = all(node.is_nonneg() if sign > 0 else node.is_nonpos() for node, sign in curved)
     nonneg &= not rest.parts and bool(rest.offset.min() >= 0 > t.scale.max())
     return Epigraph(t.columns, t.scale, multiplier, ids, constraint, reader.spans, nonneg), source
 
 
-def _summands(constraint: cp.Constraint) -> list[tuple[Any, float]]:
-    """Signed expressions that add up to what must be ≤ 0."""
-    stack, found = list(zip(constraint.args, nodes.SIDES[type(constraint)], strict=True)), []
-    while stack:
-        node, sign = stack.pop()
-        if node.is_affine() or type(node) not in (nodes.Add, nodes.Negate):
-            found.append((node, sign))
-        else:
-            stack += [(arg, sign if type(node) is nodes.Add else -sign) for arg in node.args]
-    return found
+def _cone_multiplier(constraint: cp.Constraint, a: np.ndarray) -> list[np.ndarray]:
+    head, tail = soc_multiplier(constraint, a)
+    return [-head, tail]
 
 
 def _minimised_part(level: Affine, cost: np.ndarray, taken: np.ndarray) -> Part | None:
