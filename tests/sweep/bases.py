@@ -231,6 +231,119 @@ def optimum_at_the_origin(rng, x):
     return x(rng.uniform(1, 2, N)) + cp.sum_squares(x(rng.normal(size=(3, N)))), x.within(0)
 
 
+def _budget(rng, x):
+    return x(rng.uniform(1, 3, N), 10) <= 0
+
+
+def _matrix(rng, x, shape):
+    """A matrix that is affine in x, and of order 1."""
+    A = rng.normal(size=(shape[0] * shape[1], N + 1)) / 2
+    return cp.reshape(x(A[:, 1:], A[:, 0]), shape, "C")
+
+
+@base()
+def poisson_with_identity_link(rng, x):
+    rates, counts = rng.uniform(0, 1, (12, N)) ** 3, rng.poisson(3, 12) + 1
+    return x(rates.sum(axis=0)) - counts @ cp.log(x(rates)), x.within(0)
+
+
+@base()
+def queueing_delay(rng, x):
+    delays = cp.inv_pos(-x(b=rng.uniform(2, 3, N)))
+    return cp.sum(delays), [x(np.ones(N), 6) == 0, *x.within(0)]
+
+
+@base()
+def raking(rng, x):
+    A, prior = rng.normal(size=(2, N)), rng.uniform(0.5, 2, N)
+    return cp.sum(cp.kl_div(x(), prior)), [x(A, A @ rng.uniform(0.5, 2, N)) == 0]
+
+
+@base()
+def diminishing_returns(rng, x):
+    return -rng.uniform(3, 6, N) @ cp.sqrt(x()) - 2 * cp.sum(cp.log1p(x())), [_budget(rng, x)]
+
+
+@base()
+def market_impact(rng, x):
+    impact = rng.uniform(1, 2, N) @ cp.power(cp.abs(x(b=rng.normal(size=N) / 2)), 1.5)
+    return impact + x(2 * rng.normal(size=N)), [x(np.ones(N), 1) == 0]
+
+
+@base()
+def three_norm_fit(rng, x):
+    return 4 * cp.pnorm(x(*_data(rng)), 3), []
+
+
+@base()
+def geometric_mean(rng, x):
+    return -5 * cp.geo_mean(x()), [_budget(rng, x)]
+
+
+@base()
+def fit_with_a_scale(rng, x):
+    A, b = _data(rng)
+    return cp.quad_over_lin(x(A, b), x(np.eye(N)[0], -3)) + x(np.eye(N)[0]), []
+
+
+@base()
+def worst_errors(rng, x):
+    return cp.sum_largest(cp.abs(x(*_data(rng))), 4), []
+
+
+@base()
+def shortfall_limit(rng, x):
+    risk = cp.cvar(x(rng.normal(size=(20, N))), 0.8)
+    return cp.sum_squares(x(b=2 * rng.normal(size=N))), [risk <= 1]
+
+
+@base()
+def worst_group(rng, x):
+    losses = [cp.sum(cp.logistic(-x(_signed_rows(rng, 10)))) for _ in range(3)]
+    return cp.maximum(*losses) + cp.sum_squares(x()), []
+
+
+@base()
+def chance_constraints(rng, x):
+    rules = [x(rng.normal(size=N), 2) + cp.norm(x(rng.normal(size=(4, N)))) <= 0 for _ in range(3)]
+    return cp.sum_squares(x(b=2 * rng.normal(size=N))), rules
+
+
+@base()
+def posynomial_limit(rng, x):
+    limit = cp.log_sum_exp(x(rng.normal(size=(8, N)))) <= 2.5
+    return cp.sum_squares(x(b=2 * rng.normal(size=N))), [limit]
+
+
+@base()
+def utility_floor(rng, x):
+    return x(rng.uniform(1, 3, N)), [rng.uniform(1, 2, N) @ cp.log(x()) >= 1]
+
+
+@base()
+def experiment_design(rng, x):
+    V = rng.normal(size=(N, 3))
+    information = cp.reshape(x(np.einsum("ki,kj->ijk", V, V).reshape(9, N)), (3, 3), "C")
+    return cp.sum_squares(x()) / 2 - 3 * cp.log_det(information), x.within(0)
+
+
+@base()
+def largest_eigenvalue(rng, x):
+    M = _matrix(rng, x, (4, 4))
+    return cp.lambda_max(M + M.T) + cp.sum_squares(x(b=rng.normal(size=N))), []
+
+
+@base()
+def nuclear_norm(rng, x):
+    return cp.normNuc(_matrix(rng, x, (3, 2))) + cp.sum_squares(x(b=rng.normal(size=N))), []
+
+
+@base()
+def spectral_limit(rng, x):
+    limit = cp.sigma_max(_matrix(rng, x, (3, 3))) <= 2
+    return cp.sum_squares(x(b=2 * rng.normal(size=N))), [limit]
+
+
 @base("infeasible")
 def contradictory_rows(rng, x):
     """The rows add up to 0 ≤ −0.6. The box keeps rounding from making a far point feasible."""
@@ -256,6 +369,19 @@ def plane_past_a_ball(rng, x):
     a = rng.normal(size=N)
     rules = [cp.norm(x()) <= 1, x(a / np.linalg.norm(a), 1.3) == 0]
     return cp.sum_squares(x(*_data(rng))), rules
+
+
+@base("infeasible")
+def utility_out_of_reach(rng, x):
+    """Within this budget, the mean of the logarithms is at most 0."""
+    return x(rng.normal(size=N)), [cp.sum(cp.log(x())) >= 1, x(np.ones(N), N) <= 0]
+
+
+@base("infeasible")
+def balls_apart(rng, x):
+    centre = rng.normal(size=N)
+    far = cp.pnorm(x(b=3 * centre / np.linalg.norm(centre, 3)), 3)
+    return cp.sum_squares(x()), [cp.pnorm(x(), 3) <= 1, far <= 1]
 
 
 def _rows_along(rng, direction, rows):
@@ -286,3 +412,14 @@ def weak_penalty(rng, x):
 def separable_classes(rng, x):
     """The infimum is 0, and is never reached."""
     return cp.sum(cp.logistic(-x(_rows_along(rng, rng.normal(size=N), 12)))), []
+
+
+@base("unbounded")
+def open_cone(rng, x):
+    A = np.linalg.qr(rng.normal(size=(N, N)))[0]
+    return x(A[1] / 2 - A[0]), [cp.norm(x(A[1:])) <= x(A[0], -1)]
+
+
+@base("unbounded")
+def utility_without_a_budget(rng, x):
+    return -rng.uniform(1, 2, N) @ cp.sqrt(x(b=-1.0)), [x(np.eye(N)[1:], 2) <= 0]

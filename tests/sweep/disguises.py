@@ -95,9 +95,7 @@ def _rescaled_rows(rng, s):
 
 def _repeated_constraints(rng, s):
     # A power of two adds no rounding, so that the copy of an equation agrees with it.
-    # An epigraph that is stated twice has no Structure.
-    copied = [rule for rule in s.constraints if rule.expr.is_affine() or len(rule.variables()) == 1]
-    s.constraints += [_rewritten(rule, 2.0 ** rng.integers(3)) for rule in copied]
+    s.constraints += [_rewritten(rule, 2.0 ** rng.integers(3)) for rule in s.constraints]
 
 
 def _redundant_constraints(rng, s):
