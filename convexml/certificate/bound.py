@@ -172,7 +172,8 @@ class _Point:
             upper = gap = math.inf
         # Cones may have no interior, or be too large to factor, and then no bracket can be had.
         large = scales.structure.has_large_cones
-        small = max(self.violation, residual) <= tol / (10 if large else 100)
+        # The gap prices the pull at z. A violation has no sure price where cones have no interior.
+        small = residual <= tol / 10 and self.violation <= tol / (10 if large else 100)
         if provisional := self.has_cones and gap == math.inf and small:
             kind, gap = "backward error", max(error, relative(self._bought(a) + width, self.size))
         certificate = Certificate(self.violation, dual, gap, tol, kind, lower, upper)

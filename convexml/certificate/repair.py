@@ -56,6 +56,7 @@ class Repair:
                 yield moved, structure.pull(moved), solved
         for moved, exact in self._by_least_change(a, pull, None):
             yield moved, structure.pull(moved), exact
+            yield from self._by_own_cones(moved)
         if self.is_cancelling:
             # Constraints with no interior have multipliers of any size. The least are wanted.
             pairs = zip(structure.terms, a, strict=True)
@@ -131,6 +132,16 @@ class Repair:
                 yield clipped, scaling * rest + self._own_pull(clipped, own), exact
             else:
                 yield clipped, structure.pull(clipped), exact
+
+    def _by_own_cones(self, a: Multipliers) -> Iterator[Proposal]:
+        """Let the two bounds of a matrix, as in 0 ⪯ X ⪯ I, each take up one sign of its pull."""
+        structure, a = self.structure, list(a)
+        cones = [(k, t) for k, t in enumerate(structure.terms) if t.function.of_matrices]
+        own = [(k, t.function, A) for k, t in cones if isinstance(A := t.matrix, Selection)]
+        if len(own) > 1 and all(A.scale.all() for _, _, A in own):
+            for k, function, A in own:
+                a[k] = function.clip(a[k] - structure.pull(a)[A.columns] / A.scale)
+            yield a, structure.pull(a), True
 
     def _own_pull(self, a: Multipliers, own: list[int]) -> np.ndarray:
         return sum(self.structure.terms[k].matrix.rmatvec(a[k]) for k in own)  # type: ignore[return-value]

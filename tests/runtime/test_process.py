@@ -23,7 +23,7 @@ from scipy.optimize import isotonic_regression
 import convexml as cm
 from convexml.runtime import clock, jit
 from convexml.solvers.auto import suited_backends
-from convexml.solvers.backends import Backend, adapter, lifting, piqp_run
+from convexml.solvers.backends import Backend, adapter, lifting, options, piqp_run
 from convexml.solvers.protocol import Task
 from convexml.structure import read
 
@@ -257,6 +257,7 @@ def test_a_deadline_is_put_off_only_by_the_compiling_that_follows_it(monkeypatch
 
 def test_piqp_in_a_process_of_its_own(monkeypatch, capsys):
     monkeypatch.delattr(piqp_run, "solve")
+    monkeypatch.setattr(options, "elimination_cost", lambda graph, limit: limit)
     y, x = np.sin(np.arange(3000) / 300), cp.Variable(3000)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - y)), [cp.diff(x) >= 0, x <= 2, x >= -2])
     result = cm.solve(problem, "PIQP", time_limit=600, verbose=True)
