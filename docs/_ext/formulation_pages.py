@@ -32,11 +32,13 @@ def _entry(name):
 
 def _mathematics(problem):
     yield from _typeset("**Primal**", cm.latex(problem))
-    if not cm.plan(problem).structured:
+    try:
+        dual = cm.dual(problem)
+    except ValueError:
         heading = "**Optimality conditions.** `cm.dual` does not take this problem."
         yield from _typeset(heading, cm.kkt(problem).latex)
     else:
-        yield from _typeset("**Dual**", cm.latex(cm.dual(problem)))
+        yield from _typeset("**Dual**", cm.latex(dual))
     yield from _closed_form(problem)
 
 
